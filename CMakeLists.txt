@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.25)
+project(gradclip VERSION 0.1.0 LANGUAGES CXX)
+
+set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
+option(GRADCLIP_TESTS "Build the GoogleTest suite" OFF)
+option(GRADCLIP_WERROR "Treat warnings, and CUDA register spills, as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+include(GNUInstallDirs)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# The error bounds assume IEEE arithmetic, whatever flags an enclosing project sets.
+set(GRADCLIP_FLAGS -Wall -Wextra -fno-fast-math $<$<BOOL:${GRADCLIP_WERROR}>:-Werror>)
+
+add_library(gradclip STATIC
+  src/core/clip.cpp src/core/partial_norm.cpp src/core/view.cpp
+  src/cpu/apply.cpp src/cpu/baseline.cpp src/cpu/dispatch.cpp src/cpu/measure.cpp
+  src/cpu/plan.cpp src/cpu/rows.cpp src/cpu/tally.cpp
+  src/cuda/passes.cpp
+  src/rules/adagc.cpp src/rules/agc.cpp src/rules/autoclip.cpp src/rules/state.cpp
+  src/rules/zclip.cpp)
+add_library(gradclip::gradclip ALIAS gradclip)
+set_target_properties(gradclip PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_compile_features(gradclip PUBLIC cxx_std_20)
+target_compile_options(gradclip PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${GRADCLIP_FLAGS}>")
+target_include_directories(gradclip PRIVATE src PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(gradclip PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+
+# No fused multiply-add in the rules: saved state then continues alike on every processor.
+file(GLOB rules src/rules/*.cpp)
+set_source_files_properties(${rules} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(gradclip PRIVATE src/cpu/avx2.cpp src/cpu/avx512.cpp)
+  set_source_files_properties(src/cpu/avx2.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-ffp-contract=fast")
+  # GCC 12 warns about the deliberately undefined vectors inside its own AVX-512 intrinsics.
+  set_source_files_properties(src/cpu/avx512.cpp PROPERTIES COMPILE_OPTIONS
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-ffp-contract=fast;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+else()
+  target_sources(gradclip PRIVATE src/cpu/neon.cpp)
+endif()
+
+include(cmake/cuda.cmake)
+
+if(SKBUILD)
+  add_subdirectory(python/bindings)
+else()
+  include(cmake/install.cmake)
+endif()
+if(GRADCLIP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,46 @@
+// Views: how gradclip sees gradients. A view owns nothing.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace gradclip {
+
+enum class DType : std::uint8_t { float32, bfloat16, float16, float64 };
+
+constexpr std::int64_t size_of(DType dtype) {
+  if (dtype == DType::float64) return 8;
+  return dtype == DType::float32 ? 4 : 2;
+}
+
+// One dimension of a strided view. The step is in scalars and not negative.
+struct Dim {
+  std::int64_t size = 1;
+  std::int64_t step = 1;
+  bool operator==(const Dim&) const = default;
+};
+
+// `size` scalars at `data`, at any alignment.
+struct View {
+  void* data = nullptr;
+  std::int64_t size = 0;
+  DType dtype = DType::float32;
+  bool complex = false;        // Scalars come in (real, imaginary) pairs.
+  std::span<const Dim> dims{};  // Empty if dense; else innermost first, multiplying to `size`.
+};
+
+inline View view(std::span<float> values) { return {values.data(), std::ssize(values)}; }
+inline View view(std::span<double> values) {
+  return {values.data(), std::ssize(values), DType::float64};
+}
+
+// Throws std::invalid_argument for a view that contradicts itself.
+void validate(std::span<const View> views);
+
+// The views to write through, so that each element is written once: of identical views, all but
+// the first are emptied. Throws std::invalid_argument if elements are shared in any other way.
+// It compares addresses only, so it also serves views of device memory.
+std::vector<View> for_writing(std::span<const View> views);
+
+}  // namespace gradclip

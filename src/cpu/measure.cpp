@@ -1,0 +1,64 @@
+// The measuring pass.
+#include <cmath>
+
+#include "core/require.hpp"
+#include "cpu/plan.hpp"
+#include "cpu/tally.hpp"
+
+namespace gradclip {
+
+PartialNorm measure(std::span<const View> views, const MeasureOptions& options) {
+  const std::span<double> parts = options.parts;
+  require(parts.empty() || parts.size() == views.size(), "parts needs one entry for each view");
+  const cpu::Kernels& set = cpu::kernels();
+  const cpu::Plan plan(views);
+  const Reduce how = reduction(options.order);
+  const auto join = [how](double a, double b) {
+    return how == Reduce::sum || std::isnan(a + b) ? a + b : larger(a, b);
+  };
+
+  // A task that continues a view leaves that part here, to be joined in a fixed order.
+  struct Continued {
+    std::size_t index = 0;
+    double part = 0;
+  };
+  std::vector<Continued> continued(parts.empty() ? 0 : plan.tasks());
+  std::ranges::fill(parts, 0);
+
+  PartialNorm total;
+  plan.on_threads([&](auto tasks) {
+    cpu::Tally tally(set, options);
+    tasks([&](std::int64_t task) {
+      plan.slices(task, [&](std::size_t i, std::int64_t begin, std::int64_t end) {
+        double part = 0;
+        cpu::for_pieces<cpu::Access::read>(views[i], begin, end, [&](char* data, auto bytes) {
+          part = join(part, tally.add(views[i], data, bytes));
+        });
+        if (parts.empty()) return;
+        if (begin == 0) {
+          parts[i] = part;
+        } else {
+          continued[task] = {i, part};
+        }
+      });
+    });
+    // Integer atomics, not a lock, which a fork could leave held.
+    const PartialNorm& mine = tally.total();
+    for (int i = 0; i < PartialNorm::kWords; ++i) {
+      std::int64_t& word = total.words[i];
+      if (how == Reduce::sum) {
+        if (mine.words[i] != 0) __atomic_fetch_add(&word, mine.words[i], __ATOMIC_RELAXED);
+        continue;
+      }
+      std::int64_t seen = 0;
+      while (seen < mine.words[i] && !__atomic_compare_exchange_n(&word, &seen, mine.words[i], true,
+                                                                  __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      }
+    }
+  });
+  for (const auto& [index, part] : continued) parts[index] = join(parts[index], part);
+  carry(total.words.data() + PartialNorm::kLimbs, PartialNorm::kLimbCount);
+  return total;
+}
+
+}  // namespace gradclip

@@ -1,0 +1,29 @@
+// Kernels for 64-bit Arm.
+#include <arm_neon.h>
+
+#include "cpu/kernels.hpp"
+
+namespace gradclip::cpu {
+namespace {
+
+struct Neon : IsaTypes<16> {
+  static bool any(Words x) { return vmaxvq_u32(x) != 0; }
+  static void widen(Floats x, Doubles& low, Doubles& high) {
+    low = vcvt_f64_f32(vget_low_f32(x));
+    high = vcvt_high_f64_f32(x);
+  }
+  static void from_float16(Words x, Floats& first, Floats& second) {
+    const float16x8_t halves = vreinterpretq_f16_u32(x);
+    first = vcvt_f32_f16(vget_low_f16(halves));
+    second = vcvt_high_f32_f16(halves);
+  }
+  static Words to_float16(Floats first, Floats second) {
+    return vreinterpretq_u32_f16(vcvt_high_f16_f32(vcvt_f16_f32(first), second));
+  }
+};
+
+}  // namespace
+
+constinit const Kernels kNeon = KernelSet<Neon>::table("neon");
+
+}  // namespace gradclip::cpu

@@ -1,0 +1,55 @@
+// Passes with one result or one factor for each row.
+#include "core/require.hpp"
+#include "cpu/apply.hpp"
+#include "cpu/plan.hpp"
+#include "gradclip/cpu.hpp"
+
+namespace gradclip {
+namespace {
+
+void check_rows(std::span<const View> views, std::span<const Rows> rows, std::int64_t entries) {
+  require(rows.size() == views.size(), "rows needs one entry for each view");
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    if (views[i].size == 0) continue;
+    require(rows[i].count > 0 && views[i].size % rows[i].count == 0,
+            "a view does not divide into its rows");
+    require(rows[i].first >= 0 && rows[i].first <= entries - rows[i].count,
+            "a view's rows lie outside the array");
+  }
+}
+
+}  // namespace
+
+void row_squares(std::span<const View> views, std::span<const Rows> rows, std::span<double> sums) {
+  check_rows(views, rows, std::ssize(sums));
+  const cpu::Kernels& set = cpu::kernels();
+  // A row belongs to the task in which it starts.
+  cpu::Plan(views).backwards([&](std::size_t i, std::int64_t begin, std::int64_t end) {
+    const std::int64_t length = views[i].size / rows[i].count;
+    for (std::int64_t row = (begin + length - 1) / length; row * length < end; ++row) {
+      double sum = 0;
+      cpu::for_pieces<cpu::Access::read>(
+          views[i], row * length, (row + 1) * length, [&](char* data, std::int64_t bytes) {
+            sum += cpu::kernels_for(set, views[i]).sum_squares(data, bytes);
+          });
+      sums[rows[i].first + row] = sum;
+    }
+  });
+}
+
+void scale_rows(std::span<const View> views, std::span<const Rows> rows,
+                std::span<const double> factors) {
+  check_rows(views, rows, std::ssize(factors));
+  const cpu::Kernels& set = cpu::kernels();
+  cpu::Plan(views).backwards([&](std::size_t i, std::int64_t begin, std::int64_t end) {
+    const std::int64_t length = views[i].size / rows[i].count;
+    for (std::int64_t row = begin / length; row * length < end; ++row) {
+      const double factor = factors[rows[i].first + row];
+      if (factor == 1) continue;
+      cpu::scale_slice(set, views[i], std::max(begin, row * length),
+                       std::min(end, (row + 1) * length), factor);
+    }
+  });
+}
+
+}  // namespace gradclip

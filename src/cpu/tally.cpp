@@ -1,0 +1,156 @@
+#include "cpu/tally.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "cpu/plan.hpp"
+
+namespace gradclip::cpu {
+namespace {
+
+// Where a finite view's part stops growing, so that parts stay finite when added up.
+constexpr double kLargestPart = 0x1p960;
+
+// base^exponent for 0 <= base <= 1. Small whole exponents are the common ones, and pow is slow.
+double raise(double base, double exponent) {
+  if (exponent > 8 || exponent != std::floor(exponent)) return std::pow(base, exponent);
+  double result = base;
+  for (int i = 1; i < static_cast<int>(exponent); ++i) result *= base;
+  return result;
+}
+
+}  // namespace
+
+const PartialNorm& Tally::total() {
+  carry(limbs(), PartialNorm::kLimbCount);
+  return total_;
+}
+
+bool Tally::note(double magnitude) {
+  if (std::isfinite(magnitude)) return true;
+  total_.words[std::isnan(magnitude) ? PartialNorm::kNan : PartialNorm::kInf] = 1;
+  return false;
+}
+
+void Tally::add_double(double value) {
+  const Float64::Bits bits = Float64::encode(value);
+  deposit(limbs(), Float64::significand(bits), Float64::ulp_exponent(bits) + kUnitBit);
+}
+
+void Tally::add_key(double magnitude) {
+  std::int64_t& key = total_.words[PartialNorm::kKey];
+  if (!std::isnan(magnitude)) key = larger(key, key_of(magnitude, options_.order < 0));
+}
+
+// One element of any order, by its magnitude. Returns its term of the sum.
+double Tally::add_magnitude(double magnitude) {
+  const double order = options_.order;
+  const bool finite = note(magnitude);
+  if (reduction(order) == Reduce::max) {
+    add_key(magnitude);
+    return 0;
+  }
+  if (order == 0) return magnitude != 0 ? 1 : 0;
+  if (!finite || magnitude == 0) return 0;
+  if (order == 1) return magnitude;
+  const double ratio = order > 0 ? magnitude / options_.peak : options_.peak / magnitude;
+  return raise(ratio < 1 ? ratio : 1, std::fabs(order));
+}
+
+// What no vector kernel covers: complex magnitudes, and orders other than 1, 2 and ±inf.
+template <class F>
+double Tally::add_each(bool complex, const char* data, std::int64_t bytes) {
+  constexpr std::int64_t kWidth = sizeof(typename F::Bits);
+  double part = 0;
+  for (std::int64_t at = 0; at < bytes; at += complex ? 2 * kWidth : kWidth) {
+    double magnitude = std::fabs(F::decode(bits_at<F>(data + at)));
+    if (complex) {
+      const double imaginary = F::decode(bits_at<F>(data + at + kWidth));
+      // hypot(inf, NaN) is inf, which would hide the NaN.
+      const bool nan = std::isnan(magnitude) || std::isnan(imaginary);
+      magnitude = nan ? NAN : std::hypot(magnitude, imaginary);
+    }
+    add_double(add_magnitude(magnitude));
+    if (!std::isfinite(magnitude)) {
+      part += magnitude;
+    } else {
+      const double capped = smaller(magnitude, kLargestPart);
+      part = options_.order == 1 ? part + capped : larger(capped, part);
+    }
+  }
+  return part;
+}
+
+// Sums finite elements without error. Significands' powers go into one integer an exponent; a
+// piece is too short to overflow them. float64 squares need 106 bits, and go straight to the limbs.
+template <class F>
+void Tally::add_exactly(const char* data, std::int64_t bytes) {
+  using Bits = typename F::Bits;
+  const int power = static_cast<int>(options_.order);
+  if constexpr (F::kWidth == 64) {
+    for (std::int64_t at = 0; at < bytes; at += sizeof(Bits)) {
+      const Bits abs = bits_at<F>(data + at) & F::kAbs;
+      __uint128_t term = F::significand(abs);
+      if (power == 2) term *= term;
+      const int bit = power * F::ulp_exponent(abs) + kUnitBit;
+      deposit(limbs(), static_cast<std::uint64_t>(term), bit);
+      deposit(limbs(), static_cast<std::uint64_t>(term >> 64), bit + 64);
+    }
+  } else {
+    std::array<std::uint64_t, 2 * F::kBias + 2> bins{};
+    for (std::int64_t at = 0; at < bytes; at += sizeof(Bits)) {
+      const Bits abs = bits_at<F>(data + at) & F::kAbs;
+      const std::uint64_t significand = F::significand(abs);
+      bins[F::field(abs)] += power == 2 ? significand * significand : significand;
+    }
+    for (int field = 1; field < std::ssize(bins); ++field) {
+      if (bins[field] == 0) continue;
+      deposit(limbs(), bins[field], power * (field - F::kBias - F::kFraction) + kUnitBit);
+    }
+  }
+}
+
+double Tally::add_range(const View& view, const char* data, std::int64_t bytes) {
+  const Range range = kernels_for(set_, view).range(data, bytes);
+  return with_format(view.dtype, [&]<class F>(F) {
+    const double greatest = F::decode(static_cast<typename F::Bits>(range.greatest));
+    note(greatest);
+    add_key(options_.order > 0 ? greatest : F::decode(static_cast<typename F::Bits>(range.least)));
+    return greatest;
+  });
+}
+
+double Tally::add_sum(const View& view, const char* data, std::int64_t bytes) {
+  const FormatKernels& kernels = kernels_for(set_, view);
+  double sum = (options_.order == 2 ? kernels.sum_squares : kernels.sum_abs)(data, bytes);
+  // Only float64 terms can leave float64's range. Above 2^-900, those that underflow weigh nothing.
+  bool exact = options_.exact;
+  if (view.dtype == DType::float64 && !(sum > 0x1p-900 && sum < kLargestPart)) {
+    const double greatest = Float64::decode(kernels.range(data, bytes).greatest);
+    if (!note(greatest) || greatest == 0) return greatest;
+    sum = smaller(sum, kLargestPart);
+    exact = true;
+  }
+  if (!note(sum)) return sum;
+  if (exact) {
+    with_format(view.dtype, [&]<class F>(F) { add_exactly<F>(data, bytes); });
+  } else {
+    total_.words[PartialNorm::kBounded] = 1;
+    add_double(sum);
+  }
+  return sum;
+}
+
+double Tally::add(const View& view, const char* data, std::int64_t bytes) {
+  // A piece adds less than 2^48 to a limb.
+  if (++pieces_ == 1 << 14) {
+    pieces_ = 0;
+    carry(limbs(), PartialNorm::kLimbCount);
+  }
+  const double order = options_.order;
+  if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, data, bytes);
+  if (reduction(order) == Reduce::max && !view.complex) return add_range(view, data, bytes);
+  return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(view.complex, data, bytes); });
+}
+
+}  // namespace gradclip::cpu

@@ -1,0 +1,39 @@
+// One thread's share of a norm, and the ways in which a dense piece is added to it.
+#pragma once
+
+#include "core/limbs.hpp"
+#include "cpu/table.hpp"
+#include "gradclip/cpu.hpp"
+
+namespace gradclip::cpu {
+
+class Tally {
+ public:
+  Tally(const Kernels& set, const MeasureOptions& options) : set_(set), options_(options) {}
+
+  // Adds a piece of `view`, and returns its part: see MeasureOptions::parts.
+  double add(const View& view, const char* data, std::int64_t bytes);
+
+  const PartialNorm& total();
+
+ private:
+  std::int64_t* limbs() { return total_.words.data() + PartialNorm::kLimbs; }
+  // Sets the flags; returns whether the magnitude is finite.
+  bool note(double magnitude);
+  void add_double(double value);
+  void add_key(double magnitude);
+  double add_magnitude(double magnitude);
+  double add_range(const View& view, const char* data, std::int64_t bytes);
+  double add_sum(const View& view, const char* data, std::int64_t bytes);
+  template <class F>
+  double add_each(bool complex, const char* data, std::int64_t bytes);
+  template <class F>
+  void add_exactly(const char* data, std::int64_t bytes);
+
+  const Kernels& set_;
+  const MeasureOptions& options_;
+  PartialNorm total_;
+  int pieces_ = 0;
+};
+
+}  // namespace gradclip::cpu
