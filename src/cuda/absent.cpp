@@ -1,0 +1,19 @@
+// Stands in for launch.cu in a build without CUDA.
+#include <stdexcept>
+
+#include "cuda/launch.hpp"
+
+namespace gradclip::cuda {
+
+std::vector<std::string> architectures() { return {}; }
+
+std::string obstacle(int /*device*/) { return "gradclip was built without nvcc"; }
+
+template <class Kernel>
+void launch(const Queue& queue, const Kernel& /*kernel*/, std::int64_t /*most_blocks*/) {
+  throw std::runtime_error(obstacle(queue.device));
+}
+
+GRADCLIP_INSTANTIATE_LAUNCH
+
+}  // namespace gradclip::cuda
