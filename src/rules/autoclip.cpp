@@ -1,0 +1,42 @@
+// Seetharaman et al., "AutoClip: Adaptive Gradient Clipping for Source Separation Networks",
+// arXiv 2007.14469.
+#include <algorithm>
+#include <cmath>
+
+#include "core/require.hpp"
+#include "gradclip/partial_norm.hpp"
+#include "gradclip/rules.hpp"
+#include "rules/usable.hpp"
+
+namespace gradclip {
+namespace {
+
+std::size_t state_size(std::int64_t history) {
+  require(history >= 1 && history <= AutoClip::kLongestHistory,
+          "AutoClip: history must lie between 1 and 1,000,000");
+  return history + 1;
+}
+
+}  // namespace
+
+AutoClip::AutoClip(double percentile, std::int64_t history)
+    : RuleState(state_size(history)), percentile_(percentile) {
+  require(percentile >= 0 && percentile <= 100, "AutoClip: percentile must lie between 0 and 100");
+}
+
+double AutoClip::limit(double norm) {
+  const std::span<double> ring = values();
+  if (usable(norm)) ring[static_cast<std::size_t>(steps()++) % ring.size()] = norm;
+  const auto count = std::min(static_cast<std::int64_t>(steps()), std::ssize(ring));
+  if (count == 0) return kInfinity;
+  // Linear interpolation between the two nearest norms.
+  std::vector<double> norms(ring.begin(), ring.begin() + count);
+  const double position = percentile_ / 100 * static_cast<double>(count - 1);
+  const auto below = norms.begin() + static_cast<std::int64_t>(position);
+  std::ranges::nth_element(norms, below);
+  if (below + 1 == norms.end()) return *below;
+  const double above = *std::min_element(below + 1, norms.end());
+  return std::lerp(*below, above, position - std::floor(position));
+}
+
+}  // namespace gradclip
