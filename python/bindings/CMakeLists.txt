@@ -1,0 +1,20 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+# dlpack.h comes with apache-tvm-ffi, and with torch for a build without a network.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "from importlib.util import find_spec
+print(*(s.submodule_search_locations[0] for s in map(find_spec, ['tvm_ffi', 'torch']) if s), sep=';')"
+  OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_path(dlpack_dir dlpack.h PATHS ${packages} PATH_SUFFIXES include/dlpack include/ATen
+  NO_DEFAULT_PATH NO_CACHE REQUIRED)
+# Only that header: torch's folder also holds names that would hide the system's.
+configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  module.cpp parameters.cpp rules.cpp tensor.cpp views.cpp)
+target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
+target_link_libraries(_native PRIVATE gradclip)
+install(TARGETS _native LIBRARY DESTINATION gradclip)

@@ -1,0 +1,174 @@
+#include "tensor.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace gradclip::python {
+namespace {
+
+// These references are never released: the module is never unloaded.
+struct Torch {
+  PyTypeObject* tensor;
+  PyTypeObject* parameter;
+  const DLPackExchangeAPI* exchange;  // Null before torch 2.10.
+  nb::handle to_dlpack;
+  nb::handle storage_offset;
+  nb::handle untyped_storage;
+  nb::handle nbytes;
+} torch;
+
+nb::handle keep(nb::object object) { return object.release(); }
+
+nb::object call(nb::handle function, nb::handle argument) {
+  return nb::steal(PyObject_CallOneArg(function.ptr(), argument.ptr()));
+}
+
+// -1 if the call fails, with no Python error left set.
+std::int64_t call_for_size(nb::handle function, nb::handle argument) {
+  const nb::object result = argument.is_valid() ? call(function, argument) : nb::object();
+  const std::int64_t size = result.is_valid() ? PyLong_AsLongLong(result.ptr()) : -1;
+  if (size < 0) PyErr_Clear();
+  return size;
+}
+
+std::optional<DType> dtype_of(DLDataType dtype) {
+  const int bits = dtype.code == kDLComplex ? dtype.bits / 2 : dtype.bits;
+  if (dtype.lanes != 1) return {};
+  if (dtype.code == kDLBfloat && bits == 16) return DType::bfloat16;
+  if (dtype.code != kDLFloat && dtype.code != kDLComplex) return {};
+  if (bits == 16) return DType::float16;
+  if (bits == 32) return DType::float32;
+  if (bits == 64) return DType::float64;
+  return {};
+}
+
+// The number of elements, and whether they lie in row-major order without gaps.
+std::pair<std::int64_t, bool> size_and_contiguity(const DLTensor& tensor) {
+  std::int64_t size = 1;
+  bool contiguous = true;
+  for (int i = tensor.ndim - 1; i >= 0; --i) {
+    if (tensor.strides != nullptr && tensor.shape[i] != 1 && tensor.strides[i] != size) {
+      contiguous = false;
+    }
+    size *= tensor.shape[i];
+  }
+  return {size, contiguous || size == 0};
+}
+
+}  // namespace
+
+void load_torch() {
+  const nb::module_ module = nb::module_::import_("torch");
+  const nb::object tensor = module.attr("Tensor");
+  torch.tensor = reinterpret_cast<PyTypeObject*>(keep(tensor).ptr());
+  torch.parameter = reinterpret_cast<PyTypeObject*>(keep(module.attr("nn").attr("Parameter")).ptr());
+  torch.to_dlpack = keep(module.attr("to_dlpack"));
+  torch.storage_offset = keep(tensor.attr("storage_offset"));
+  torch.untyped_storage = keep(tensor.attr("untyped_storage"));
+  torch.nbytes = keep(module.attr("UntypedStorage").attr("nbytes"));
+  const nb::object table = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") == 0) return;
+  const auto* api =
+      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
+  if (api->header.version.major == DLPACK_MAJOR_VERSION &&
+      api->dltensor_from_py_object_no_sync != nullptr) {
+    torch.exchange = api;
+  }
+}
+
+bool is_plain(nb::handle object) {
+  return Py_TYPE(object.ptr()) == torch.tensor || Py_TYPE(object.ptr()) == torch.parameter;
+}
+
+bool is_tensor(nb::handle object) { return PyObject_TypeCheck(object.ptr(), torch.tensor) != 0; }
+
+std::optional<Exported> Exported::from(nb::handle object) {
+  if (!is_plain(object)) return {};
+  Exported result;
+  bool exported = false;
+  if (torch.exchange != nullptr) {
+    exported = torch.exchange->dltensor_from_py_object_no_sync(object.ptr(), &result.tensor_) == 0;
+  } else {
+    result.capsule_ = call(torch.to_dlpack, object);
+    exported = result.capsule_.is_valid() && PyCapsule_IsValid(result.capsule_.ptr(), "dltensor") != 0;
+    if (exported) {
+      void* managed = PyCapsule_GetPointer(result.capsule_.ptr(), "dltensor");
+      result.tensor_ = static_cast<DLManagedTensor*>(managed)->dl_tensor;
+    }
+  }
+  if (!exported) {
+    PyErr_Clear();  // Sparse, meta and the like.
+    return {};
+  }
+  const auto type = result.tensor_.device.device_type;
+  if ((type != kDLCPU && type != kDLCUDA) || !result.backed(object)) return {};
+  return result;
+}
+
+// Freed, functional and zero tensors export their storage offset as a pointer, and a storage can
+// be shrunk under its tensors.
+bool Exported::backed(nb::handle object) const {
+  auto [reach, contiguous] = size_and_contiguity(tensor_);
+  if (reach == 0) return true;
+  if (!contiguous) {
+    reach = 1;
+    for (int i = 0; i < tensor_.ndim; ++i) {
+      if (tensor_.strides[i] < 0) return false;
+      reach += (tensor_.shape[i] - 1) * tensor_.strides[i];
+    }
+  }
+  const std::int64_t width = tensor_.dtype.bits / 8;
+  const std::int64_t offset = call_for_size(torch.storage_offset, object);
+  if (offset < 0 || reinterpret_cast<std::intptr_t>(data()) == offset * width) return false;
+  return (offset + reach) * width <= call_for_size(torch.nbytes, call(torch.untyped_storage, object));
+}
+
+int Exported::device() const {
+  return tensor_.device.device_type == kDLCPU ? kHost : tensor_.device.device_id;
+}
+
+// Conj and neg bits are dropped, and nothing depends on them: norms ignore signs, and scaling and
+// symmetric clamping commute with them.
+std::optional<View> Exported::view(std::vector<Dim>& dims) const {
+  const std::optional<DType> dtype = dtype_of(tensor_.dtype);
+  if (!dtype) return {};
+  const bool complex = tensor_.dtype.code == kDLComplex;
+  const std::int64_t pair = complex ? 2 : 1;
+  const auto [size, contiguous] = size_and_contiguity(tensor_);
+  View result{data(), size * pair, *dtype, complex};
+  dims.clear();
+  if (contiguous) return result;
+
+  // The order of elements does not matter, so dimensions go in memory order, with stride 0 last.
+  if (complex) dims.push_back({2, 1});
+  for (int i = 0; i < tensor_.ndim; ++i) {
+    if (tensor_.shape[i] != 1) dims.push_back({tensor_.shape[i], tensor_.strides[i] * pair});
+  }
+  std::ranges::sort(dims, {}, [](Dim dim) { return static_cast<std::uint64_t>(dim.step - 1); });
+  std::size_t last = 0;
+  for (std::size_t i = 1; i < dims.size(); ++i) {
+    if (dims[i].step == dims[last].size * dims[last].step) {
+      dims[last].size *= dims[i].size;
+    } else {
+      dims[++last] = dims[i];
+    }
+  }
+  dims.resize(last == 0 && dims[0].step == 1 ? 0 : last + 1);
+  result.dims = dims;
+  return result;
+}
+
+std::pair<void*, std::size_t> Exported::dense(nb::handle object, int device, DLDataType dtype,
+                                              std::int64_t least) {
+  if (const auto exported = from(object); exported && exported->device() == device) {
+    const DLTensor& tensor = exported->tensor_;
+    const auto [size, contiguous] = size_and_contiguity(tensor);
+    if (contiguous && size >= least && tensor.dtype.code == dtype.code &&
+        tensor.dtype.bits == dtype.bits) {
+      return {exported->data(), size};
+    }
+  }
+  throw std::invalid_argument("a work tensor has the wrong type, dtype, device, size or strides");
+}
+
+}  // namespace gradclip::python

@@ -1,0 +1,74 @@
+"""Times contenders in turn, round after round, so that drift in the machine hits all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+Call = Callable[[], object]
+
+
+def wall_time(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def interleave(
+    contenders: Mapping[str, Call],
+    prepare: Call,
+    rounds: int,
+    clock: Callable[[Call], float] = wall_time,
+) -> dict[str, float]:
+    """Each contender's median seconds. `prepare` runs, untimed, before every call."""
+    names = list(contenders)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds + 1):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            prepare()
+            times[name].append(clock(contenders[name]))
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def gpt2_shapes() -> list[tuple[int, ...]]:
+    """GPT-2's 148 parameters, with 124 million elements."""
+    width = 768
+    block: list[tuple[int, ...]] = [(width,)] * 4
+    for rows, columns in ((1, 3), (1, 1), (1, 4), (4, 1)):
+        block += [(rows * width, columns * width), (columns * width,)]
+    return [(50257, width), (1024, width), *block * 12, (width,), (width,)]
+
+
+class Workload:
+    """Parameters with seeded normal gradients, which `refill` restores."""
+
+    def __init__(
+        self, shapes: Sequence[tuple[int, ...]], dtype: torch.dtype, device: str = "cpu"
+    ) -> None:
+        generator = torch.Generator(device).manual_seed(0)
+        self._saved = [
+            torch.randn(shape, generator=generator, device=device).mul_(0.01).to(dtype)
+            for shape in shapes
+        ]
+        self.grads = [saved.clone() for saved in self._saved]
+        self.parameters: list[Tensor] = [nn.Parameter(saved) for saved in self._saved]
+        for parameter, grad in zip(self.parameters, self.grads, strict=True):
+            parameter.grad = grad
+        self.bytes = sum(grad.nbytes for grad in self.grads)
+
+    def refill(self) -> None:
+        torch._foreach_copy_(self.grads, self._saved)
+
+
+def print_row(*cells: str | float) -> None:
+    """One line of a Markdown table."""
+    texts = (cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells)
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print("|" + "---|" * len(titles))

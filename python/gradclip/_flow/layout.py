@@ -1,0 +1,158 @@
+"""Who counts which gradient, and over which axes the counts are combined.
+
+All of it follows from the parameters and the caller's arguments, never from which gradients this
+rank happens to have, so every rank runs the same collectives. It is worked out anew on each call.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import torch.distributed as dist
+from torch import Tensor
+
+from gradclip._flow.axes import Axis, Ranks, named_axes, reaches_first, spanning
+from gradclip._flow.find import Found, is_distributed
+from gradclip._flow.placements import WHOLE, Placement, placements_of
+
+Groups: TypeAlias = "dist.ProcessGroup | dist.device_mesh.DeviceMesh | Sequence[Groups]"
+ShardedOver: TypeAlias = "Groups | Mapping[Tensor, Groups] | None"
+ReplicatedOver: TypeAlias = "Mapping[Tensor, Groups] | None"
+Scope: TypeAlias = Literal["global", "local"]
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """The layout keywords of a call."""
+
+    sharded_over: ShardedOver = None
+    replicated_over: ReplicatedOver = None
+    scope: Scope = "global"
+
+    def __post_init__(self) -> None:
+        if self.scope not in ("global", "local"):
+            raise ValueError(f"scope must be 'global' or 'local', but it is {self.scope!r}")
+        if self.replicated_over is not None and not isinstance(self.replicated_over, Mapping):
+            raise TypeError("replicated_over= takes a mapping from parameter to group")
+        if self.scope == "local" and self.names_groups:
+            raise ValueError("scope='local' contradicts sharded_over= and replicated_over=")
+
+    @property
+    def names_groups(self) -> bool:
+        return self.sharded_over is not None or bool(self.replicated_over)
+
+
+class Share(NamedTuple):
+    """This rank's part in one parameter."""
+
+    placement: Placement = WHOLE
+    split_by: tuple[Axis, ...] = ()  # Its entry in a sharded_over mapping.
+    counted: bool = True  # It goes into the total from this rank.
+    leads: bool = True  # It goes into its own, per-parameter norm from this rank.
+
+
+@dataclass(slots=True)
+class Layout:
+    shares: list[Share] | None = None  # None if all are plain and counted.
+    meshes: list[Axis] = field(default_factory=list)
+    mapped: list[Axis] = field(default_factory=list)  # From a sharded_over mapping.
+    stages: list[Axis] = field(default_factory=list)  # From a call-wide sharded_over.
+    refusal: Exception | None = None
+
+    @property
+    def axes(self) -> list[Axis]:
+        return self.meshes + self.mapped + self.stages
+
+    def combine(self, tensor: Tensor, largest: bool, axes: list[Axis] | None = None) -> Tensor:
+        """Reduces over each axis in turn. Ranks that an earlier axis made equal add only once."""
+        axes = self.axes if axes is None else axes
+        for i, axis in enumerate(axes):
+            if any(min(axis.ranks & earlier.ranks) != dist.get_rank() for earlier in axes[:i]):
+                tensor = tensor.new_zeros(tensor.shape)
+            tensor = axis.all_reduce(tensor, largest)
+        return tensor
+
+
+def lay_out(found: Found, told: Told) -> Layout:
+    if not is_distributed():
+        if told.names_groups and told.sharded_over not in ({}, [], ()):
+            raise ValueError("groups were named, but torch.distributed is not initialized")
+        if found.plain:
+            return Layout()
+    if told.scope == "local":
+        return Layout()
+    placements, refusal = placements_of(found, vouched=told.sharded_over is not None)
+    if placements is None and not told.names_groups:
+        return Layout(refusal=refusal)
+    placements = placements or [WHOLE] * len(found.parameters)
+
+    per_parameter = isinstance(told.sharded_over, Mapping)
+    split = _by_parameter(told.sharded_over if per_parameter else None, "sharded_over")
+    copies = _by_parameter(told.replicated_over, "replicated_over")
+    everywhere = [] if per_parameter else named_axes(told.sharded_over, "sharded_over")
+
+    distinct = {id(placement): placement for placement in placements}.values()
+    layout = Layout(refusal=refusal)
+    layout.meshes = spanning([(p.ranks, p.axes) for p in distinct if p.axes])
+    # Ranks may list their parameters in any order, so mapped axes go by size and stride.
+    mapped = {axis.ranks: axis for axes in split.values() for axis in axes}
+    for ranks in sorted(mapped, key=lambda ranks: (-len(ranks), max(ranks) - min(ranks))):
+        _extend(layout, layout.mapped, mapped[ranks])
+    for axis in everywhere:
+        _extend(layout, layout.stages, axis)
+
+    shares: dict[tuple[int, int, int], Share] = {}
+    layout.shares = []
+    for parameter, placement in zip(found.parameters, placements, strict=True):
+        its_split, its_copies = split.get(id(parameter), ()), copies.get(id(parameter), ())
+        key = (id(placement), id(its_split), id(its_copies))
+        if key not in shares:
+            shares[key] = _share(layout, placement, its_split, its_copies, everywhere)
+        layout.shares.append(shares[key])
+    return layout
+
+
+def _by_parameter(mapping: Any, argument: str) -> dict[int, tuple[Axis, ...]]:
+    """Keyed by id. A parameter's entry also serves its gradient, which get_total_norm is given."""
+    axes: dict[int, tuple[Axis, ...]] = {}
+    known: dict[int, tuple[Axis, ...]] = {}
+    for parameter, groups in (mapping or {}).items():
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"the keys of {argument}= must be parameters, but one is {parameter!r}")
+        if id(groups) not in known:
+            known[id(groups)] = tuple(named_axes(groups, argument))
+        axes[id(parameter)] = known[id(groups)]
+        if parameter.is_leaf and parameter.grad is not None:
+            axes.setdefault(id(parameter.grad), known[id(groups)])
+    return axes
+
+
+def _extend(layout: Layout, chain: list[Axis], axis: Axis) -> None:
+    """Adds an axis, unless its ranks already agree."""
+    if not any(axis.ranks <= earlier.ranks for earlier in layout.axes):
+        chain.append(axis)
+
+
+def _share(
+    layout: Layout,
+    placement: Placement,
+    split: tuple[Axis, ...],
+    copies: tuple[Axis, ...],
+    everywhere: list[Axis],
+) -> Share:
+    me = dist.get_rank()
+    sharded = [axis.ranks for axis in split] + [a.ranks for _, a in placement.sharded]
+    if any(len(axis.ranks & ranks) > 1 for axis in copies for ranks in sharded):
+        layout.refusal = ValueError(
+            "a parameter is in replicated_over= for ranks that it is also sharded over"
+        )
+    spreads: list[Ranks] = [axis.ranks for axis in (*split, *everywhere)]
+    if placement.ranks:
+        spreads.append(placement.ranks)
+
+    def first_along(axes: list[Axis]) -> bool:
+        return all(reaches_first(me, axis.ranks, spreads) for axis in axes)
+
+    leads = placement.first and first_along(layout.meshes + layout.mapped)
+    first_copy = all(min(a.ranks & b.ranks) == me for a in copies for b in everywhere)
+    return Share(placement, split, leads and first_copy and first_along(layout.stages), leads)

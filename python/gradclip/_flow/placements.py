@@ -1,0 +1,131 @@
+"""Reads how each gradient is spread off DTensor placements and FSDP1 handles."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch.distributed as dist
+
+from gradclip._flow.axes import Axis, Ranks, dim_axes, fused, group_axis, ranks_of
+from gradclip._flow.find import Found, dtensor_type, is_distributed
+
+FLAT = -1  # In place of a tensor dimension: FSDP1 cuts the flattened tensor.
+
+
+@dataclass(slots=True)
+class Placement:
+    ranks: Ranks = frozenset()  # The mesh.
+    axes: list[Axis] = field(default_factory=list)  # Its dimensions.
+    sharded: list[tuple[int, Axis]] = field(default_factory=list)  # With the dimension cut.
+    first: bool = True  # This rank holds the first of the copies within the mesh.
+    partial: list[Axis] = field(default_factory=list)  # The gradient is a sum over these...
+    divisor: int = 1  # ...divided by this.
+    first_term: bool = True  # This rank comes first along all dimensions that sum.
+    refusal: Exception | None = None
+
+
+WHOLE = Placement()
+
+
+def placements_of(found: Found, vouched: bool) -> tuple[list[Placement] | None, Exception | None]:
+    """One for each parameter, or None if all are whole; and a reason to refuse them.
+
+    `vouched`: the caller has said what the gradients are sharded over.
+    """
+    managed = _fsdp1_placements(found.handles)
+    refusal = None if vouched else _unmanaged_fsdp1(found, managed)
+    if found.plain and not managed:
+        return None, refusal
+    dtensor = dtensor_type()
+    known: dict[tuple[int, Any], Placement] = {}
+    placements = []
+    for parameter, grad in zip(found.parameters, found.grads, strict=True):
+        placed: Any = grad if isinstance(grad, dtensor) else parameter
+        if isinstance(placed, dtensor):
+            spec = placed._spec
+            key = (id(spec.mesh), spec.placements)
+            placement = known.get(key)
+            if placement is None:
+                placement = known[key] = _dtensor_placement(spec.mesh, spec.placements)
+        else:
+            placement = managed.get(id(parameter), WHOLE)
+        placements.append(placement)
+    for placement in (*known.values(), *managed.values()):
+        if placement.ranks or not vouched:  # Another stage's mesh is fine once stages are named.
+            refusal = refusal or placement.refusal
+    return (placements if known or managed else None), refusal
+
+
+def _dtensor_placement(mesh: Any, placements: tuple[Any, ...]) -> Placement:
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        refusal = ValueError(
+            f"rank {dist.get_rank()} is outside the mesh of one of its parameters; say with "
+            "sharded_over= which ranks hold different gradients"
+        )
+        return Placement(first=False, refusal=refusal)
+    result = Placement(ranks_of(mesh))
+    for dim, placement in enumerate(placements):
+        for axis in dim_axes(mesh, [dim]):
+            result.axes.append(axis)
+            if hasattr(placement, "dim"):  # Shard, or the strided shard of FSDP2 over TP.
+                result.sharded.append((placement.dim, axis))
+                continue
+            result.first = result.first and coordinate[dim] == 0
+            if placement.is_replicate():
+                continue
+            if type(placement).__name__ != "Partial" or placement.reduce_op not in ("sum", "avg"):
+                result.refusal = ValueError(
+                    f"a gradient has the placement {placement!r}; redistribute it to Shard, "
+                    "Replicate, or a Partial sum or average"
+                )
+                continue
+            result.partial.append(axis)
+            if placement.reduce_op == "avg":
+                result.divisor *= len(axis.ranks)
+            else:
+                result.first_term = result.first_term and coordinate[dim] == 0
+    whole_mesh = len(result.partial) == len(result.axes)
+    result.partial = fused(result.partial, result.ranks if whole_mesh else None)
+    return result
+
+
+def _fsdp1_placements(handles: Any) -> dict[int, Placement]:
+    managed = {}
+    by_group: dict[Any, Placement] = {}
+    for handle in handles:
+        flat, placement = handle.flat_param, WHOLE
+        if handle.uses_sharded_strategy:
+            if handle.process_group not in by_group:
+                axis = group_axis(handle.process_group, handle.device.type)
+                by_group[handle.process_group] = Placement(axis.ranks, [axis], [(FLAT, axis)])
+            placement = by_group[handle.process_group]
+            placement.refusal = placement.refusal or _fsdp1_refusal(handle)
+        for parameter in flat._params if handle._use_orig_params else [flat]:
+            managed[id(parameter)] = placement
+    return managed
+
+
+def _fsdp1_refusal(handle: Any) -> Exception | None:
+    flat = handle.flat_param
+    if any(extension is not None for extension in flat._param_extensions):
+        return ValueError("FSDP1 over tensor parallelism hides the placements; use fully_shard")
+    gathered = flat.grad is not None and flat.grad.shape != flat._sharded_size
+    if gathered or handle._training_state.name == "SUMMON_FULL_PARAMS":
+        return RuntimeError(
+            "FSDP has not sharded these gradients; clip after a backward pass outside no_sync(), "
+            "and outside summon_full_params()"
+        )
+    return None
+
+
+def _unmanaged_fsdp1(found: Found, managed: dict[int, Placement]) -> Exception | None:
+    """FSDP1 marks its parameters, but only its modules know the group."""
+    if not is_distributed() or dist.get_world_size() == 1:
+        return None
+    if any("_fsdp_flattened" in p.__dict__ and id(p) not in managed for p in found.parameters):
+        return ValueError(
+            "these parameters belong to FullyShardedDataParallel, and do not say how they are "
+            "sharded. Pass the wrapped model itself, not model.parameters(); or name the shard "
+            "group with sharded_over=; or choose scope='local'"
+        )
+    return None
