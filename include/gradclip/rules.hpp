@@ -18,7 +18,8 @@ class RuleState {
  protected:
   explicit RuleState(std::size_t size) : state_(size) {}
   // Entry 0 counts the steps that the rule has learned from.
-  double& steps() { return state_[0]; }
+  [[nodiscard]] double steps() const { return state_[0]; }
+  double count_step() { return state_[0] += 1; }
   std::span<double> values() { return std::span(state_).subspan(1); }
 
  private:

@@ -1,6 +1,8 @@
 """The functions under torch.compile: each is one opaque operator that runs the eager flow."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,22 @@ from gradclip._flow import calls
 from gradclip._flow.find import Found, dtensor_type
 from gradclip._flow.layout import Told
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _LOCAL = Told(scope="local")
+
+
+def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes a call a graph break. torch.compiler.disable alone would import the compiler."""
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if torch.compiler.is_compiling():
+            result: _Result = torch.compiler.disable(function)(*args, **kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return call
 
 
 def traced_gradients(parameters: Any, told: Told, own: bool = False) -> list[Tensor] | None:

@@ -16,17 +16,8 @@ from gradclip._flow.layout import ReplicatedOver, Scope, ShardedOver, Told
 _Result = TypeVar("_Result")
 
 
+@_compiled.never_traced
 def _run(
-    call: Callable[..., _Result], items: list[Any], attribute: str | None, *arguments: Any
-) -> _Result:
-    """Runs the eager flow. Under torch.compile this is a graph break."""
-    if torch.compiler.is_compiling():
-        result: _Result = torch.compiler.disable(_eagerly)(call, items, attribute, *arguments)
-        return result
-    return _eagerly(call, items, attribute, *arguments)
-
-
-def _eagerly(
     call: Callable[..., _Result], items: list[Any], attribute: str | None, *arguments: Any
 ) -> _Result:
     return call(find(items, attribute), *arguments)

@@ -44,9 +44,13 @@ GRADCLIP_SHARED Wide estimate_norm(const std::int64_t* words, double order, doub
       estimate(words + PartialNorm::kLimbs, PartialNorm::kLimbCount, PartialNorm::kUnitLimb);
   if (order == 0 || order == 1) return sum;
   if (order == 2) return {sqrt(sum.value), sum.exponent / 2};
-  if (peak == 0 || peak == kInfinity || sum.value == 0) return {peak, 0};
-  const int exponent = ilogb(peak);
-  return {ldexp(peak, -exponent) * pow(ldexp(sum.value, sum.exponent), 1 / order), exponent};
+#ifndef __CUDA_ARCH__  // The kernels take no other order, and a call to pow would spill registers.
+  if (peak != 0 && peak != kInfinity && sum.value != 0) {
+    const int exponent = ilogb(peak);
+    return {ldexp(peak, -exponent) * pow(ldexp(sum.value, sum.exponent), 1 / order), exponent};
+  }
+#endif
+  return {peak, 0};
 }
 
 GRADCLIP_SHARED Verdict decide(const std::int64_t* words, const Question& question) {

@@ -12,8 +12,10 @@
 
 #ifdef __CUDA_ARCH__
 #define GRADCLIP_UNROLL _Pragma("unroll")
+#define GRADCLIP_NO_UNROLL _Pragma("unroll 1")
 #else
 #define GRADCLIP_UNROLL
+#define GRADCLIP_NO_UNROLL
 #endif
 
 namespace gradclip {

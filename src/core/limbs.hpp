@@ -54,6 +54,7 @@ GRADCLIP_SHARED int compare(const std::int64_t* limbs, std::uint64_t value, int 
   deposit(other, value, bit & 31);
   std::int64_t pending = 0;
   bool differs = false;
+  GRADCLIP_NO_UNROLL
   for (int i = 0; i < PartialNorm::kLimbCount; ++i) {
     const int offset = i - (bit >> 5);
     pending += limbs[i];

@@ -197,7 +197,7 @@ struct Clamp {
     update(table, block, [this]<class F>(F format, auto bits) {
       using Bits = typename F::Bits;
       const Bits abs = bits & F::kAbs;
-      return abs > F::kInf ? bits : static_cast<Bits>(bits ^ abs ^ smaller(abs, limit(format)));
+      return abs > F::kInf ? bits : static_cast<Bits>(bits ^ abs ^ smaller(abs, this->limit(format)));
     });
   }
 };

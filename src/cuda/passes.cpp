@@ -58,6 +58,11 @@ void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> view
   flush();
 }
 
+void check_order(double order) {
+  require(reduction(order) == Reduce::max || order == 1 || order == 2,
+          "the CUDA kernels take orders 1, 2, inf and -inf");
+}
+
 }  // namespace
 
 bool supports(const View& view) {
@@ -70,7 +75,7 @@ bool supports(const View& view) {
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
              std::int64_t* total, double* parts) {
   const bool sum = reduction(order) == Reduce::sum;
-  require(!sum || order == 1 || order == 2, "the CUDA kernels take orders 1, 2, inf and -inf");
+  check_order(order);
   if (views.empty()) return;
   const auto read = [&](auto kernel) {
     kernel.slots = workspace;
@@ -86,6 +91,7 @@ void measure(const Queue& queue, std::span<const View> views, double order, std:
 
 void finish(const Queue& queue, const std::int64_t* total, const Question& question,
             Outcome* outcome, float* rounded) {
+  check_order(question.order);
   submit(queue, Finish{total, question, outcome, rounded}, 1);
 }
 // NOLINTEND(readability-non-const-parameter)

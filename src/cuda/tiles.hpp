@@ -10,7 +10,12 @@ namespace gradclip::cuda {
 // Tuning constants.
 inline constexpr int kThreads = 256;
 inline constexpr int kLoads = 4;  // 16-byte loads that a thread has in flight.
-inline constexpr int kBlocksPerProcessor = 4;
+// Three blocks leave each thread 80 registers. From sm_120 on, shared memory holds only two.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
+inline constexpr int kBlocksPerProcessor = 2;
+#else
+inline constexpr int kBlocksPerProcessor = 3;
+#endif
 inline constexpr int kTableSize = 1280;  // Keeps a kernel's arguments under the 32 KB limit.
 
 inline constexpr std::int64_t kTileBytes = std::int64_t{16} * kLoads * kThreads;

@@ -21,7 +21,7 @@ std::vector<double> AdaGC::factors(std::span<const double> norms, double total) 
   require(norms.size() == values().size(), "AdaGC needs one norm for each tensor");
   std::vector<double> result(norms.size(), 1.0);
   if (!(total > 0 && total < kInfinity)) return result;
-  const bool warming = ++steps() <= static_cast<double>(settings_.warmup_steps);
+  const bool warming = count_step() <= static_cast<double>(settings_.warmup_steps);
   for (std::size_t i = 0; i < norms.size(); ++i) {
     double& average = values()[i];  // 0 until the tensor has had a gradient.
     const bool started = average > 0;

@@ -26,7 +26,7 @@ AutoClip::AutoClip(double percentile, std::int64_t history)
 
 double AutoClip::limit(double norm) {
   const std::span<double> ring = values();
-  if (usable(norm)) ring[static_cast<std::size_t>(steps()++) % ring.size()] = norm;
+  if (usable(norm)) ring[static_cast<std::size_t>(count_step() - 1) % ring.size()] = norm;
   const auto count = std::min(static_cast<std::int64_t>(steps()), std::ssize(ring));
   if (count == 0) return kInfinity;
   // Linear interpolation between the two nearest norms.

@@ -20,7 +20,7 @@ double ZClip::limit(double norm) {
   if (!usable(norm)) return settings_.max_norm;
   double& mean = values()[0];
   double& variance = values()[1];
-  if (++steps() <= static_cast<double>(settings_.warmup_steps)) {
+  if (count_step() <= static_cast<double>(settings_.warmup_steps)) {
     // The plain mean and variance of the warm-up norms, updated one norm at a time.
     const double distance = norm - mean;
     mean += distance / steps();

@@ -62,9 +62,8 @@ def are_modules(items: list[Any]) -> bool:
     return bool(items) and all(isinstance(item, nn.Module) for item in items)
 
 
-def find(items: list[Any], attribute: str | None = "grad") -> Found:
+def find(items: list[Any], attribute: str | None = "grad", handles: Sequence[Any] = ()) -> Found:
     """`items` are modules, or tensors. With no attribute, tensors are themselves the gradients."""
-    handles: list[Any] = []
     if are_modules(items):
         modules = {module: prefix for root in items for module, prefix in walk(root).items()}
         items = [p for module in modules for p in module._parameters.values() if p is not None]

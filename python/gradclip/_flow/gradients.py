@@ -108,8 +108,11 @@ class Gradients:
         self.written()
 
     def written(self) -> None:
-        """Ends a write: autograd learns of it, and sums taken before it are dropped."""
+        """Ends a write: autograd learns of it, and sums taken before it are stale."""
         self.tensors.commit()
         torch.autograd.graph.increment_version([g for g in self.found.grads if g is not None])
+        self.forget_sums()
+
+    def forget_sums(self) -> None:
         vars(self).pop("sums", None)
         vars(self).pop("counted", None)

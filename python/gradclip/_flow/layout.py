@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradclip._flow.axes import Axis, Ranks, named_axes, reaches_first, spanning
 from gradclip._flow.find import Found, is_distributed
-from gradclip._flow.placements import WHOLE, Placement, placements_of
+from gradclip._flow.placements import WHOLE, Placement, placements_of, unplaced
 
 Groups: TypeAlias = "dist.ProcessGroup | dist.device_mesh.DeviceMesh | Sequence[Groups]"
 ShardedOver: TypeAlias = "Groups | Mapping[Tensor, Groups] | None"
@@ -38,6 +38,11 @@ class Told:
             raise ValueError("scope='local' contradicts sharded_over= and replicated_over=")
 
     @property
+    def staged(self) -> bool:
+        """Whether other ranks hold other parameters."""
+        return self.sharded_over is not None and not isinstance(self.sharded_over, Mapping)
+
+    @property
     def names_groups(self) -> bool:
         return self.sharded_over is not None or bool(self.replicated_over)
 
@@ -57,6 +62,7 @@ class Layout:
     meshes: list[Axis] = field(default_factory=list)
     mapped: list[Axis] = field(default_factory=list)  # From a sharded_over mapping.
     stages: list[Axis] = field(default_factory=list)  # From a call-wide sharded_over.
+    by_parameter: bool = False  # sharded_over is a mapping.
     refusal: Exception | None = None
 
     @property
@@ -74,25 +80,24 @@ class Layout:
 
 
 def lay_out(found: Found, told: Told) -> Layout:
-    if not is_distributed():
-        if told.names_groups and told.sharded_over not in ({}, [], ()):
-            raise ValueError("groups were named, but torch.distributed is not initialized")
-        if found.plain:
-            return Layout()
     if told.scope == "local":
         return Layout()
+    if told.names_groups and told.sharded_over not in ({}, [], ()) and not is_distributed():
+        raise ValueError("groups were named, but torch.distributed is not initialized")
     placements, refusal = placements_of(found, vouched=told.sharded_over is not None)
     if placements is None and not told.names_groups:
-        return Layout(refusal=refusal)
-    placements = placements or [WHOLE] * len(found.parameters)
+        return Layout(refusal=unplaced(found, None, ()))
 
     per_parameter = isinstance(told.sharded_over, Mapping)
     split = _by_parameter(told.sharded_over if per_parameter else None, "sharded_over")
     copies = _by_parameter(told.replicated_over, "replicated_over")
     everywhere = [] if per_parameter else named_axes(told.sharded_over, "sharded_over")
+    if not told.staged:
+        refusal = refusal or unplaced(found, placements, split)
+    placements = placements or [WHOLE] * len(found.parameters)
 
     distinct = {id(placement): placement for placement in placements}.values()
-    layout = Layout(refusal=refusal)
+    layout = Layout(by_parameter=per_parameter, refusal=refusal)
     layout.meshes = spanning([(p.ranks, p.axes) for p in distinct if p.axes])
     # Ranks may list their parameters in any order, so mapped axes go by size and stride.
     mapped = {axis.ranks: axis for axes in split.values() for axis in axes}

@@ -1,5 +1,6 @@
 """Measures locally, combines across ranks, and decides."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,12 @@ class Meter:
             raise RuntimeError(ELSEWHERE)
         return verdicts
 
+    def afresh(self) -> "Meter":
+        """A meter for the same gradients, after they have changed."""
+        meter = copy.copy(self)
+        meter._readings = {}
+        return meter
+
     def reading(self, backend: Backend, question: Question, parts: bool) -> Reading:
         """The first pass over a back end's tensors. It is not repeated."""
         return self._read(backend, question, self._exact, parts)
@@ -110,7 +117,7 @@ class Meter:
         return total
 
     def _finish(self, message: Tensor, question: Question) -> Verdict:
-        if message.is_cpu and type(message) is Tensor:
+        if message.is_cpu and type(message) is Tensor and not torch._is_functional_tensor(message):
             return host.finish(message, question)
         if cuda.finishes(message.device, question):
             return cuda.finish(message, question)

@@ -1,5 +1,7 @@
 """Reads how each gradient is spread off DTensor placements and FSDP1 handles."""
 
+import sys
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +26,7 @@ class Placement:
 
 
 WHOLE = Placement()
+_UNSHARDED = Placement()  # Whole as well, but FSDP1 has said so.
 
 
 def placements_of(found: Found, vouched: bool) -> tuple[list[Placement] | None, Exception | None]:
@@ -32,7 +35,7 @@ def placements_of(found: Found, vouched: bool) -> tuple[list[Placement] | None, 
     `vouched`: the caller has said what the gradients are sharded over.
     """
     managed = _fsdp1_placements(found.handles)
-    refusal = None if vouched else _unmanaged_fsdp1(found, managed)
+    refusal = None
     if found.plain and not managed:
         return None, refusal
     dtensor = dtensor_type()
@@ -93,7 +96,7 @@ def _fsdp1_placements(handles: Any) -> dict[int, Placement]:
     managed = {}
     by_group: dict[Any, Placement] = {}
     for handle in handles:
-        flat, placement = handle.flat_param, WHOLE
+        flat, placement = handle.flat_param, _UNSHARDED
         if handle.uses_sharded_strategy:
             if handle.process_group not in by_group:
                 axis = group_axis(handle.process_group, handle.device.type)
@@ -118,14 +121,24 @@ def _fsdp1_refusal(handle: Any) -> Exception | None:
     return None
 
 
-def _unmanaged_fsdp1(found: Found, managed: dict[int, Placement]) -> Exception | None:
-    """FSDP1 marks its parameters, but only its modules know the group."""
-    if not is_distributed() or dist.get_world_size() == 1:
-        return None
-    if any("_fsdp_flattened" in p.__dict__ and id(p) not in managed for p in found.parameters):
-        return ValueError(
-            "these parameters belong to FullyShardedDataParallel, and do not say how they are "
-            "sharded. Pass the wrapped model itself, not model.parameters(); or name the shard "
-            "group with sharded_over=; or choose scope='local'"
-        )
+def unplaced(
+    found: Found, placements: list[Placement] | None, named: Container[int]
+) -> Exception | None:
+    """The FSDP of torch, XLA and FairScale mark parameters, but only their modules know the group.
+
+    `named`: the ids of the parameters whose groups the caller has given.
+    """
+    marks = ["_fsdp_flattened"] if is_distributed() and dist.get_world_size() > 1 else []
+    if "torch_xla.distributed.fsdp" in sys.modules or (marks and "fairscale" in sys.modules):
+        marks.append("_is_sharded")
+    for mark in marks:
+        for i, parameter in enumerate(found.parameters):
+            whole = placements is None or placements[i] is WHOLE
+            if whole and parameter.__dict__.get(mark) and id(parameter) not in named:
+                return ValueError(
+                    "these parameters belong to FullyShardedDataParallel, and do not say how they "
+                    "are sharded. With torch's, pass the wrapped model itself, not "
+                    "model.parameters(); or name the shard group with sharded_over=; or choose "
+                    "scope='local'"
+                )
     return None

@@ -1,0 +1,1 @@
+"""The step log: writing it, reading it back, and summing it up."""

@@ -1,0 +1,1 @@
+"""Adapters behind `gradclip.attach`. Each describes a layout and calls the Clipper."""

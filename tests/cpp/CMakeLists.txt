@@ -1,0 +1,14 @@
+if(CMAKE_CROSSCOMPILING)
+  set(GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for a cross build")
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  add_subdirectory(${GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_executable(gradclip_tests
+  cuda_test.cpp kernels_test.cpp norm_test.cpp rules_test.cpp views_test.cpp)
+# The tests are light on arithmetic and heavy on templates, so they compile with little optimisation.
+target_compile_options(gradclip_tests PRIVATE ${GRADCLIP_FLAGS} -O1 -ffp-contract=off)
+target_link_libraries(gradclip_tests PRIVATE gradclip GTest::gtest_main OpenMP::OpenMP_CXX)
+add_test(NAME core COMMAND gradclip_tests --gtest_brief=1)

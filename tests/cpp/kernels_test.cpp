@@ -1,0 +1,114 @@
+// Every instruction set × dtype × awkward length × misalignment.
+#include <gtest/gtest.h>
+
+#include "buffer.hpp"
+
+namespace gradclip::test {
+namespace {
+
+class Kernels : public testing::TestWithParam<std::tuple<std::string_view, DType>> {
+ protected:
+  void SetUp() override { use_instruction_set(std::get<0>(GetParam())); }
+  void TearDown() override { use_instruction_set(instruction_sets().front()); }
+  static DType dtype() { return std::get<1>(GetParam()); }
+
+  template <class Check>
+  static void for_shapes(Check check) {
+    std::mt19937 random(1);
+    for (const int length : {0, 1, 2, 3, 7, 15, 17, 31, 33, 63, 64, 65, 127, 129, 255, 1025, 2049}) {
+      for (const int offset : {0, 1, 2, 4, 7, 16, 62}) {
+        SCOPED_TRACE(testing::Message() << "length " << length << ", offset " << offset);
+        Buffer buffer(dtype(), random_values(random, length), offset);
+        check(buffer);
+        ASSERT_TRUE(buffer.guard_intact());
+      }
+    }
+  }
+
+  // Every 16-bit pattern, at the top of the dtype's bits.
+  static Buffer patterns() {
+    std::vector<double> values(65536);
+    for (std::uint64_t i = 0; i < values.size(); ++i) {
+      values[i] = reference::decode(dtype(), i << (8 * size_of(dtype()) - 16));
+    }
+    return {dtype(), values};
+  }
+
+  static void check_scale(Buffer& buffer, double factor) {
+    std::vector<double> expected = buffer.values();
+    for (double& value : expected) value = reference::scaled(dtype(), value, factor);
+    scale(std::array{buffer.view()}, factor);
+    ASSERT_TRUE(same(buffer.values(), expected)) << "factor " << factor;
+  }
+
+  static void check_clamp(Buffer& buffer, double limit) {
+    std::vector<double> expected = buffer.values();
+    for (double& value : expected) value = std::clamp(value, -limit, limit);
+    clip_value({buffer.view()}, limit);
+    ASSERT_TRUE(same(buffer.values(), expected));
+  }
+};
+
+TEST_P(Kernels, NormIsCorrectlyRounded) {
+  for_shapes([](Buffer& buffer) {
+    for (const double order : kExactOrders) {
+      ASSERT_EQ(total_norm({buffer.view()}, {.order = order}).rounded,
+                reference::norm(buffer.values(), order));
+    }
+  });
+}
+
+TEST_P(Kernels, ScaleRoundsToNearestEven) {
+  for_shapes([](Buffer& buffer) { check_scale(buffer, 0.3); });
+  for (const double factor : {0.0, 0.5, 0.7, 1e-5, 1e-42}) {
+    Buffer buffer = patterns();
+    check_scale(buffer, factor);
+  }
+}
+
+TEST_P(Kernels, ClampKeepsNanAndHoldsInfinity) {
+  for_shapes([](Buffer& buffer) { check_clamp(buffer, 0.75); });
+  Buffer buffer = patterns();
+  check_clamp(buffer, 3);
+}
+
+TEST_P(Kernels, SeesANonFiniteElementAnywhere) {
+  for (int position = 0; position < 300; ++position) {
+    for (const double bad : {-kInfinity, std::nan("")}) {
+      std::vector<double> values(300, 1);
+      values[position] = bad;
+      Buffer buffer(dtype(), values, position % 3);
+      for (const double order : kExactOrders) {
+        const Verdict verdict = total_norm({buffer.view()}, {.order = order});
+        ASSERT_TRUE(verdict.nonfinite);
+        ASSERT_TRUE(reference::same(verdict.rounded, reference::norm(values, order)));
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, CoversEveryExponentAcrossTasks) {
+  std::vector<double> values = patterns().values();
+  std::erase_if(values, [](double value) { return !std::isfinite(value); });
+  for (const double bound : {1e-39, 1e-6, 1.0, kInfinity}) {
+    std::vector<double> small;
+    std::ranges::copy_if(values, back_inserter(small), [&](double x) { return fabs(x) < bound; });
+    Buffer buffer(dtype(), small);
+    for (const double order : {1.0, 2.0}) {
+      EXPECT_EQ(total_norm({buffer.view()}, {.order = order}).rounded,
+                reference::norm(small, order));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Kernels,
+                         testing::Combine(testing::ValuesIn(instruction_sets()),
+                                          testing::ValuesIn(kDTypes)));
+
+TEST(InstructionSets, UnknownNameIsRefused) {
+  EXPECT_THROW(use_instruction_set("mmx"), std::invalid_argument);
+  EXPECT_GE(instruction_sets().size(), 2U);
+}
+
+}  // namespace
+}  // namespace gradclip::test

@@ -1,0 +1,27 @@
+"""DeepSpeed on Gloo."""
+
+from training import BATCH
+
+
+def config(stage, offload=False, bf16=False, **more):
+    from deepspeed.comm import torch as backend
+
+    backend.build_shm_op = lambda: None  # Spares a compiler run.
+    zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
+    zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
+    zero.update({"offload_optimizer": {"device": "cpu", "pin_memory": False}} if offload else {})
+    return {
+        "train_micro_batch_size_per_gpu": BATCH // 2,
+        "zero_optimization": zero,
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,
+        "bf16": {"enabled": bf16},
+        **more,
+    }
+
+
+def weights(module):
+    import deepspeed
+
+    with deepspeed.zero.GatheredParameters(list(module.parameters())):
+        return {name: p.detach().clone() for name, p in module.named_parameters()}
