@@ -64,3 +64,9 @@ $(BIN)/uv:
 	@CUDAARCHS=$${CUDAARCHS:-80} $(INSTALL) --python .venv --no-build-isolation --no-deps --reinstall \
 		-e . -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@touch $@
+
+# One wheel serves every torch, so these environments share the one that `packages` has tested.
+build/env/%/done: requirements/%.txt requirements/pytest.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D) -r $<
+	touch $@

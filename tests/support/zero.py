@@ -1,12 +1,12 @@
 """DeepSpeed on Gloo."""
 
+import importlib
+
 from training import BATCH
 
 
 def config(stage, offload=False, bf16=False, **more):
-    from deepspeed.comm import torch as backend
-
-    backend.build_shm_op = lambda: None  # Spares a compiler run.
+    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None  # Spares a compiler run.
     zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
     zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
     zero.update({"offload_optimizer": {"device": "cpu", "pin_memory": False}} if offload else {})
@@ -15,6 +15,7 @@ def config(stage, offload=False, bf16=False, **more):
         "zero_optimization": zero,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
+        "fp16": {"enabled": False},
         "bf16": {"enabled": bf16},
         **more,
     }

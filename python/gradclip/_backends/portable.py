@@ -33,7 +33,7 @@ class Portable:
             zeros = torch.zeros(self._length, dtype=self._wide, device=self.device)
             return Reading(encode(None, question, self.device), zeros if parts else None)
         tops, peaks, ratios = self._each(order)
-        peak = peaks.amax() if order >= 0 else peaks.amin()
+        peak = peaks.max() if order >= 0 else peaks.min()
         ratio = ratios[0] if math.isinf(order) else (ratios * relative(peaks, peak, order)).sum()
         if order not in (0, 1, 2) and not math.isinf(order):
             ratio = ratio * relative(peak, as_tensor(question.peak, self.device), order)
@@ -58,8 +58,10 @@ class Portable:
             magnitudes = torch.where(wide.isnan(), math.nan, wide.abs())
         else:
             magnitudes = tensor.to(self._wide).abs()
-        top = magnitudes.amax()
-        peak = magnitudes.amin() if order < 0 else top
+        top = magnitudes.max()  # Not amax(), which on XLA reduces over no dimension.
+        if self._wide == torch.float32:
+            top = torch.where(magnitudes.isnan().any(), math.nan, top)  # XLA's max() loses NaN.
+        peak = magnitudes.min() if order < 0 else top
         ratio = torch.ones_like(top)
         if order == 0:
             peak, ratio = ratio, (magnitudes != 0).sum().to(self._wide)

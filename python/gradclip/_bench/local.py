@@ -46,26 +46,22 @@ def _contenders(work: Workload, order: float | None, limit: float, clips: bool) 
     return contenders
 
 
-def measure(rounds: int, full: bool) -> Iterator[dict[str, Any]]:
+def measure(rounds: int) -> Iterator[dict[str, Any]]:
     """One row a workload and case, with each contender's seconds."""
     for label, (shapes, dtype) in WORKLOADS.items():
-        if dtype == torch.float16 and not full:
-            continue
         work = Workload(shapes, dtype)
         large = work.bytes > 2**27
-        for case, order, limit in CASES if full and large else CASES[:3]:
+        for case, order, limit in CASES if large else CASES[:3]:
             contenders = _contenders(work, order, limit, clips=case == "clipping")
             seconds = interleave(contenders, work.refill, rounds if large else 4 * rounds)
             yield {"gradients": label, "case": case, "tensors": len(shapes), **seconds}
 
 
-def run(rounds: int, full: bool) -> list[dict[str, Any]]:
-    isa = gradclip.build_info()["instruction_set"]
-    print(f"{isa}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+def run(rounds: int) -> list[dict[str, Any]]:
     peers = ("torch", "foreach", "no foreach", "dot")
     print_header("gradients", "case", "ms", *(f"× faster: {peer}" for peer in peers), "time / floor")
     rows = []
-    for row in measure(rounds, full):
+    for row in measure(rounds):
         ours = row["gradclip"]
         ratios = (row[peer] / ours if peer in row else "" for peer in peers)
         print_row(row["gradients"], row["case"], 1e3 * ours, *ratios, ours / row["floor"])

@@ -53,7 +53,7 @@ class Workload:
             for shape in shapes
         ]
         self.grads = [saved.clone() for saved in self._saved]
-        self.parameters: list[Tensor] = [nn.Parameter(saved) for saved in self._saved]
+        self.parameters: list[Tensor] = [nn.Parameter(saved.clone()) for saved in self._saved]
         for parameter, grad in zip(self.parameters, self.grads, strict=True):
             parameter.grad = grad
         self.bytes = sum(grad.nbytes for grad in self.grads)

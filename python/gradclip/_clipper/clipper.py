@@ -147,6 +147,9 @@ class Clipper:
         """Runs the rules. The caller ends the decision with its `write` or `hand_off`."""
         self._clipped = None
         found, catalog = self._find(parameters_of(optimizers))
+        if self._source.gradients is not None:
+            apart = self._source.gradients()
+            found.grads = [apart.get(id(parameter)) for parameter in found.parameters]
         decision = Decision(
             found,
             lay_out(found, self._told),

@@ -64,9 +64,6 @@ class Source:
                 again = find([*wanted, *(self.only or ()), *stepped], self.attribute, found.handles)
                 again.refusal = again.refusal or found.refusal
                 found = again
-        if self.gradients is not None:
-            apart = self.gradients()
-            found.grads = [apart.get(id(parameter)) for parameter in found.parameters]
         return found, outside
 
     def entries(self, found: Found) -> list[Entry]:

@@ -69,8 +69,8 @@ class _Hooks:
         return report.norm if clip_val is None else None
 
     def optimizer_step(self, original: Any, optimizer: Any, closure: Any = None) -> Any:
-        if hasattr(optimizer, "zero_optimization"):
-            self._note(optimizer)
+        if getattr(self._fabric.strategy, "_deepspeed_engine", None) is not None:
+            self._note(self._fabric.strategy._deepspeed_engine)
             return original(optimizer)
         report = self._clipper(optimizer).step(optimizer, scaler=self._scaler, closure=closure)
         self._attachment.report = report

@@ -38,7 +38,6 @@ class Patches:
 
     def set(self, target: Any, name: str, value: Any) -> None:
         self.require(target, name)
-        self.claim(target)
         self.on_detach(functools.partial(setattr, target, name, getattr(target, name)))
         setattr(target, name, value)
 

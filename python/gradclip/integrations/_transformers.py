@@ -55,5 +55,5 @@ def install(attachment: Attachment, trainer: Any) -> None:
     for name in ("_clip_grad_norm", "_get_grad_norm"):
         if hasattr(trainer, name):
             attachment.wrap(trainer, name, clip)
-    if hasattr(trainer, "FusedNorm"):
-        attachment.set(trainer, "FusedNorm", None)
+    if hasattr(trainer, "gaudi_config"):
+        attachment.set(trainer.gaudi_config, "use_fused_clip_norm", False)

@@ -214,17 +214,17 @@ def test_a_step_after_new_gradients_decides_again():
 def test_closures(kind):
     def run(ours):
         parameter = nn.Parameter(torch.tensor([3.0, 4.0], device=DEVICE))
-        optimizer = kind([parameter], 0.01)
+        optimizer = kind([parameter], 1)
 
         def closure():
             optimizer.zero_grad()
             loss = parameter.pow(4).sum()
             loss.backward()
             if not ours:
-                torch.nn.utils.clip_grad_norm_(parameter, 200)
+                torch.nn.utils.clip_grad_norm_(parameter, 250)
             return loss
 
-        loss = Clipper(parameter, Norm(200)).step(optimizer, closure=closure).loss if ours else optimizer.step(closure)
+        loss = Clipper(parameter, Norm(250)).step(optimizer, closure=closure).loss if ours else optimizer.step(closure)
         return loss, parameter
 
     torch.testing.assert_close(run(True), run(False), rtol=1e-3, atol=0)

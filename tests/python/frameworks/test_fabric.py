@@ -44,7 +44,7 @@ def strategy_for(name):
 @on_ranks(2, pool="deepspeed")
 def test_strategies(strategy):
     for algorithm, order in (("norm", 2), ("norm", math.inf), ("value", 2)):
-        fabric = Fabric("cpu", strategy_for(strategy), 2, plugins=[TorchElasticEnvironment()])
+        fabric = Fabric(accelerator="cpu", strategy=strategy_for(strategy), devices=2, plugins=[TorchElasticEnvironment()])
         fabric.launch()
         handle, net = gradclip.attach(fabric), Net()
         if strategy == "zero3":
@@ -63,7 +63,7 @@ def test_strategies(strategy):
 @pytest.mark.parametrize("fused", [False, True])
 def test_16_mixed(fused):
     scaler, net = torch.amp.GradScaler("cpu", init_scale=64), Net()
-    fabric = Fabric("cpu", plugins=MixedPrecision("16-mixed", "cpu", scaler))
+    fabric = Fabric(accelerator="cpu", plugins=MixedPrecision("16-mixed", "cpu", scaler))
     model, optimizer = fabric.setup(net, sgd(net.parameters(), fused=fused))
     norms = train(fabric, gradclip.attach(fabric), model, optimizer, max_norm=LIMIT)
     assert_matches(norms, gathered(net), reference(), 0.01)
@@ -74,7 +74,7 @@ def test_a_rule_needs_no_call_and_travels_in_checkpoints(tmp_path):
     rule, paper = adaptive()
     norms = []
     for steps in (slice(5), slice(5, None)):
-        fabric, net = Fabric("cpu"), Net()
+        fabric, net = Fabric(accelerator="cpu"), Net()
         handle = gradclip.attach(fabric, rule=rule)
         model, optimizer = fabric.setup(net, sgd(net.parameters()))
         state = {"model": model, "optimizer": optimizer}

@@ -25,6 +25,7 @@ import gradclip
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(num_workers|many workers|LeafSpec)")
 QUIET = {"accelerator": "cpu", "max_epochs": 1, "log_every_n_steps": 1, "logger": False}
+QUIET["use_distributed_sampler"] = False
 QUIET |= dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
 
 
@@ -70,7 +71,11 @@ class Cli(Module):
         super().__init__()
 
     def train_dataloader(self):
-        return batches()
+        return loader(batches())
+
+
+def loader(ready):
+    return torch.utils.data.DataLoader(ready, batch_size=None)
 
 
 def trainer_for(**options):
@@ -85,7 +90,7 @@ def test_order_eps_logging_and_attaching_twice(package, tmp_path):
     trainer = package.Trainer(**{**QUIET, "logger": loggers.CSVLogger(tmp_path)}, gradient_clip_val=LIMIT)
     gradclip.attach(trainer)
     handle = gradclip.attach(trainer, norm_type=1, eps=0.5)
-    trainer.fit(module, batches())
+    trainer.fit(module, loader(batches()))
     with open(f"{trainer.logger.log_dir}/metrics.csv") as file:
         logged = [float(row["grad_norm"]) if row["grad_norm"] else None for row in csv.DictReader(file)]
     assert_matches(logged, gathered(module), reference(order=1, eps=0.5))
@@ -113,7 +118,7 @@ def test_precisions_and_loops(precision, how):
 def test_a_limit_of_zero_only_measures_and_skips():
     module, trainer = Module(), trainer_for(gradient_clip_val=0)
     gradclip.attach(trainer)
-    trainer.fit(module, batches())
+    trainer.fit(module, loader(batches()))
     assert_matches(module.norms, gathered(module), reference(None))
 
 
@@ -147,7 +152,7 @@ def two_ranks(strategy, **options):
 
 def fit(trainer, strategy, steps=slice(None), **options):
     module = Module(parallel=strategy)
-    trainer.fit(module, (batches() if strategy == "tp" else batches(dist.get_rank(), 2))[steps], **options)
+    trainer.fit(module, loader((batches() if strategy == "tp" else batches(dist.get_rank(), 2))[steps]), **options)
     local = sum(getattr(p, "_local_tensor", p).numel() for p in trainer.model.parameters())
     assert (local < 57) == (strategy not in ("ddp", "zero2"))
     return module.norms, zero.weights(module) if strategy.startswith("zero") else gathered(trainer.model)
@@ -179,9 +184,9 @@ def test_state_travels_in_checkpoints(strategy, tmp_path):
 
 def test_a_checkpoint_without_state_starts_afresh(tmp_path):
     first, second = trainer_for(), trainer_for(max_epochs=2, gradient_clip_val=None)
-    first.fit(Module(), batches(bad=False))
+    first.fit(Module(), loader(batches(bad=False)))
     first.save_checkpoint(tmp_path / "last.ckpt")
     handle = gradclip.attach(second, rule=gradclip.ZClip())
     with pytest.warns(UserWarning, match="afresh") as caught:
-        second.fit(Module(), batches(), ckpt_path=tmp_path / "last.ckpt")
+        second.fit(Module(), loader(batches()), ckpt_path=tmp_path / "last.ckpt")
     assert (sum("afresh" in str(w.message) for w in caught), handle.report.step) == (1, 6)

@@ -1,0 +1,65 @@
+"""Sharded gradients, beside torch, FSDP1's method, and the clip that people write by hand."""
+
+from functools import partial
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate
+from torch.nn.utils import clip_grad_norm_ as torch_clip
+
+import gradclip
+from gradclip._bench.ranks import Rows, layers, on_ranks, refiller, slowest_rank
+from gradclip._bench.timing import Call, interleave, print_header, print_row
+
+
+@torch.no_grad()
+def _by_hand(parameters: list[nn.Parameter]) -> Tensor:
+    local = [p.grad.to_local() for p in parameters if isinstance(p.grad, DTensor)]
+    total = torch.stack(torch._foreach_norm(local)).square().sum()
+    dist.all_reduce(total)
+    torch._foreach_mul_(local, (1 / (total.sqrt() + 1e-6)).clamp(max=1))
+    return total.sqrt()
+
+
+def _measure(rounds: int) -> Rows:
+    mesh, rows = init_device_mesh("cpu", (dist.get_world_size(),)), []
+
+    def compare(case: str, model: nn.Module, peers: dict[str, Call], ours: object = None) -> None:
+        refill = refiller([p.grad for p in model.parameters() if p.grad is not None])
+        call = partial(gradclip.clip_grad_norm_, model if ours is None else ours, 1.0)
+        refill()
+        first = slowest_rank(call)
+        seconds = interleave({"gradclip": call, **peers}, refill, 4 * rounds, slowest_rank)
+        rows.append({"case": case, "first": first, **seconds})
+
+    model = layers()
+    fully_shard(model, mesh=mesh)
+    model(torch.ones(256)).sum().backward()
+    parameters = list(model.parameters())
+    peers: dict[str, Call] = {"peer": partial(torch_clip, parameters, 1.0), "by hand": partial(_by_hand, parameters)}
+    compare("FSDP2", model, peers, parameters)
+
+    wrapped = FullyShardedDataParallel(layers(), device_id=torch.device("cpu"), use_orig_params=True)
+    wrapped(torch.ones(256)).sum().backward()
+    compare("FSDP1", wrapped, {"peer": partial(wrapped.clip_grad_norm_, 1.0)})
+
+    norms = nn.ParameterList(DTensor.from_local(torch.ones(256), mesh, [Replicate()]) for _ in range(100))
+    for parameter in norms:
+        parameter.grad = DTensor.from_local(torch.ones(256), mesh, [Partial()])
+    compare("100 Partial", norms, {"peer": partial(torch_clip, list(norms), 1.0)}, list(norms))
+    return rows
+
+
+def run(rounds: int) -> Rows:
+    print_header("layout, clipping", "ranks", "ms", "× faster: torch", "× faster: by hand", "first call / later")
+    rows = []
+    for size in (2, 4):
+        for row in on_ranks(size, _measure, rounds):
+            ours = row["gradclip"]
+            hand = row["by hand"] / ours if "by hand" in row else ""
+            print_row(row["case"], str(size), 1e3 * ours, row["peer"] / ours, hand, row["first"] / ours)
+            rows.append({"ranks": size, **row})
+    return rows

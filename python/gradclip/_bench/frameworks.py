@@ -1,0 +1,94 @@
+"""DeepSpeed's and TorchRec's own clipping, on two ranks, for whichever is installed."""
+
+import os
+import statistics
+import time
+from importlib import import_module, util
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+
+import gradclip
+from gradclip._bench.ranks import Rows, largest, layers, on_ranks, refiller, slowest_rank
+from gradclip._bench.timing import interleave, print_header, print_row
+from gradclip.integrations._patches import Patches
+
+# The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.
+_CLIPPING = ("check_overflow", "scaled_global_norm", "_get_norm_groups", "unscale_and_clip_grads")
+
+
+class _Engine:
+    def __init__(self, stage: int, attached: bool) -> None:
+        model = layers()
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_clipping": 1e-3,
+            "zero_optimization": {"stage": stage, "reduce_bucket_size": 10**7},
+            "zero_allow_untested_optimizer": True,
+        }
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        initialize = import_module("deepspeed").initialize
+        self._engine = initialize(model=model, optimizer=optimizer, config=config)[0]
+        self._seconds = 0.0
+        if attached:
+            gradclip.attach(self._engine)
+        for name in filter(lambda name: hasattr(self._engine.optimizer, name), _CLIPPING):
+            setattr(self._engine.optimizer, name, self._timed(getattr(self._engine.optimizer, name)))
+
+    def _timed(self, method: Any) -> Any:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            dist.barrier()
+            start = time.perf_counter()
+            result = method(*args, **kwargs)
+            self._seconds += time.perf_counter() - start
+            return result
+
+        return timed
+
+    def seconds_of_a_step(self) -> float:
+        self._seconds = 0.0
+        self._engine.backward(self._engine(torch.ones(1, 256)).sum())
+        self._engine.step()
+        return largest(self._seconds)
+
+
+def _deepspeed(rounds: int) -> Rows:
+    os.environ.update(DS_ACCELERATOR="cpu")
+    vars(import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None  # Gloo for both.
+    rows = []
+    for stage in (2, 3):
+        engines = {"gradclip": _Engine(stage, True), "peer": _Engine(stage, False)}
+        turns = [{name: e.seconds_of_a_step() for name, e in engines.items()} for _ in range(rounds + 1)]
+        medians = {name: statistics.median(turn[name] for turn in turns[1:]) for name in engines}
+        rows.append({"case": f"DeepSpeed ZeRO-{stage}", **medians})
+    return rows
+
+
+def _torchrec(rounds: int) -> Rows:
+    clipping, keyed = import_module("torchrec.optim.clipping"), import_module("torchrec.optim.keyed")
+    model = layers()
+    fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
+    model(torch.ones(256)).sum().backward()
+    inner = keyed.KeyedOptimizerWrapper(dict(model.named_parameters()), torch.optim.SGD)
+    Patches().mute(inner, "step")
+    groups = {parameter: [dist.group.WORLD] for parameter in model.parameters()}
+    settings = (inner, clipping.GradientClipping.NORM, 1.0, 2.0, True, groups)
+    ours, peer = (clipping.GradientClippingOptimizer(*settings) for _ in range(2))
+    gradclip.attach(ours)
+    refill = refiller([parameter.grad for parameter in model.parameters()])
+    seconds = interleave({"gradclip": ours.step, "peer": peer.step}, refill, 4 * rounds, slowest_rank)
+    return [{"case": "TorchRec, FSDP2", **seconds}]
+
+
+def run(rounds: int) -> Rows:
+    parts = {"deepspeed": _deepspeed, "torchrec": _torchrec}
+    rows = [r for name, body in parts.items() if util.find_spec(name) for r in on_ranks(2, body, rounds)]
+    print_header("clipping, 2 ranks", "ms", "× faster")
+    for row in rows:
+        print_row(row["case"], 1e3 * row["gradclip"], row["peer"] / row["gradclip"])
+    for name in parts:
+        if not util.find_spec(name):
+            print_row(f"{name} is not installed", "", "")
+    return rows

@@ -1,0 +1,42 @@
+"""Accelerate on Gloo. Asked for FSDP on a CPU it would silently run DDP, so its state is set."""
+
+import os
+
+import zero
+from accelerate import FullyShardedDataParallelPlugin
+from accelerate.state import AcceleratorState, GradientState, PartialState
+from accelerate.utils import DistributedType
+from models import gathered
+
+
+_prepare_backend = PartialState._prepare_backend
+
+
+def reset(kind):
+    # Under DeepSpeed it finds no back end without a GPU, and would take itself for one process.
+    PartialState._prepare_backend = lambda state, cpu, *args: _prepare_backend(state, True, *args)
+    for state in (AcceleratorState, GradientState, PartialState):
+        state._reset_state()
+    for name in [name for name in os.environ if name.startswith("ACCELERATE_")]:
+        del os.environ[name]
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    if kind.startswith("zero"):
+        zero.config(0)
+        os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
+
+
+def use_fsdp(accelerator, kind):
+    if not kind.startswith("fsdp"):
+        return
+    version = int(kind[-1])
+    options = {"use_orig_params": True} if version == 1 else {"reshard_after_forward": True}
+    state = accelerator.state
+    state.fsdp_plugin = FullyShardedDataParallelPlugin(fsdp_version=version, state_dict_type="FULL_STATE_DICT", **options)
+    state.distributed_type = PartialState._shared_state["distributed_type"] = DistributedType.FSDP
+
+
+def weights(model, kind):
+    local = sum(getattr(p, "_local_tensor", p).numel() for p in model.parameters())
+    whole = zero.weights(model) if kind.startswith("zero") else gathered(model)
+    assert (local < sum(w.numel() for w in whole.values())) == (kind in ("fsdp1", "fsdp2", "zero3"))
+    return whole
