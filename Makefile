@@ -1,6 +1,8 @@
 # The everyday commands. CONTRIBUTING.md says what each needs.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 10
+ROUNDS ?= 11
+DEVICE ?= cuda
 OTHER_ARCH ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --excludes requirements/excluded.txt
@@ -48,10 +50,52 @@ fuzz: sanitize
 	cd build/sanitize && printf '%s\n' norm state | xargs -P2 -I{} \
 		env tests/fuzz/fuzz_{} -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 -print_final_stats=1
 
+examples-cpp: test-cpp .venv/demo.done
+	cmake --install build/cpp --prefix build/installed >/dev/null
+	cmake -S examples/cpp -B build/examples --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+		-DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed \
+		-DTORCH_DIR=$$($(BIN)/python -c "import torch; print(*torch.__path__)")
+	cmake -S examples/cpp -B build/embedded --log-level=WARNING -DGRADCLIP_SOURCE=$(CURDIR)
+	for folder in build/examples build/embedded; do \
+		$(BUILD) $$folder && ctest --test-dir $$folder --output-on-failure || exit 1; done
+
+build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name '*.pyc') | $(BIN)/uv
+	rm -rf dist
+	$(BIN)/uv build --quiet --python $(BIN)/python
+	mkdir -p build && touch $@
+
+packages: build/dist.done
+	sh tests/packaging/install.sh
+
+test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done
+	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers.py
+	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
+		tests/python/local/test_cases.py tests/python/local/test_errors.py \
+		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
+
+lint: .venv/test.done .venv/gradclip.done
+	clang-format --dry-run --Werror $(CPP)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	sh .ci/tidy
+
+format: .venv/test.done
+	clang-format -i $(CPP)
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
+	$(BIN)/gradclip bench local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
+	build/env/torchrec/bin/gradclip bench frameworks --rounds $(ROUNDS)
+
+gpu-check:
+	PYTHON=$(PYTHON) DEVICE=$(DEVICE) sh tests/gpu_check.sh
+
 # Environments. Each is made once, and again when its requirements change.
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+	$(BIN)/pip install --quiet uv==0.13.15
 
 .venv/%.done: requirements/%.txt requirements/demo.txt requirements/pytest.txt | $(BIN)/uv
 	@echo "Installing $< into .venv"
@@ -65,8 +109,13 @@ $(BIN)/uv:
 		-e . -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@touch $@
 
-# One wheel serves every torch, so these environments share the one that `packages` has tested.
-build/env/%/done: requirements/%.txt requirements/pytest.txt | $(BIN)/uv
+.PRECIOUS: build/env/%/requirements.done
+build/env/%/requirements.done: requirements/%.txt requirements/pytest.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D) -r $<
+	touch $@
+
+# One wheel serves every torch.
+build/env/%/gradclip.done: build/env/%/requirements.done build/dist.done
+	$(INSTALL) --python $(@D) --no-deps --reinstall dist/*.whl
 	touch $@

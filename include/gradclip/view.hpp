@@ -27,7 +27,7 @@ struct View {
   void* data = nullptr;
   std::int64_t size = 0;
   DType dtype = DType::float32;
-  bool complex = false;        // Scalars come in (real, imaginary) pairs.
+  bool complex = false;         // Scalars come in (real, imaginary) pairs.
   std::span<const Dim> dims{};  // Empty if dense; else innermost first, multiplying to `size`.
 };
 

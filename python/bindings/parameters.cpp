@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "handles.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {
@@ -34,18 +35,21 @@ class Seen {
   throw nb::type_error(message.c_str());
 }
 
-nb::tuple gradients(const nb::list& parameters, nb::handle attribute) {
+nb::tuple gradients(const nb::list& list, nb::handle attribute) {
+  const auto held =
+      nb::steal<nb::tuple>(PyList_AsTuple(list.ptr()));  // A getter may change the list.
+  const std::span<PyObject* const> parameters(PySequence_Fast_ITEMS(held.ptr()), held.size());
   nb::list unique;
   nb::list found;
   bool plain = true;
-  const std::size_t count = parameters.size();
-  Seen seen(count);
-  for (std::size_t i = 0; i < std::min(count, parameters.size()); ++i) {
-    const nb::object parameter = parameters[i];
+  Seen seen(parameters.size());
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    prefetch_ahead(parameters, i);
+    const nb::handle parameter = parameters[i];
     if (!is_tensor(parameter)) not_a_tensor("item ", i, parameter);
     if (!seen.add(parameter.ptr())) continue;
     const nb::object gradient =
-        attribute.is_none() ? parameter : nb::getattr(parameter, attribute, nb::none());
+        attribute.is_none() ? nb::borrow(parameter) : nb::getattr(parameter, attribute, nb::none());
     if (!gradient.is_none() && !is_tensor(gradient)) {
       not_a_tensor("the gradient of item ", i, gradient);
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "handles.hpp"
+
 namespace gradclip::python {
 namespace {
 
@@ -12,23 +14,12 @@ struct Torch {
   PyTypeObject* parameter;
   const DLPackExchangeAPI* exchange;  // Null before torch 2.10.
   nb::handle to_dlpack;
-  nb::handle storage_offset;
-  nb::handle untyped_storage;
-  nb::handle nbytes;
 } torch;
 
 nb::handle keep(nb::object object) { return object.release(); }
 
 nb::object call(nb::handle function, nb::handle argument) {
   return nb::steal(PyObject_CallOneArg(function.ptr(), argument.ptr()));
-}
-
-// -1 if the call fails, with no Python error left set.
-std::int64_t call_for_size(nb::handle function, nb::handle argument) {
-  const nb::object result = argument.is_valid() ? call(function, argument) : nb::object();
-  const std::int64_t size = result.is_valid() ? PyLong_AsLongLong(result.ptr()) : -1;
-  if (size < 0) PyErr_Clear();
-  return size;
 }
 
 std::optional<DType> dtype_of(DLDataType dtype) {
@@ -61,15 +52,14 @@ void load_torch() {
   const nb::module_ module = nb::module_::import_("torch");
   const nb::object tensor = module.attr("Tensor");
   torch.tensor = reinterpret_cast<PyTypeObject*>(keep(tensor).ptr());
-  torch.parameter = reinterpret_cast<PyTypeObject*>(keep(module.attr("nn").attr("Parameter")).ptr());
+  torch.parameter =
+      reinterpret_cast<PyTypeObject*>(keep(module.attr("nn").attr("Parameter")).ptr());
   torch.to_dlpack = keep(module.attr("to_dlpack"));
-  torch.storage_offset = keep(tensor.attr("storage_offset"));
-  torch.untyped_storage = keep(tensor.attr("untyped_storage"));
-  torch.nbytes = keep(module.attr("UntypedStorage").attr("nbytes"));
+  load_handles(module);
   const nb::object table = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") == 0) return;
-  const auto* api =
-      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
+  const auto* api = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
   if (api->header.version.major == DLPACK_MAJOR_VERSION &&
       api->dltensor_from_py_object_no_sync != nullptr) {
     torch.exchange = api;
@@ -90,7 +80,8 @@ std::optional<Exported> Exported::from(nb::handle object) {
     exported = torch.exchange->dltensor_from_py_object_no_sync(object.ptr(), &result.tensor_) == 0;
   } else {
     result.capsule_ = call(torch.to_dlpack, object);
-    exported = result.capsule_.is_valid() && PyCapsule_IsValid(result.capsule_.ptr(), "dltensor") != 0;
+    exported =
+        result.capsule_.is_valid() && PyCapsule_IsValid(result.capsule_.ptr(), "dltensor") != 0;
     if (exported) {
       void* managed = PyCapsule_GetPointer(result.capsule_.ptr(), "dltensor");
       result.tensor_ = static_cast<DLManagedTensor*>(managed)->dl_tensor;
@@ -118,9 +109,9 @@ bool Exported::backed(nb::handle object) const {
     }
   }
   const std::int64_t width = tensor_.dtype.bits / 8;
-  const std::int64_t offset = call_for_size(torch.storage_offset, object);
+  const auto [offset, bytes] = storage_of(object);
   if (offset < 0 || reinterpret_cast<std::intptr_t>(data()) == offset * width) return false;
-  return (offset + reach) * width <= call_for_size(torch.nbytes, call(torch.untyped_storage, object));
+  return (offset + reach) * width <= bytes;
 }
 
 int Exported::device() const {

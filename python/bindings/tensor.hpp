@@ -45,7 +45,9 @@ class Exported {
  private:
   static std::pair<void*, std::size_t> dense(nb::handle object, int device, DLDataType dtype,
                                              std::int64_t least);
-  [[nodiscard]] char* data() const { return static_cast<char*>(tensor_.data) + tensor_.byte_offset; }
+  [[nodiscard]] char* data() const {
+    return static_cast<char*>(tensor_.data) + tensor_.byte_offset;
+  }
   [[nodiscard]] bool backed(nb::handle object) const;
 
   DLTensor tensor_{};

@@ -11,6 +11,8 @@
 #include "cpu/apply.hpp"
 #include "gradclip/cpu.hpp"
 #include "gradclip/cuda.hpp"
+#include "gradclip/gradclip.hpp"
+#include "handles.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {
@@ -21,9 +23,12 @@ using namespace nb::literals;
 // There is one view for each list entry. It is empty if the entry is None or is left to others.
 struct Views {
   Views(const nb::list& list, bool writable, int device, bool for_cuda)
-      : tensors(nb::steal<nb::tuple>(PyList_AsTuple(list.ptr()))), device(device), reads(list.size()) {
+      : tensors(nb::steal<nb::tuple>(PyList_AsTuple(list.ptr()))),
+        device(device),
+        reads(list.size()) {
     std::vector<Dim> dims;
     for (std::size_t i = 0; i < reads.size(); ++i) {
+      prefetch_ahead({PySequence_Fast_ITEMS(tensors.ptr()), reads.size()}, i);
       const nb::handle tensor = PyTuple_GET_ITEM(tensors.ptr(), i);
       if (tensor.is_none()) continue;
       const std::optional<Exported> exported = Exported::from(tensor);
@@ -48,7 +53,8 @@ struct Views {
 
   template <class T>
   [[nodiscard]] std::span<T> array(nb::handle tensor, std::int64_t least = 0) const {
-    return tensor.is_none() && least == 0 ? std::span<T>() : Exported::array<T>(tensor, device, least);
+    return tensor.is_none() && least == 0 ? std::span<T>()
+                                          : Exported::array<T>(tensor, device, least);
   }
 
   [[nodiscard]] cuda::Queue queue(std::uintptr_t stream) const {
@@ -115,6 +121,23 @@ void finish_cuda(const Views& self, std::uintptr_t stream, nb::handle message,
                self.array<float>(norm, 1).data());
 }
 
+// The core's own flow, for a call that is local and all on the CPU kernels. Returns the factor, or
+// nothing if the general flow must take the call, or say what is wrong with it.
+std::optional<double> clip_norm_alone(const nb::list& grads, double max_norm, double order,
+                                      double eps, nb::handle norm) {
+  const Views views(grads, false, kHost, false);
+  if (views.count == 0 || !views.rest.empty() || views.has_float64) return {};
+  try {
+    float& rounded = views.array<float>(norm, 1)[0];
+    const nb::gil_scoped_release release;
+    const Verdict verdict = clip_norm(views.reads, max_norm, {.order = order, .eps = eps});
+    rounded = verdict.rounded;
+    return verdict.factor;
+  } catch (const std::invalid_argument&) {
+    return {};
+  }
+}
+
 void squares(const Views& self, const RowList& rows, nb::handle sums) {
   const auto out = self.array<double>(sums);
   const nb::gil_scoped_release release;
@@ -135,6 +158,7 @@ void bind_views(nb::module_& module) {
       .def(nb::init<double, double, double, double, bool>(), "order"_a, "max_norm"_a, "eps"_a,
            "peak"_a, "float64"_a);
   module.def("finish", &finish_cpu, "message"_a, "question"_a, "norm"_a);
+  module.def("clip_norm", &clip_norm_alone, "grads"_a, "max_norm"_a, "order"_a, "eps"_a, "norm"_a);
   nb::class_<Views>(module, "Views")
       .def(nb::init<const nb::list&, bool, int, bool>(), "tensors"_a, "writable"_a,
            "device"_a = kHost, "for_cuda"_a = false)
@@ -144,20 +168,34 @@ void bind_views(nb::module_& module) {
       .def_ro("has_float64", &Views::has_float64)
       .def_ro("has_complex", &Views::has_complex)
       .def("measure", &measure_cpu, "message"_a, "order"_a, "peak"_a, "exact"_a, "parts"_a.none())
-      .def("scale", [](const Views& self, double factor) { scale(self.writes, factor); }, "factor"_a, NoGil())
-      .def("clamp", [](const Views& self, double limit) { clamp(self.writes, limit); }, "limit"_a, NoGil())
-      .def("touch", [](const Views& self, bool read, bool rewrite) { cpu::touch(self.reads, read, rewrite); }, "read"_a, "rewrite"_a, NoGil())
+      .def(
+          "scale", [](const Views& self, double factor) { scale(self.writes, factor); }, "factor"_a,
+          NoGil())
+      .def(
+          "clamp", [](const Views& self, double limit) { clamp(self.writes, limit); }, "limit"_a,
+          NoGil())
+      .def(
+          "touch",
+          [](const Views& self, bool read, bool rewrite) { cpu::touch(self.reads, read, rewrite); },
+          "read"_a, "rewrite"_a, NoGil())
       .def("row_squares", &squares, "rows"_a, "sums"_a)
       .def("scale_rows", &scale_each, "rows"_a, "factors"_a)
       .def("cuda_measure", &measure_cuda, "stream"_a, "message"_a, "order"_a, "workspace"_a,
            "parts"_a.none())
-      .def("cuda_finish", &finish_cuda, "stream"_a, "message"_a, "question"_a, "outcome"_a, "norm"_a)
-      .def("cuda_scale", [](const Views& self, std::uintptr_t stream, nb::handle factor) {
+      .def("cuda_finish", &finish_cuda, "stream"_a, "message"_a, "question"_a, "outcome"_a,
+           "norm"_a)
+      .def(
+          "cuda_scale",
+          [](const Views& self, std::uintptr_t stream, nb::handle factor) {
             cuda::scale(self.queue(stream), self.writes, self.array<double>(factor, 1).data());
-          }, "stream"_a, "factor"_a)
-      .def("cuda_clamp", [](const Views& self, std::uintptr_t stream, double limit) {
+          },
+          "stream"_a, "factor"_a)
+      .def(
+          "cuda_clamp",
+          [](const Views& self, std::uintptr_t stream, double limit) {
             cuda::clamp(self.queue(stream), self.writes, limit);
-          }, "stream"_a, "limit"_a);
+          },
+          "stream"_a, "limit"_a);
 }
 
 }  // namespace gradclip::python

@@ -65,7 +65,9 @@ def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -
 
 
 @torch.library.custom_op("gradclip::clip_norm", mutates_args=("grads",))
-def clip_norm(grads: list[Tensor], order: float, max_norm: float, eps: float, strict: bool) -> Tensor:
+def clip_norm(
+    grads: list[Tensor], order: float, max_norm: float, eps: float, strict: bool
+) -> Tensor:
     return calls.clip_norm(_found(grads), _LOCAL, Question(order, max_norm, eps), strict)
 
 

@@ -41,7 +41,9 @@ class Rule:
         return Norm(held, norm_type, eps) if "norm" in names else Value(held, norm_type)
 
 
-Rules: TypeAlias = Rule | Callable[[float], float] | Sequence[Rule | Callable[[float], float]] | None
+Rules: TypeAlias = (
+    Rule | Callable[[float], float] | Sequence[Rule | Callable[[float], float]] | None
+)
 
 
 def _check(rule: Any, limit: str = "") -> None:
@@ -50,7 +52,9 @@ def _check(rule: Any, limit: str = "") -> None:
         value = getattr(rule, setting.name)
         if setting.type is int and float(value) != int(float(value)):
             raise ValueError(f"{setting.name} must be a whole number, but it is {value}")
-        object.__setattr__(rule, setting.name, int(float(value)) if setting.type is int else float(value))
+        object.__setattr__(
+            rule, setting.name, int(float(value)) if setting.type is int else float(value)
+        )
     checked_order(rule.norm_type)
     checked_eps(rule.eps)
     if limit and checked_limit(vars(rule)[limit], limit) == 0:
@@ -102,7 +106,9 @@ class ZClip(Rule):
         self._core()
 
     def _core(self) -> _native.ZClip:
-        return _native.ZClip(self.alpha, self.z_threshold, self.warmup_steps, self.max_norm, self.eps)
+        return _native.ZClip(
+            self.alpha, self.z_threshold, self.warmup_steps, self.max_norm, self.eps
+        )
 
 
 @dataclass(frozen=True)

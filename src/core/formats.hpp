@@ -24,7 +24,9 @@ struct Format {
   static constexpr Bits kInf = kAbs >> Fraction << Fraction;
 
   // A finite magnitude equals significand(abs) * 2^ulp_exponent(abs).
-  static GRADCLIP_SHARED int field(Bits abs) { return larger(static_cast<int>(abs >> Fraction), 1); }
+  static GRADCLIP_SHARED int field(Bits abs) {
+    return larger(static_cast<int>(abs >> Fraction), 1);
+  }
   static GRADCLIP_SHARED int ulp_exponent(Bits abs) { return field(abs) - kBias - Fraction; }
   static GRADCLIP_SHARED std::uint64_t significand(Bits abs) {
     return abs - (static_cast<std::uint64_t>(field(abs) - 1) << Fraction);

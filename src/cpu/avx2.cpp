@@ -15,6 +15,9 @@ struct Avx2 : IsaTypes<32> {
     low = _mm256_cvtps_pd(_mm256_castps256_ps128(x));
     high = _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
   }
+  static Doubles widen_at(const char* data) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(reinterpret_cast<const float*>(data)));
+  }
   static void from_float16(Words x, Floats& first, Floats& second) {
     const auto bits = reinterpret_cast<__m256i>(x);
     first = _mm256_cvtph_ps(_mm256_castsi256_si128(bits));

@@ -15,6 +15,9 @@ struct Avx512 : IsaTypes<64> {
     low = _mm512_cvtps_pd(_mm512_castps512_ps256(x));
     high = _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1));
   }
+  static Doubles widen_at(const char* data) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(reinterpret_cast<const float*>(data)));
+  }
   static void from_float16(Words x, Floats& first, Floats& second) {
     const auto bits = reinterpret_cast<__m512i>(x);
     first = _mm512_cvtph_ps(_mm512_castsi512_si256(bits));

@@ -10,6 +10,11 @@ struct Baseline : IsaTypes<16> {
     low = Doubles{x[0], x[1]};
     high = Doubles{x[2], x[3]};
   }
+  static Doubles widen_at(const char* data) {
+    float x[2];
+    __builtin_memcpy(x, data, sizeof x);
+    return Doubles{x[0], x[1]};
+  }
   static void from_float16(Words x, Floats& first, Floats& second) {
     const auto low = [&](int i) { return Float16::decode(x[i] & 0xffff); };
     const auto high = [&](int i) { return Float16::decode(x[i] >> 16); };

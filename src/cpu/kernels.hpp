@@ -1,5 +1,5 @@
 // The one source of all CPU kernels, on compiler vector extensions. `Isa` supplies the vector types
-// and four operations. Each instruction set defines its Isa in an unnamed namespace, and nothing
+// and five operations. Each instruction set defines its Isa in an unnamed namespace, and nothing
 // here calls an inline function that is not a template on it, so the linker cannot merge one
 // set's code into another's.
 #pragma once
@@ -22,7 +22,7 @@ struct KernelSet {
   static constexpr std::int64_t kBytes = Isa::kBytes;
   static constexpr std::int64_t kStride = 4 * kBytes;  // Bytes a loop iteration.
   static constexpr std::int64_t kBlock = 4096;         // Bytes summed before lanes start afresh.
-  static constexpr std::int64_t kAhead = 2048;         // Prefetch distance.
+  static constexpr std::int64_t kAhead = 4096;         // Prefetch distance.
   template <class T>
   using Vector = typename VectorOf<T, kBytes>::Type;
   using Words = Vector<std::uint32_t>;
@@ -99,24 +99,28 @@ struct KernelSet {
         add(lane % 8 + 1, high);
       };
       const std::int64_t count = bytes - done < kBlock ? bytes - done : kBlock;
-      stream(data + done, count, Words{}, [&](const char* at) __attribute__((always_inline)) {
+      stream(
+          data + done, count, Words{}, [&](const char* at) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; ++i) {
-          Words words = load(at + i * kBytes);
-          if constexpr (Power == 1) words = reinterpret_cast<Words>(magnitudes<F>(words));
-          if constexpr (F::kWidth == 64) {
-            add(i, reinterpret_cast<Doubles>(words));
-          } else if constexpr (F::kWidth == 32) {
-            add_floats(2 * i, reinterpret_cast<Floats>(words));
-          } else {
-            Floats first;
-            Floats second;
-            unpack<F>(words, first, second);
-            add_floats(4 * i, first);
-            add_floats(4 * i + 2, second);
-          }
-        }
-      });
+            for (int i = 0; i < 4; ++i) {
+              Words words = load(at + i * kBytes);
+              if constexpr (Power == 1) words = reinterpret_cast<Words>(magnitudes<F>(words));
+              if constexpr (F::kWidth == 64) {
+                add(i, reinterpret_cast<Doubles>(words));
+              } else if constexpr (F::kWidth == 32 && Power == 2) {
+                add(2 * i, Isa::widen_at(at + i * kBytes));
+                add(2 * i + 1, Isa::widen_at(at + i * kBytes + kBytes / 2));
+              } else if constexpr (F::kWidth == 32) {
+                add_floats(2 * i, reinterpret_cast<Floats>(words));
+              } else {
+                Floats first;
+                Floats second;
+                unpack<F>(words, first, second);
+                add_floats(4 * i, first);
+                add_floats(4 * i + 2, second);
+              }
+            }
+          });
       total += ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3])) +
                ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]));
     }

@@ -51,8 +51,9 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
         continue;
       }
       std::int64_t seen = 0;
-      while (seen < mine.words[i] && !__atomic_compare_exchange_n(&word, &seen, mine.words[i], true,
-                                                                  __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      while (seen < mine.words[i] &&
+             !__atomic_compare_exchange_n(&word, &seen, mine.words[i], true, __ATOMIC_RELAXED,
+                                          __ATOMIC_RELAXED)) {
       }
     }
   });

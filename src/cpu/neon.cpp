@@ -12,6 +12,9 @@ struct Neon : IsaTypes<16> {
     low = vcvt_f64_f32(vget_low_f32(x));
     high = vcvt_high_f64_f32(x);
   }
+  static Doubles widen_at(const char* data) {
+    return vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(data))));
+  }
   static void from_float16(Words x, Floats& first, Floats& second) {
     const float16x8_t halves = vreinterpretq_f16_u32(x);
     first = vcvt_f32_f16(vget_low_f16(halves));

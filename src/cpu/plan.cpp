@@ -27,7 +27,7 @@ Plan::Plan(std::span<const View> views) : views_(views), starts_(views.size() + 
   tasks_ = (starts_.back() + task_bytes_ - 1) / task_bytes_;
 }
 
-bool Plan::parallel() const { return tasks_ > 1 && !forked; }
+bool Plan::is_parallel() const { return tasks_ > 1 && !forked; }
 
 void transfer(const View& view, std::int64_t begin, std::int64_t end, char* buffer, bool back) {
   with_format(view.dtype, [&]<class F>(F) {

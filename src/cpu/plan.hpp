@@ -1,7 +1,10 @@
 // Shares a pass over many views among threads: their bytes, end to end, are cut into equal tasks.
 #pragma once
 
+#include <omp.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -22,19 +25,16 @@ class Plan {
   // Runs `worker(tasks)` on each thread, where `tasks(body)` calls `body(task)` for that thread's
   // share. The cut does not depend on the number of threads. `worker` must not throw.
   template <class Worker>
-  void on_threads(Worker worker) const {
-    if (!parallel()) {
+  void on_threads(Worker worker, bool backwards = false) const {
+    const bool parallel = is_parallel();
+    std::vector<Cursor> cursors(parallel ? omp_get_max_threads() : 1);
+    const auto run = [&](int thread) {
       const IeeeMode mode;
-      worker([&](auto body) {
-        for (std::int64_t task = 0; task < tasks_; ++task) body(task);
-      });
-      return;
-    }
+      worker([&](auto body) { share(cursors, thread, backwards, body); });
+    };
+    if (!parallel) return run(0);
 #pragma omp parallel
-    {
-      const IeeeMode mode;
-      worker([&](auto body) { share(body); });
-    }
+    run(omp_get_thread_num());
   }
 
   // Calls `body(index, begin, end)` for each view's scalars in this task. Cuts fall on multiples
@@ -47,8 +47,7 @@ class Plan {
     for (; i < views_.size() && starts_[i] < high; ++i) {
       const std::int64_t width = size_of(views_[i].dtype);
       const std::int64_t begin = low > starts_[i] ? (low - starts_[i]) / width : 0;
-      const std::int64_t end =
-          high < starts_[i + 1] ? (high - starts_[i]) / width : views_[i].size;
+      const std::int64_t end = high < starts_[i + 1] ? (high - starts_[i]) / width : views_[i].size;
       if (begin < end) body(i, begin, end);
     }
   }
@@ -56,16 +55,31 @@ class Plan {
   // Calls `body` on every slice, last task first: what a measuring pass read last is in the cache.
   template <class Body>
   void backwards(Body body) const {
-    on_threads([&](auto tasks) { tasks([&](std::int64_t t) { slices(tasks_ - 1 - t, body); }); });
+    on_threads([&](auto tasks) { tasks([&](std::int64_t task) { slices(task, body); }); }, true);
   }
 
  private:
+  struct alignas(64) Cursor {
+    std::atomic<std::int64_t> taken{0};
+  };
+
+  // A thread has the same range of tasks in every pass, so that they stay in its own cache. When it
+  // is through, it helps the others.
   template <class Body>
-  void share(Body& body) const {
-#pragma omp for schedule(dynamic) nowait
-    for (std::int64_t task = 0; task < tasks_; ++task) body(task);
+  void share(std::span<Cursor> cursors, int thread, bool backwards, Body& body) const {
+    const std::int64_t threads = std::ssize(cursors);
+    for (std::int64_t turn = 0; turn < threads; ++turn) {
+      const std::int64_t owner = (thread + turn) % threads;
+      const std::int64_t first = tasks_ * owner / threads;
+      const std::int64_t count = tasks_ * (owner + 1) / threads - first;
+      std::atomic<std::int64_t>& taken = cursors[owner].taken;
+      while (taken.load(std::memory_order_relaxed) < count) {
+        const std::int64_t next = taken.fetch_add(1, std::memory_order_relaxed);
+        if (next < count) body(first + (backwards ? count - 1 - next : next));
+      }
+    }
   }
-  [[nodiscard]] bool parallel() const;
+  [[nodiscard]] bool is_parallel() const;
 
   std::span<const View> views_;
   std::vector<std::int64_t> starts_;  // Each view's first byte, and the end.

@@ -150,7 +150,8 @@ double Tally::add(const View& view, const char* data, std::int64_t bytes) {
   const double order = options_.order;
   if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, data, bytes);
   if (reduction(order) == Reduce::max && !view.complex) return add_range(view, data, bytes);
-  return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(view.complex, data, bytes); });
+  return with_format(view.dtype,
+                     [&]<class F>(F) { return add_each<F>(view.complex, data, bytes); });
 }
 
 }  // namespace gradclip::cpu

@@ -105,7 +105,8 @@ struct Fold {
       std::int64_t* limbs = slot + kSlotLimbs;
       carry(limbs, kSlotLimbCount);
       constexpr int kFirst = PartialNorm::kLimbs + PartialNorm::kUnitLimb - kSlotUnitLimb;
-      for (int limb = 0; limb < kSlotLimbCount; ++limb) combine(total[kFirst + limb], limbs[limb], true);
+      for (int limb = 0; limb < kSlotLimbCount; ++limb)
+        combine(total[kFirst + limb], limbs[limb], true);
       const Wide value = estimate(limbs, kSlotLimbCount, kSlotUnitLimb);
       part = ldexp(value.value, value.exponent);
     } else {
@@ -174,10 +175,12 @@ struct Scale {
     const double wide = *factor;
     if (wide == 1) return;
     if (!fits_float32(wide)) {
-      return update(table, block, [=]<class F>(F, auto bits) { return times_float64<F>(bits, wide); });
+      return update(table, block,
+                    [=]<class F>(F, auto bits) { return times_float64<F>(bits, wide); });
     }
     const auto narrow = static_cast<float>(wide);
-    update(table, block, [=]<class F>(F, auto bits) { return F::encode(F::decode(bits) * narrow); });
+    update(table, block,
+           [=]<class F>(F, auto bits) { return F::encode(F::decode(bits) * narrow); });
   }
 };
 
@@ -197,7 +200,8 @@ struct Clamp {
     update(table, block, [this]<class F>(F format, auto bits) {
       using Bits = typename F::Bits;
       const Bits abs = bits & F::kAbs;
-      return abs > F::kInf ? bits : static_cast<Bits>(bits ^ abs ^ smaller(abs, this->limit(format)));
+      return abs > F::kInf ? bits
+                           : static_cast<Bits>(bits ^ abs ^ smaller(abs, this->limit(format)));
     });
   }
 };

@@ -63,7 +63,8 @@ void launch(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks) 
   int resident = 0;
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, queue.device));
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, run<Kernel>, kThreads, 0));
-  const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(most_blocks, processors * resident));
+  const auto blocks =
+      static_cast<unsigned>(std::min<std::int64_t>(most_blocks, processors * resident));
   void* arguments[] = {const_cast<Kernel*>(&kernel)};
   check(cudaLaunchKernel(run<Kernel>, blocks, kThreads, arguments, 0,
                          static_cast<cudaStream_t>(queue.stream)));
@@ -73,7 +74,8 @@ GRADCLIP_INSTANTIATE_LAUNCH
 
 std::vector<std::string> architectures() {
   std::vector<std::string> names;
-  for (const int number : {__CUDA_ARCH_LIST__}) names.push_back("sm_" + std::to_string(number / 10));
+  for (const int number : {__CUDA_ARCH_LIST__})
+    names.push_back("sm_" + std::to_string(number / 10));
   return names;
 }
 

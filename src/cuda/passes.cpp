@@ -66,9 +66,8 @@ void check_order(double order) {
 }  // namespace
 
 bool supports(const View& view) {
-  return view.size == 0 ||
-         (view.dtype != DType::float64 && !view.complex && view.dims.empty() &&
-          reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0);
+  return view.size == 0 || (view.dtype != DType::float64 && !view.complex && view.dims.empty() &&
+                            reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0);
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the kernels write through these pointers.
@@ -103,7 +102,8 @@ void scale(const Queue& queue, std::span<const View> views, const double* factor
 
 void clamp(const Queue& queue, std::span<const View> views, double limit) {
   if (limit == kInfinity) return;
-  Clamp kernel{{}, limit_bits<Float32>(limit), limit_bits<BFloat16>(limit), limit_bits<Float16>(limit)};
+  Clamp kernel{
+      {}, limit_bits<Float32>(limit), limit_bits<BFloat16>(limit), limit_bits<Float16>(limit)};
   submit_views(queue, kernel, views);
 }
 

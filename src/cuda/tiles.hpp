@@ -71,7 +71,8 @@ class Share {
 
  private:
   [[nodiscard]] GRADCLIP_SHARED std::uint32_t entry_stop() const {
-    return index_ + 1 < table_.count ? smaller(stop_, table_.entries[index_ + 1].first_tile) : stop_;
+    return index_ + 1 < table_.count ? smaller(stop_, table_.entries[index_ + 1].first_tile)
+                                     : stop_;
   }
 
   template <class F, class Body>

@@ -10,7 +10,8 @@
 
 namespace gradclip::test {
 
-inline constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::float16, DType::float64};
+inline constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::float16,
+                                    DType::float64};
 inline constexpr std::array kExactOrders{1.0, 2.0, kInfinity, -kInfinity};
 
 class Buffer {

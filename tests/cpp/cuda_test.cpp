@@ -37,8 +37,8 @@ Model random_model(std::mt19937& random, int tensors, int longest, int spread) {
 
 std::vector<Model> models() {
   std::mt19937 random(5);
-  return {random_model(random, 1, 2, 0),        random_model(random, 30, 40, 120),
-          random_model(random, 5, 60'000, 2),   random_model(random, 5, 30'000, 120),
+  return {random_model(random, 1, 2, 0), random_model(random, 30, 40, 120),
+          random_model(random, 5, 60'000, 2), random_model(random, 5, 30'000, 120),
           random_model(random, 1500, 20, 30)};  // More than one table of tensors.
 }
 

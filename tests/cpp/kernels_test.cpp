@@ -15,7 +15,8 @@ class Kernels : public testing::TestWithParam<std::tuple<std::string_view, DType
   template <class Check>
   static void for_shapes(Check check) {
     std::mt19937 random(1);
-    for (const int length : {0, 1, 2, 3, 7, 15, 17, 31, 33, 63, 64, 65, 127, 129, 255, 1025, 2049}) {
+    for (const int length :
+         {0, 1, 2, 3, 7, 15, 17, 31, 33, 63, 64, 65, 127, 129, 255, 1025, 2049}) {
       for (const int offset : {0, 1, 2, 4, 7, 16, 62}) {
         SCOPED_TRACE(testing::Message() << "length " << length << ", offset " << offset);
         Buffer buffer(dtype(), random_values(random, length), offset);

@@ -22,7 +22,8 @@ TEST(Norm, MixedModelsMatchTheReferenceOnAnyNumberOfThreads) {
     for (int i = 0; i < 6; ++i) {
       const DType dtype = kDTypes[random() % 4];
       const std::size_t length = random() % (trial % 4 == 0 ? 100'000 : 300);
-      model.buffers.emplace_back(dtype, random_values(random, length, dtype == DType::float16 ? 10 : 100));
+      model.buffers.emplace_back(dtype,
+                                 random_values(random, length, dtype == DType::float16 ? 10 : 100));
     }
     for (const double order : kExactOrders) {
       const float expected = reference::norm(model.values(), order);

@@ -1,4 +1,5 @@
-// The rules on cases worked by hand. tests/python/test_rules.py follows their papers over long runs.
+// The rules on cases worked by hand. tests/python/test_rules.py follows their papers over long
+// runs.
 #include <gtest/gtest.h>
 
 #include "buffer.hpp"

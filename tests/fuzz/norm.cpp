@@ -20,9 +20,7 @@ struct Tensor {
   std::vector<Dim> dims;
   std::vector<std::int64_t> offsets;  // Of each element, with repeats.
 
-  View view() {
-    return {buffer.view().data, std::ssize(offsets), buffer.dtype(), false, dims};
-  }
+  View view() { return {buffer.view().data, std::ssize(offsets), buffer.dtype(), false, dims}; }
 };
 
 Tensor make_tensor(FuzzedDataProvider& input) {
@@ -32,7 +30,8 @@ Tensor make_tensor(FuzzedDataProvider& input) {
     dim = {input.ConsumeIntegralInRange(0, 5), input.ConsumeIntegralInRange(0, 30)};
   }
   std::vector<std::int64_t> offsets{0};
-  for (const Dim& dim : dims.empty() ? std::vector{Dim{input.ConsumeIntegralInRange(0, 300)}} : dims) {
+  for (const Dim& dim :
+       dims.empty() ? std::vector{Dim{input.ConsumeIntegralInRange(0, 300)}} : dims) {
     std::vector<std::int64_t> longer;
     for (std::int64_t i = 0; i < dim.size; ++i) {
       for (const std::int64_t offset : offsets) longer.push_back(offset + i * dim.step);
@@ -57,7 +56,8 @@ float split_norm(const std::vector<View>& views, double order) {
     PartialNorm mine;
     std::array<std::int64_t, cuda::kSlotWords> workspace{};
     if (cuda::supports(view)) {
-      cuda::measure({cuda::Queue::kSimulated}, {&view, 1}, order, workspace.data(), mine.words.data());
+      cuda::measure({cuda::Queue::kSimulated}, {&view, 1}, order, workspace.data(),
+                    mine.words.data());
     } else {
       mine = measure({&view, 1}, {.order = order, .exact = true});
     }

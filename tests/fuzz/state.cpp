@@ -1,4 +1,5 @@
-// Fuzzes loading: a state is refused and changes nothing, or the rule runs on and can be saved again.
+// Fuzzes loading: a state is refused and changes nothing, or the rule runs on and can be saved
+// again.
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <bit>

@@ -10,11 +10,11 @@ from unittest import mock
 
 import pytest
 import torch
+
+import gradclip
 from models import gathered
 from ranks import on_ranks
 from training import BATCH, LIMIT, STEPS, Net, adaptive, assert_matches, reference, samples, sgd
-
-import gradclip
 
 
 class Driver(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -31,7 +31,7 @@ class Driver(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def trainer_for(folder):
-    os.environ["USE_TORCH_XLA"] = "0"
+    os.environ.update(USE_TORCH_XLA="0", ACCELERATE_TORCH_DEVICE="cpu")
     import accelerate.utils
     import transformers.trainer  # noqa: F401
 
@@ -57,7 +57,15 @@ def trainer_for(folder):
         disable_tqdm=True,
     )
     model, config = Net(), GaudiConfig(use_fused_clip_norm=True)
-    trainer = GaudiTrainer(model, config, arguments, train_dataset=samples(), optimizers=(sgd(model.parameters()), None))
+    trainer = GaudiTrainer(
+        model,
+        config,
+        arguments,
+        train_dataset=samples(),
+        optimizers=(sgd(model.parameters()), None),
+    )
+    # It wraps a model in DDP only for this type.
+    trainer.accelerator.state.distributed_type = accelerate.DistributedType.MULTI_HPU
     trainer._get_train_sampler = torch.utils.data.SequentialSampler
     return trainer
 

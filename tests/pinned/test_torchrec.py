@@ -7,8 +7,6 @@ import warnings
 import pytest
 import torch
 import torch.distributed as dist
-from models import FSDP, gathered
-from ranks import collectives, mesh, on_ranks
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
@@ -18,9 +16,12 @@ from torchrec.distributed.sharding_plan import construct_module_sharding_plan, t
 from torchrec.distributed.types import ShardingPlan
 from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper
 from torchrec.optim.clipping import GradientClipping, GradientClippingOptimizer
-from training import LIMIT, Net, assert_matches, batches, reference, sgd
 
 import gradclip
+from models import FSDP, gathered
+from ranks import collectives, mesh, on_ranks
+from scripts import output_of
+from training import LIMIT, Net, assert_matches, batches, reference, sgd
 
 CPU = torch.device("cpu")
 
@@ -39,11 +40,15 @@ class Shampoo(torch.optim.Optimizer):
             grad = (p.grad.full_tensor() if sharded else p.grad).reshape(len(p), -1)
             roots = []
             for side, g in (("left", grad), ("right", grad.T)):
-                total = self.state[p][side] = self.state[p].get(side, 0.01 * torch.eye(len(g))) + g @ g.T
+                total = self.state[p][side] = (
+                    self.state[p].get(side, 0.01 * torch.eye(len(g))) + g @ g.T
+                )
                 values, vectors = torch.linalg.eigh(total)
                 roots.append(vectors * values**-0.25 @ vectors.T)
             update = (roots[0] @ grad @ roots[1]).view(p.shape)
-            (p.to_local() if sharded else p).sub_(0.1 * (update.chunk(2)[dist.get_rank()] if sharded else update))
+            (p.to_local() if sharded else p).sub_(
+                0.1 * (update.chunk(2)[dist.get_rank()] if sharded else update)
+            )
 
 
 OPTIMIZERS = {
@@ -56,13 +61,19 @@ OPTIMIZERS = {
 
 def sharded(kind):
     net = Net()
-    return FSDP(net, device_id=CPU, use_orig_params=True) if kind == "fsdp1" else fully_shard(net, mesh=mesh(2))
+    return (
+        FSDP(net, device_id=CPU, use_orig_params=True)
+        if kind == "fsdp1"
+        else fully_shard(net, mesh=mesh(2))
+    )
 
 
 def clipping(model, make=sgd, how="norm", beside=(), **options):
     keyed = KeyedOptimizerWrapper(dict(model.named_parameters()), make)
     inner = CombinedOptimizer([*beside, keyed]) if beside else keyed
-    return GradientClippingOptimizer(inner, GradientClipping(how), LIMIT, **{"enable_global_grad_clip": True, **options})
+    return GradientClippingOptimizer(
+        inner, GradientClipping(how), LIMIT, **{"enable_global_grad_clip": True, **options}
+    )
 
 
 def train(model, optimizer, handle, extra=lambda: 0):
@@ -78,7 +89,10 @@ def train(model, optimizer, handle, extra=lambda: 0):
 
 
 @pytest.mark.parametrize("how", ["norm", "value"])
-@pytest.mark.parametrize(("kind", "name"), [(k, n) for k in ("fsdp1", "fsdp2") for n in OPTIMIZERS if (k, n) != ("fsdp1", "shampoo")])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(k, n) for k in ("fsdp1", "fsdp2") for n in OPTIMIZERS if (k, n) != ("fsdp1", "shampoo")],
+)
 @on_ranks(2)
 def test_dense_optimizers(kind, name, how):
     model = sharded(kind)
@@ -106,7 +120,9 @@ def test_per_rank_clipping_warns_once_and_does_not_communicate(kind):
     model = sharded(kind)
     optimizer = clipping(model, enable_global_grad_clip=False)
     model(**batches(dist.get_rank(), 2)[0])["loss"].backward()
-    local = [getattr(p.grad, "_local_tensor", p.grad) for p in model.parameters() if p.grad is not None]
+    local = [
+        getattr(p.grad, "_local_tensor", p.grad) for p in model.parameters() if p.grad is not None
+    ]
     before = torch.nn.utils.get_total_norm(local).item()
     with warnings.catch_warnings(record=True) as caught, collectives() as ran:
         warnings.simplefilter("always")
@@ -120,13 +136,24 @@ def test_per_rank_clipping_warns_once_and_does_not_communicate(kind):
 @pytest.mark.parametrize("kind", ["fsdp1", "fsdp2"])
 @on_ranks(2)
 def test_beside_sharded_embeddings(kind):
-    tables = [EmbeddingBagConfig(name=n, embedding_dim=4, num_embeddings=9, feature_names=[n]) for n in "ab"]
+    tables = [
+        EmbeddingBagConfig(name=n, embedding_dim=4, num_embeddings=9, feature_names=[n])
+        for n in "ab"
+    ]
     holder = nn.ModuleDict({"bags": EmbeddingBagCollection(tables, device=torch.device("meta"))})
     sharder = EmbeddingBagCollectionSharder(fused_params={"learning_rate": 0.1})
     places = {name: table_wise(rank=rank, compute_kernel="fused") for rank, name in enumerate("ab")}
     plan = construct_module_sharding_plan(holder["bags"], places, sharder, 2, 2, "cpu")
-    sparse = DistributedModelParallel(holder, device=CPU, plan=ShardingPlan({"bags": plan}), sharders=[sharder], init_data_parallel=False)
-    ids = KeyedJaggedTensor.from_lengths_sync(["a", "b"], torch.tensor([1, 2]), torch.tensor([1, 1]))
+    sparse = DistributedModelParallel(
+        holder,
+        device=CPU,
+        plan=ShardingPlan({"bags": plan}),
+        sharders=[sharder],
+        init_data_parallel=False,
+    )
+    ids = KeyedJaggedTensor.from_lengths_sync(
+        ["a", "b"], torch.tensor([1, 2]), torch.tensor([1, 1])
+    )
 
     def embedded():
         return sparse.module["bags"](ids).wait().values().sum()
@@ -136,3 +163,7 @@ def test_beside_sharded_embeddings(kind):
     handle = gradclip.attach(optimizer, model=nn.ModuleList([sparse, model]))
     assert_matches(*train(model, optimizer, handle, embedded), reference())
     assert embedded().item() < before - 1
+
+
+def test_the_example():
+    assert output_of("frameworks/with_torchrec.py", ranks=2).count("'clipped': True") == 2

@@ -5,11 +5,12 @@ import os
 
 import pytest
 import torch
-from exact import assert_close, with_grad
-from ranks import on_ranks
-from training import LIMIT, Net, adaptive, assert_matches, batches, reference
 
 import gradclip
+from exact import assert_close, with_grad
+from ranks import on_ranks
+from scripts import output_of
+from training import LIMIT, Net, adaptive, assert_matches, batches, reference
 
 
 def xla(devices=1):
@@ -109,5 +110,11 @@ def test_two_devices(name, sharded):
     for batch in data:
         spmd.mark_sharding(batch["x"], mesh, ("x", None))
     result = train(model, RULES[name][0], data)
-    assert ("devices=[2,1]" in torch_xla._XLAC._get_xla_sharding_spec(model.first.weight)) == sharded
+    assert (
+        "devices=[2,1]" in torch_xla._XLAC._get_xla_sharding_spec(model.first.weight)
+    ) == sharded
     assert_matches(*result, reference(optimizer=adam, **RULES[name][1]))
+
+
+def test_the_example():
+    assert "'clipped': True" in output_of("frameworks/with_xla.py", PJRT_DEVICE="CPU")

@@ -2,12 +2,12 @@
 
 import os
 
-import zero
 from accelerate import FullyShardedDataParallelPlugin
 from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import DistributedType
-from models import gathered
 
+import zero
+from models import gathered
 
 _prepare_backend = PartialState._prepare_backend
 
@@ -31,7 +31,9 @@ def use_fsdp(accelerator, kind):
     version = int(kind[-1])
     options = {"use_orig_params": True} if version == 1 else {"reshard_after_forward": True}
     state = accelerator.state
-    state.fsdp_plugin = FullyShardedDataParallelPlugin(fsdp_version=version, state_dict_type="FULL_STATE_DICT", **options)
+    state.fsdp_plugin = FullyShardedDataParallelPlugin(
+        fsdp_version=version, state_dict_type="FULL_STATE_DICT", **options
+    )
     state.distributed_type = PartialState._shared_state["distributed_type"] = DistributedType.FSDP
 
 

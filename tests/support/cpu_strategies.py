@@ -13,7 +13,9 @@ CPU = torch.device("cpu")
 
 def _wrapped(module):
     policy = ModuleWrapPolicy([nn.Linear])
-    return FullyShardedDataParallel(module, device_id=CPU, use_orig_params=True, auto_wrap_policy=policy)
+    return FullyShardedDataParallel(
+        module, device_id=CPU, use_orig_params=True, auto_wrap_policy=policy
+    )
 
 
 class FSDP(strategies.FSDPStrategy):

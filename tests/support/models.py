@@ -2,10 +2,9 @@
 
 import torch
 import torch.distributed as dist
-from ranks import mesh
 from torch import nn
-from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp import CPUOffloadPolicy, ShardingStrategy, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import Shard
 from torch.distributed.tensor.parallel import (
@@ -15,6 +14,8 @@ from torch.distributed.tensor.parallel import (
     parallelize_module,
 )
 from torch.nn import functional
+
+from ranks import mesh
 
 WIDTH, WORDS = 8, 13
 
@@ -85,10 +86,29 @@ LAYOUTS = {
     "fsdp2 offload": (2, 2, lambda m: _fsdp2(m, mesh(2), offload_policy=CPUOffloadPolicy(False))),
     "tp": (2, 1, lambda m: _tensor_parallel(m, mesh(2))),
     "sp": (2, 1, lambda m: _tensor_parallel(m, mesh(2), sequence=True)),
-    "fsdp1 hybrid": (4, 4, lambda m: _fsdp1(m, sharding_strategy=ShardingStrategy.HYBRID_SHARD, device_mesh=mesh(2, 2))),
-    "fsdp1 hybrid zero2": (4, 4, lambda m: _fsdp1(m, sharding_strategy=ShardingStrategy._HYBRID_SHARD_ZERO2, device_mesh=mesh(2, 2), use_orig_params=True)),
+    "fsdp1 hybrid": (
+        4,
+        4,
+        lambda m: _fsdp1(
+            m, sharding_strategy=ShardingStrategy.HYBRID_SHARD, device_mesh=mesh(2, 2)
+        ),
+    ),
+    "fsdp1 hybrid zero2": (
+        4,
+        4,
+        lambda m: _fsdp1(
+            m,
+            sharding_strategy=ShardingStrategy._HYBRID_SHARD_ZERO2,
+            device_mesh=mesh(2, 2),
+            use_orig_params=True,
+        ),
+    ),
     "hsdp": (4, 4, lambda m: _fsdp2(m, mesh(2, 2))),
-    "fsdp2 over tp": (4, 2, lambda m: _fsdp2(_tensor_parallel(m, mesh(2, 2)["b"]), mesh(2, 2)["a"])),
+    "fsdp2 over tp": (
+        4,
+        2,
+        lambda m: _fsdp2(_tensor_parallel(m, mesh(2, 2)["b"]), mesh(2, 2)["a"]),
+    ),
 }
 
 
@@ -115,6 +135,8 @@ def gathered(model):
         return {
             name.replace("_fsdp_wrapped_module.", "").removeprefix("module."): (
                 p.full_tensor() if hasattr(p, "full_tensor") else p
-            ).detach().clone()
+            )
+            .detach()
+            .clone()
             for name, p in model.named_parameters()
         }

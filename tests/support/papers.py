@@ -96,6 +96,9 @@ def pairs():
         "agc": (AGC(0.02), agc(0.02)),
         "adagc": (AdaGC(warmup_steps=2), adagc(2)),
         "value, norm": ([Value(0.01), Norm(0.1)], chain(value(0.01), norm(0.1))),
-        "norm, agc, value": ([Norm(0.3), AGC(0.02), Value(0.01)], chain(norm(0.3), agc(0.02), value(0.01))),
+        "norm, agc, value": (
+            [Norm(0.3), AGC(0.02), Value(0.01)],
+            chain(norm(0.3), agc(0.02), value(0.01)),
+        ),
         "function": (lambda seen: seen / 2, lambda grads, _: clip_to(grads, norm_of(grads) / 2)),
     }

@@ -2,9 +2,10 @@
 
 import math
 
-import papers
 import torch
 from torch import nn
+
+import papers
 
 STEPS, BATCH, BAD_STEP, LIMIT, RATE = 6, 4, 2, 0.1, 0.5
 

@@ -6,7 +6,9 @@ from training import BATCH
 
 
 def config(stage, offload=False, bf16=False, **more):
-    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None  # Spares a compiler run.
+    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: (
+        None
+    )  # Spares a compiler run.
     zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
     zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
     zero.update({"offload_optimizer": {"device": "cpu", "pin_memory": False}} if offload else {})

@@ -37,3 +37,15 @@ def finish(message: Tensor, question: Question) -> Verdict:
         message, _native.Question(order, max_norm, eps, float(peak), float64), norm
     )
     return Verdict(norm, wide, (factor,), nonfinite or refused, refused, unsettled)
+
+
+def clip_norm(grads: list[Tensor | None], question: Question) -> Tensor | None:
+    """A whole local call in one trip to the core; None if the CPU kernels cannot take it all."""
+    if not next((grad.is_cpu for grad in grads if grad is not None), False):
+        return None
+    norm = torch.empty((), dtype=torch.float32, device=CPU)
+    torch.get_num_threads()
+    factor = _native.clip_norm(grads, question.max_norm, question.order, question.eps, norm)
+    if factor is not None and factor != 1:
+        torch.autograd.graph.increment_version([grad for grad in grads if grad is not None])
+    return None if factor is None else norm

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from gradclip import _native
 from gradclip._backends.base import Question, Verdict, as_tensor, widest_dtype
-from gradclip._backends.portable_floats import BIAS, FRACTION, float64_bits, from_float64_bits, power_of_two, split
+from gradclip._backends.portable_floats import (
+    BIAS,
+    FRACTION,
+    float64_bits,
+    from_float64_bits,
+    power_of_two,
+    split,
+)
 
 _LIMBS = _native.WORDS - _native.FIRST_LIMB
 _KEY_MAX = 2**63 - 1

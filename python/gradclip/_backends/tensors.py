@@ -43,7 +43,9 @@ class Tensors:
             assert tensor is not None
             if tensor.layout is torch.strided:
                 if tensor._is_zerotensor():  # Immutable, and no clip would change it.
-                    replaced[i] = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+                    replaced[i] = torch.zeros(
+                        tensor.shape, dtype=tensor.dtype, device=tensor.device
+                    )
                 continue
             if tensor.is_sparse:
                 # Entries of one index add up before they are squared or clamped.
@@ -80,7 +82,9 @@ class Tensors:
 
     def check_clampable(self) -> None:
         if any(backend.has_complex for backend in self.backends):
-            raise RuntimeError("complex gradients have no order, so they cannot be clipped by value")
+            raise RuntimeError(
+                "complex gradients have no order, so they cannot be clipped by value"
+            )
 
     def clamp(self, limit: float) -> None:
         if limit != math.inf:

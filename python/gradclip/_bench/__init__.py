@@ -11,7 +11,9 @@ from gradclip import _native
 
 
 def run(parts: Sequence[str], rounds: int, save: Path | None) -> None:
-    machine = f"{_native.instruction_set()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    machine = (
+        f"{_native.instruction_set()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    )
     print(machine)
     results = {part: import_module(f"gradclip._bench.{part}").run(rounds) for part in parts}
     if save is not None:

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.nn.utils import clip_grad_norm_ as torch_clip
 
 import gradclip
-from gradclip._bench.ranks import Rows, layers, on_ranks, refiller, slowest_rank
+from gradclip._bench.ranks import WIDTHS, Rows, layers, on_ranks, refiller, slowest_rank
 from gradclip._bench.timing import Call, interleave, print_header, print_row
 
 
@@ -35,18 +35,26 @@ def _measure(rounds: int) -> Rows:
         seconds = interleave({"gradclip": call, **peers}, refill, 4 * rounds, slowest_rank)
         rows.append({"case": case, "first": first, **seconds})
 
-    model = layers()
-    fully_shard(model, mesh=mesh)
-    model(torch.ones(256)).sum().backward()
-    parameters = list(model.parameters())
-    peers: dict[str, Call] = {"peer": partial(torch_clip, parameters, 1.0), "by hand": partial(_by_hand, parameters)}
-    compare("FSDP2", model, peers, parameters)
+    for millions, width in WIDTHS.items():
+        model = layers(width)
+        fully_shard(model, mesh=mesh)
+        model(torch.ones(width)).sum().backward()
+        parameters = list(model.parameters())
+        peers: dict[str, Call] = {
+            "peer": partial(torch_clip, parameters, 1.0),
+            "by hand": partial(_by_hand, parameters),
+        }
+        compare(f"FSDP2, {millions} M", model, peers, parameters)
 
-    wrapped = FullyShardedDataParallel(layers(), device_id=torch.device("cpu"), use_orig_params=True)
-    wrapped(torch.ones(256)).sum().backward()
-    compare("FSDP1", wrapped, {"peer": partial(wrapped.clip_grad_norm_, 1.0)})
+        wrapped = FullyShardedDataParallel(
+            layers(width), device_id=torch.device("cpu"), use_orig_params=True
+        )
+        wrapped(torch.ones(width)).sum().backward()
+        compare(f"FSDP1, {millions} M", wrapped, {"peer": partial(wrapped.clip_grad_norm_, 1.0)})
 
-    norms = nn.ParameterList(DTensor.from_local(torch.ones(256), mesh, [Replicate()]) for _ in range(100))
+    norms = nn.ParameterList(
+        DTensor.from_local(torch.ones(256), mesh, [Replicate()]) for _ in range(100)
+    )
     for parameter in norms:
         parameter.grad = DTensor.from_local(torch.ones(256), mesh, [Partial()])
     compare("100 Partial", norms, {"peer": partial(torch_clip, list(norms), 1.0)}, list(norms))
@@ -54,12 +62,21 @@ def _measure(rounds: int) -> Rows:
 
 
 def run(rounds: int) -> Rows:
-    print_header("layout, clipping", "ranks", "ms", "× faster: torch", "× faster: by hand", "first call / later")
+    print_header(
+        "layout, clipping",
+        "ranks",
+        "ms",
+        "× faster: torch",
+        "× faster: by hand",
+        "first call / later",
+    )
     rows = []
     for size in (2, 4):
         for row in on_ranks(size, _measure, rounds):
             ours = row["gradclip"]
             hand = row["by hand"] / ours if "by hand" in row else ""
-            print_row(row["case"], str(size), 1e3 * ours, row["peer"] / ours, hand, row["first"] / ours)
+            print_row(
+                row["case"], str(size), 1e3 * ours, row["peer"] / ours, hand, row["first"] / ours
+            )
             rows.append({"ranks": size, **row})
     return rows

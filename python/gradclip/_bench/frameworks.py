@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from importlib import import_module, util
+from itertools import product
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 
 import gradclip
-from gradclip._bench.ranks import Rows, largest, layers, on_ranks, refiller, slowest_rank
+from gradclip._bench.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
 from gradclip._bench.timing import interleave, print_header, print_row
 from gradclip.integrations._patches import Patches
 
@@ -20,8 +21,8 @@ _CLIPPING = ("check_overflow", "scaled_global_norm", "_get_norm_groups", "unscal
 
 
 class _Engine:
-    def __init__(self, stage: int, attached: bool) -> None:
-        model = layers()
+    def __init__(self, stage: int, width: int, attached: bool) -> None:
+        model = layers(width)
         config = {
             "train_micro_batch_size_per_gpu": 1,
             "gradient_clipping": 1e-3,
@@ -31,11 +32,14 @@ class _Engine:
         optimizer = torch.optim.SGD(model.parameters(), 0.0)
         initialize = import_module("deepspeed").initialize
         self._engine = initialize(model=model, optimizer=optimizer, config=config)[0]
+        self._input = torch.ones(1, width)
         self._seconds = 0.0
         if attached:
             gradclip.attach(self._engine)
         for name in filter(lambda name: hasattr(self._engine.optimizer, name), _CLIPPING):
-            setattr(self._engine.optimizer, name, self._timed(getattr(self._engine.optimizer, name)))
+            setattr(
+                self._engine.optimizer, name, self._timed(getattr(self._engine.optimizer, name))
+            )
 
     def _timed(self, method: Any) -> Any:
         def timed(*args: Any, **kwargs: Any) -> Any:
@@ -49,7 +53,7 @@ class _Engine:
 
     def seconds_of_a_step(self) -> float:
         self._seconds = 0.0
-        self._engine.backward(self._engine(torch.ones(1, 256)).sum())
+        self._engine.backward(self._engine(self._input).sum())
         self._engine.step()
         return largest(self._seconds)
 
@@ -58,19 +62,30 @@ def _deepspeed(rounds: int) -> Rows:
     os.environ.update(DS_ACCELERATOR="cpu")
     vars(import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None  # Gloo for both.
     rows = []
-    for stage in (2, 3):
-        engines = {"gradclip": _Engine(stage, True), "peer": _Engine(stage, False)}
-        turns = [{name: e.seconds_of_a_step() for name, e in engines.items()} for _ in range(rounds + 1)]
+    for stage, (millions, width) in product((2, 3), WIDTHS.items()):
+        engines = {"gradclip": _Engine(stage, width, True), "peer": _Engine(stage, width, False)}
+        turns = [
+            {name: e.seconds_of_a_step() for name, e in engines.items()} for _ in range(rounds + 1)
+        ]
         medians = {name: statistics.median(turn[name] for turn in turns[1:]) for name in engines}
-        rows.append({"case": f"DeepSpeed ZeRO-{stage}", **medians})
+        rows.append({"case": f"DeepSpeed ZeRO-{stage}, {millions} M", **medians})
     return rows
 
 
 def _torchrec(rounds: int) -> Rows:
-    clipping, keyed = import_module("torchrec.optim.clipping"), import_module("torchrec.optim.keyed")
-    model = layers()
+    return [
+        {"case": f"TorchRec on FSDP2, {m} M", **_torchrec_at(w, rounds)} for m, w in WIDTHS.items()
+    ]
+
+
+def _torchrec_at(width: int, rounds: int) -> dict[str, float]:
+    clipping, keyed = (
+        import_module("torchrec.optim.clipping"),
+        import_module("torchrec.optim.keyed"),
+    )
+    model = layers(width)
     fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
-    model(torch.ones(256)).sum().backward()
+    model(torch.ones(width)).sum().backward()
     inner = keyed.KeyedOptimizerWrapper(dict(model.named_parameters()), torch.optim.SGD)
     Patches().mute(inner, "step")
     groups = {parameter: [dist.group.WORLD] for parameter in model.parameters()}
@@ -78,13 +93,14 @@ def _torchrec(rounds: int) -> Rows:
     ours, peer = (clipping.GradientClippingOptimizer(*settings) for _ in range(2))
     gradclip.attach(ours)
     refill = refiller([parameter.grad for parameter in model.parameters()])
-    seconds = interleave({"gradclip": ours.step, "peer": peer.step}, refill, 4 * rounds, slowest_rank)
-    return [{"case": "TorchRec, FSDP2", **seconds}]
+    return interleave({"gradclip": ours.step, "peer": peer.step}, refill, 4 * rounds, slowest_rank)
 
 
 def run(rounds: int) -> Rows:
     parts = {"deepspeed": _deepspeed, "torchrec": _torchrec}
-    rows = [r for name, body in parts.items() if util.find_spec(name) for r in on_ranks(2, body, rounds)]
+    rows = [
+        r for name, body in parts.items() if util.find_spec(name) for r in on_ranks(2, body, rounds)
+    ]
     print_header("clipping, 2 ranks", "ms", "× faster")
     for row in rows:
         print_row(row["case"], 1e3 * row["gradclip"], row["peer"] / row["gradclip"])

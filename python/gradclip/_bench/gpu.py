@@ -31,7 +31,9 @@ def _wall_time(call: Call) -> float:
     return wall_time(lambda: (call(), torch.cuda.synchronize()))
 
 
-def _measure(work: Workload, limit: float, compiled: bool, clocks: dict[str, Any], rounds: int) -> dict[str, Any]:
+def _measure(
+    work: Workload, limit: float, compiled: bool, clocks: dict[str, Any], rounds: int
+) -> dict[str, Any]:
     source = torch.empty(work.bytes, dtype=torch.uint8, device=work.grads[0].device)
     contenders: dict[str, Call] = {
         "gradclip": partial(gradclip.clip_grad_norm_, work.parameters, limit),
@@ -40,8 +42,12 @@ def _measure(work: Workload, limit: float, compiled: bool, clocks: dict[str, Any
         "copy": partial(torch.empty_like(source).copy_, source),
     }
     if compiled:
-        contenders["compiled"] = partial(torch.compile(torch_clip), work.parameters, limit, foreach=True)
-    return {name: interleave(contenders, work.refill, rounds, clock) for name, clock in clocks.items()}
+        contenders["compiled"] = partial(
+            torch.compile(torch_clip), work.parameters, limit, foreach=True
+        )
+    return {
+        name: interleave(contenders, work.refill, rounds, clock) for name, clock in clocks.items()
+    }
 
 
 def run(rounds: int) -> list[dict[str, Any]]:
@@ -53,7 +59,15 @@ def run(rounds: int) -> list[dict[str, Any]]:
     large = [(4096, 4096)] * 60 if real else [(64, 64)] * 2
     path = "native kernels" if switched_on() else "portable path"
     print(f"{torch.cuda.get_device_name()}, {path}" if real else "a trial on the CPU")
-    print_header("gradients", "case", "clock", "ms", "× faster: foreach", "× faster: compiled", "norm's share of bandwidth")
+    print_header(
+        "gradients",
+        "case",
+        "clock",
+        "ms",
+        "× faster: foreach",
+        "× faster: compiled",
+        "norm's share of bandwidth",
+    )
     rows = []
     for label, shapes, dtype in (
         ("a billion, fp32", large, torch.float32),
@@ -67,6 +81,8 @@ def run(rounds: int) -> list[dict[str, Any]]:
                 ours = seconds["gradclip"]
                 compiled = seconds["compiled"] / ours if "compiled" in seconds else ""
                 share = seconds["copy"] / 2 / seconds["norm"]  # A copy moves each byte twice.
-                print_row(label, case, clock, 1e3 * ours, seconds["foreach"] / ours, compiled, share)
+                print_row(
+                    label, case, clock, 1e3 * ours, seconds["foreach"] / ours, compiled, share
+                )
                 rows.append({"gradients": label, "case": case, "clock": clock, **seconds})
     return rows

@@ -59,7 +59,9 @@ def measure(rounds: int) -> Iterator[dict[str, Any]]:
 
 def run(rounds: int) -> list[dict[str, Any]]:
     peers = ("torch", "foreach", "no foreach", "dot")
-    print_header("gradients", "case", "ms", *(f"× faster: {peer}" for peer in peers), "time / floor")
+    print_header(
+        "gradients", "case", "ms", *(f"× faster: {peer}" for peer in peers), "time / floor"
+    )
     rows = []
     for row in measure(rounds):
         ours = row["gradclip"]

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,11 @@ def on_ranks(size: int, body: Callable[[int], Rows], rounds: int) -> Rows:
     return rows
 
 
-def _rank(rank: int, size: int, threads: int, folder: str, body: Callable[[int], Rows], rounds: int) -> None:
+def _rank(
+    rank: int, size: int, threads: int, folder: str, body: Callable[[int], Rows], rounds: int
+) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
+    warnings.simplefilter("ignore")  # The peers' deprecation notices would bury the table.
     torch.set_num_threads(threads)
     dist.init_process_group("gloo", Path(folder, "store").as_uri(), world_size=size, rank=rank)
     rows = body(rounds)
@@ -46,10 +50,13 @@ def largest(seconds: float) -> float:
     return times.item()
 
 
-def layers(count: int = 150, width: int = 256) -> nn.Module:
-    """300 parameters, with 9.9 million elements."""
+WIDTHS = {"0.6": 64, "9.9": 256}  # By millions of elements in all.
+
+
+def layers(width: int) -> nn.Module:
+    """300 parameters."""
     torch.manual_seed(0)
-    return nn.Sequential(*(nn.Linear(width, width) for _ in range(count)))
+    return nn.Sequential(*(nn.Linear(width, width) for _ in range(150)))
 
 
 def refiller(grads: list[Any]) -> Call:

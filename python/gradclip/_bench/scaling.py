@@ -20,7 +20,10 @@ def run(rounds: int) -> list[dict[str, Any]]:
     rows = []
     for label, pair in PAIRS.items():
         works = [Workload(shapes, torch.float32) for shapes in pair]
-        calls = {str(i): partial(gradclip.clip_grad_norm_, w.parameters, 1e-3) for i, w in enumerate(works)}
+        calls = {
+            str(i): partial(gradclip.clip_grad_norm_, w.parameters, 1e-3)
+            for i, w in enumerate(works)
+        }
         seconds = interleave(calls, partial(_refill, works), rounds)
         print_row(label, seconds["1"] / seconds["0"])
         rows.append({"case": label, **seconds})

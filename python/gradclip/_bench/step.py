@@ -31,11 +31,15 @@ def _rules(work: Workload, rounds: int) -> dict[str, float]:
         "Norm": Clipper(work.parameters, Norm(1.0)).clip,
         "ZClip": Clipper(work.parameters, ZClip()).clip,
         "AutoClip": Clipper(work.parameters, AutoClip()).clip,
-        "per-parameter norms": partial(_reported, Clipper(work.parameters, Norm(1.0), per_parameter=True)),
+        "per-parameter norms": partial(
+            _reported, Clipper(work.parameters, Norm(1.0), per_parameter=True)
+        ),
         "AGC": Clipper(work.parameters, AGC()).clip,
     }
     if util.find_spec("timm"):
-        contenders["timm"] = partial(import_module("timm.utils").adaptive_clip_grad, work.parameters)
+        contenders["timm"] = partial(
+            import_module("timm.utils").adaptive_clip_grad, work.parameters
+        )
     return interleave(contenders, work.refill, rounds)
 
 
@@ -45,7 +49,13 @@ def _reported(clipper: Clipper) -> dict[str, Any]:
 
 def run(rounds: int) -> list[dict[str, Any]]:
     work, rows = Workload(gpt2_shapes(), torch.float32), []
-    print_header("GPT-2 fp32, fused AdamW", "ms", "added / one read", "× faster: clip, then step", "× faster: torch")
+    print_header(
+        "GPT-2 fp32, fused AdamW",
+        "ms",
+        "added / one read",
+        "× faster: clip, then step",
+        "× faster: torch",
+    )
     for case, limit in (("under the limit", 1e4), ("clipping", 1.0)):
         seconds = _steps(work, limit, 2 * rounds)
         ours = seconds["gradclip"]

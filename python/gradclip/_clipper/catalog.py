@@ -94,9 +94,15 @@ def _matches(spec: GroupSpec, entries: list[Entry], owners: list[int], lenient: 
     matched = set()
     for member in spec.members:
         if isinstance(member, str):
-            its = [i for i, e in enumerate(entries) if e.name == member or fnmatchcase(e.name, member)]
+            its = [
+                i for i, e in enumerate(entries) if e.name == member or fnmatchcase(e.name, member)
+            ]
         else:
-            inner = [member] if isinstance(member, Tensor) else [*member.modules(), *member.parameters()]
+            inner = (
+                [member]
+                if isinstance(member, Tensor)
+                else [*member.modules(), *member.parameters()]
+            )
             its = [i for item in inner for i in positions.get(id(item), ())]
         if not its and not lenient:
             what = repr(member) if isinstance(member, str) else f"a {type(member).__name__}"

@@ -98,7 +98,9 @@ class Clipper:
         self._clipped = _Clipped(report)
         for parameter in decision.found.parameters:
             if (gradient := getattr(parameter, self._source.attribute, None)) is not None:
-                self._clipped = _Clipped(report, parameter, weakref.ref(gradient), gradient._version)
+                self._clipped = _Clipped(
+                    report, parameter, weakref.ref(gradient), gradient._version
+                )
                 break
         self._ledger.raise_if_stuck()
         return report
@@ -146,7 +148,7 @@ class Clipper:
     ) -> tuple[Decision, Report]:
         """Runs the rules. The caller ends the decision with its `write` or `hand_off`."""
         self._clipped = None
-        found, catalog = self._find(parameters_of(optimizers))
+        found, catalog = self._find([] if self._source.closed else parameters_of(optimizers))
         if self._source.gradients is not None:
             apart = self._source.gradients()
             found.grads = [apart.get(id(parameter)) for parameter in found.parameters]

@@ -94,7 +94,9 @@ class Decision:
             return None
         order, layout = self._parts_order, self._layout
         values = parts_of(self._meter, layout, self._gradients, order, names if wanted else None)
-        ruled = [bool(s.runners) for g, s in zip(self._groups, self._specs, strict=True) for _ in g.names]
+        ruled = [
+            bool(s.runners) for g, s in zip(self._groups, self._specs, strict=True) for _ in g.names
+        ]
         return Parts(values, order, names, ruled, whole=wanted or not layout.by_parameter)
 
     def run_rules(self) -> None:

@@ -48,7 +48,9 @@ class LossScale:
         if not done:
             return scale
         ids = set(map(id, parameters_of(done)))
-        grads = [None if id(p) in ids else g for p, g in zip(found.parameters, found.grads, strict=True)]
+        grads = [
+            None if id(p) in ids else g for p, g in zip(found.parameters, found.grads, strict=True)
+        ]
         if any(grad is not None for grad in grads):
             rest = Gradients(Found(found.parameters, grads, found.plain), None, writable=True)
             rest.scale(1 / scale.double())
@@ -72,7 +74,11 @@ class LossScale:
     def _mark(self, state: dict[str, Any], skip: bool | Tensor) -> None:
         device = self._scaler._scale.device
         # Shaped as the scaler's own, which it adds up in place.
-        found_inf = torch.zeros((1,) if hasattr(self._scaler, "process_group") else (), dtype=torch.float32, device=device)
+        found_inf = torch.zeros(
+            (1,) if hasattr(self._scaler, "process_group") else (),
+            dtype=torch.float32,
+            device=device,
+        )
         found_inf += skip.to(device) if isinstance(skip, Tensor) else skip
         state["found_inf_per_device"] = {device: found_inf}
         state["stage"] = type(state["stage"]).UNSCALED

@@ -41,7 +41,13 @@ class Facts(NamedTuple):
 
     def numbers(self) -> list[Scalar]:
         each = (number for g in self.groups for number in (g.norm, g.factor, g.clipped))
-        return [self.norm, self.skip, self.scale, *each, *([self.parts.values] if self.parts else [])]
+        return [
+            self.norm,
+            self.skip,
+            self.scale,
+            *each,
+            *([self.parts.values] if self.parts else []),
+        ]
 
 
 class _Download:

@@ -49,17 +49,18 @@ class Source:
         they are still unscaled, and checked for NaN."""
         found = find(self.items, self.attribute)
         outside: set[int] = set()
-        if self.closed or self.attribute != "grad":
+        if self.attribute != "grad":
             stepped = []
         if stepped or self.only is not None:
-            chosen = set(map(id, found.parameters if self.only is None else self.only))
-            outside = set(map(id, stepped)) - chosen
-            if outside and chosen and len(outside) == len(set(map(id, stepped))):
+            present, stepping = set(map(id, found.parameters)), set(map(id, stepped))
+            chosen = present if self.only is None else set(map(id, self.only))
+            outside = stepping - chosen
+            if outside and chosen and outside == stepping:
                 raise ValueError(
                     "the optimizer has none of the Clipper's parameters. Build both after wrapping "
                     "the model; if the optimizer has master copies, give the Clipper those"
                 )
-            if outside or self.only is not None:
+            if present != chosen | outside:
                 wanted = [p for p in found.parameters if id(p) in chosen or id(p) in outside]
                 again = find([*wanted, *(self.only or ()), *stepped], self.attribute, found.handles)
                 again.refusal = again.refusal or found.refusal

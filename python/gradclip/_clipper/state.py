@@ -65,7 +65,9 @@ class State:
         mapping = self.told.sharded_over
         cut = set(map(id, mapping)) if isinstance(mapping, Mapping) else set()
         return {
-            entry.name: 0 if id(self.found.parameters[entry.owner]) in cut else math.prod(entry.shape)
+            entry.name: 0
+            if id(self.found.parameters[entry.owner]) in cut
+            else math.prod(entry.shape)
             for members in self.catalog.members[:-1]
             for entry in members
         }

@@ -61,7 +61,9 @@ def guard(optimizer: Any, report: Report, factor: Scalar | None) -> Iterator[boo
 
 
 @contextmanager
-def _handed(optimizer: Any, factor: Scalar, skip: bool | Tensor, device: torch.device) -> Iterator[None]:
+def _handed(
+    optimizer: Any, factor: Scalar, skip: bool | Tensor, device: torch.device
+) -> Iterator[None]:
     values = {}
     if isinstance(factor, Tensor) or factor != 1:  # With it, the kernels also write gradients back.
         values["grad_scale"] = (1 / as_tensor(factor, device)).float()

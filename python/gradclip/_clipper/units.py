@@ -33,7 +33,9 @@ class Blocks:
     def __init__(self, blocks: list[Block], writable: bool = False) -> None:
         self._blocks = blocks
         native = [b.rows is None and (b.count == 1 or b.tensor.is_contiguous()) for b in blocks]
-        tensors = [block.tensor if fits else None for block, fits in zip(blocks, native, strict=True)]
+        tensors = [
+            block.tensor if fits else None for block, fits in zip(blocks, native, strict=True)
+        ]
         self._views = _native.Views(tensors, writable)
         self._rest = [*self._views.rest, *(i for i, fits in enumerate(native) if not fits)]
         self._rows = [(block.first, block.count) for block in blocks]

@@ -5,17 +5,29 @@ import math
 import torch
 from torch import Tensor
 
+from gradclip._backends import host
 from gradclip._backends.base import Question, Scalar, as_tensor
 from gradclip._flow.find import Found, dtensor_type, is_distributed
 from gradclip._flow.gradients import Gradients
-from gradclip._flow.layout import Share, Told, lay_out
+from gradclip._flow.layout import Layout, Share, Told, lay_out
 from gradclip._flow.measure import Job, Meter, clip_factor, keeps_float64
 from gradclip._flow.placements import placements_of
 
 
-@torch.no_grad()
 def clip_norm(found: Found, told: Told, question: Question, error_if_nonfinite: bool) -> Tensor:
     layout = lay_out(found, told)
+    alone = found.plain and layout.shares is None and layout.refusal is None
+    if alone and not (error_if_nonfinite or question.float64):
+        norm = host.clip_norm(found.grads, question)
+        if norm is not None:
+            return norm
+    return _clip_norm(found, layout, question, error_if_nonfinite)
+
+
+@torch.no_grad()
+def _clip_norm(
+    found: Found, layout: Layout, question: Question, error_if_nonfinite: bool
+) -> Tensor:
     writable = question.max_norm < math.inf
     gradients = [Gradients(found, layout.shares, writable=writable, refusal=layout.refusal)]
     float64 = not layout.axes if question.float64 else keeps_float64(gradients, layout)

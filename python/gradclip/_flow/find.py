@@ -45,6 +45,8 @@ def dtensor_type() -> Any:
 
 
 def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
+    if type(parameters) is list:
+        return parameters.copy()
     if isinstance(parameters, Tensor | nn.Module):
         return [parameters]
     if not isinstance(parameters, Iterable) or isinstance(parameters, str):
@@ -59,7 +61,8 @@ def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
 
 
 def are_modules(items: list[Any]) -> bool:
-    return bool(items) and all(isinstance(item, nn.Module) for item in items)
+    first = bool(items) and isinstance(items[0], nn.Module)
+    return first and all(isinstance(item, nn.Module) for item in items)
 
 
 def find(items: list[Any], attribute: str | None = "grad", handles: Sequence[Any] = ()) -> Found:
@@ -77,6 +80,8 @@ def find(items: list[Any], attribute: str | None = "grad", handles: Sequence[Any
     except TypeError as error:
         tensors = [item for item in items if isinstance(item, Tensor)]
         return Found(tensors, [None] * len(tensors), False, handles, error)
+    if not handles:
+        return found
     padding = {id(h.flat_param): h.flat_param._shard_numel_padded for h in handles}
     for i, grad in enumerate(found.grads if any(padding.values()) else ()):
         if grad is not None and padding.get(id(found.parameters[i])):

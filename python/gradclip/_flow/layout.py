@@ -6,6 +6,7 @@ rank happens to have, so every rank runs the same collectives. It is worked out 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch.distributed as dist
@@ -21,7 +22,7 @@ ReplicatedOver: TypeAlias = "Mapping[Tensor, Groups] | None"
 Scope: TypeAlias = Literal["global", "local"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Told:
     """The layout keywords of a call."""
 
@@ -89,46 +90,46 @@ def lay_out(found: Found, told: Told) -> Layout:
         return Layout(refusal=unplaced(found, None, ()))
 
     per_parameter = isinstance(told.sharded_over, Mapping)
-    split = _by_parameter(told.sharded_over if per_parameter else None, "sharded_over")
-    copies = _by_parameter(told.replicated_over, "replicated_over")
+    own = bool(found.parameters) and found.parameters[0] is found.grads[0]
+    split = _by_parameter(told.sharded_over if per_parameter else None, "sharded_over", own)
+    copies = _by_parameter(told.replicated_over, "replicated_over", own)
     everywhere = [] if per_parameter else named_axes(told.sharded_over, "sharded_over")
     if not told.staged:
         refusal = refusal or unplaced(found, placements, split)
     placements = placements or [WHOLE] * len(found.parameters)
 
-    distinct = {id(placement): placement for placement in placements}.values()
+    distinct = dict.fromkeys(placements)
     layout = Layout(by_parameter=per_parameter, refusal=refusal)
     layout.meshes = spanning([(p.ranks, p.axes) for p in distinct if p.axes])
     # Ranks may list their parameters in any order, so mapped axes go by size and stride.
-    mapped = {axis.ranks: axis for axes in split.values() for axis in axes}
+    mapped = {axis.ranks: axis for axes in dict.fromkeys(split.values()) for axis in axes}
     for ranks in sorted(mapped, key=lambda ranks: (-len(ranks), max(ranks) - min(ranks))):
         _extend(layout, layout.mapped, mapped[ranks])
     for axis in everywhere:
         _extend(layout, layout.stages, axis)
 
-    shares: dict[tuple[int, int, int], Share] = {}
-    layout.shares = []
-    for parameter, placement in zip(found.parameters, placements, strict=True):
-        its_split, its_copies = split.get(id(parameter), ()), copies.get(id(parameter), ())
-        key = (id(placement), id(its_split), id(its_copies))
-        if key not in shares:
-            shares[key] = _share(layout, placement, its_split, its_copies, everywhere)
-        layout.shares.append(shares[key])
+    # Parameters fall into a few kinds. Loops over all of them are left to map and zip, for speed.
+    ids = list(map(id, found.parameters)) if split or copies else []
+    entries = (map(each.get, ids, repeat(())) if each else repeat(()) for each in (split, copies))
+    kinds = list(zip(placements, *entries, strict=False))
+    shares = {kind: _share(layout, *kind, everywhere) for kind in dict.fromkeys(kinds)}
+    layout.shares = list(map(shares.__getitem__, kinds))
     return layout
 
 
-def _by_parameter(mapping: Any, argument: str) -> dict[int, tuple[Axis, ...]]:
-    """Keyed by id. A parameter's entry also serves its gradient, which get_total_norm is given."""
-    axes: dict[int, tuple[Axis, ...]] = {}
-    known: dict[int, tuple[Axis, ...]] = {}
-    for parameter, groups in (mapping or {}).items():
-        if not isinstance(parameter, Tensor):
-            raise TypeError(f"the keys of {argument}= must be parameters, but one is {parameter!r}")
-        if id(groups) not in known:
-            known[id(groups)] = tuple(named_axes(groups, argument))
-        axes[id(parameter)] = known[id(groups)]
+def _by_parameter(mapping: Any, argument: str, own: bool) -> dict[int, tuple[Axis, ...]]:
+    """Keyed by id. With `own` the call was given gradients, which share their parameters' entries."""
+    if not mapping:
+        return {}
+    if not all(issubclass(kind, Tensor) for kind in set(map(type, mapping))):
+        raise TypeError(f"the keys of {argument}= must be parameters")
+    named = list(mapping.values())
+    distinct = dict(zip(map(id, named), named, strict=True))
+    known = {key: tuple(named_axes(groups, argument)) for key, groups in distinct.items()}
+    axes = dict(zip(map(id, mapping), map(known.__getitem__, map(id, named)), strict=True))
+    for parameter in mapping if own else ():
         if parameter.is_leaf and parameter.grad is not None:
-            axes.setdefault(id(parameter.grad), known[id(groups)])
+            axes.setdefault(id(parameter.grad), axes[id(parameter)])
     return axes
 
 

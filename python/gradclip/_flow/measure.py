@@ -52,7 +52,10 @@ class Meter:
         general = [job for job in jobs if _needs_peak(job.question.order)]
         if general:
             scouts = [
-                Job(job.gradients, Question(math.copysign(math.inf, job.question.order), float64=True))
+                Job(
+                    job.gradients,
+                    Question(math.copysign(math.inf, job.question.order), float64=True),
+                )
                 for job in general
             ]
             for job, verdict in zip(general, self._round(scouts, self._exact), strict=True):

@@ -30,7 +30,8 @@ def walk(root: nn.Module) -> dict[nn.Module, str]:
             if child is None or child in found:
                 continue
             wrapped = name in WRAPPER_NAMES or (
-                name == "module" and any(c.__name__ in _WRAPPER_CLASSES for c in type(module).__mro__)
+                name == "module"
+                and any(c.__name__ in _WRAPPER_CLASSES for c in type(module).__mro__)
             )
             visit(child, prefix if wrapped else f"{prefix}{name}.")
 
@@ -49,8 +50,9 @@ def fsdp2_shards(modules: dict[nn.Module, str]) -> dict[int, Tensor]:
     """After a forward pass FSDP2 may show gathered parameters, while the gradients are on the
     sharded ones. Maps the former, by id, to the latter."""
     shards = {}
-    for module in modules:
-        if not hasattr(type(module), "_get_fsdp_state"):
+    kinds = {kind for kind in set(map(type, modules)) if hasattr(kind, "_get_fsdp_state")}
+    for module in modules if kinds else ():
+        if type(module) not in kinds:
             continue
         state = module._get_fsdp_state()  # type: ignore[operator]
         groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]

@@ -1,5 +1,6 @@
 """Reads how each gradient is spread off DTensor placements and FSDP1 handles."""
 
+import itertools
 import sys
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from gradclip._flow.find import Found, dtensor_type, is_distributed
 FLAT = -1  # In place of a tensor dimension: FSDP1 cuts the flattened tensor.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Placement:
     ranks: Ranks = frozenset()  # The mesh.
     axes: list[Axis] = field(default_factory=list)  # Its dimensions.
@@ -26,6 +27,9 @@ class Placement:
 
 
 WHOLE = Placement()
+_numbered: dict[int, tuple[object, int]] = {}
+_numbers: dict[object, int] = {}
+_count = itertools.count()
 _UNSHARDED = Placement()  # Whole as well, but FSDP1 has said so.
 
 
@@ -38,6 +42,9 @@ def placements_of(found: Found, vouched: bool) -> tuple[list[Placement] | None, 
     refusal = None
     if found.plain and not managed:
         return None, refusal
+    if found.plain:
+        placements = [managed.get(key, WHOLE) for key in map(id, found.parameters)]
+        return placements, next((p.refusal for p in set(managed.values()) if p.refusal), None)
     dtensor = dtensor_type()
     known: dict[tuple[int, Any], Placement] = {}
     placements = []
@@ -45,17 +52,31 @@ def placements_of(found: Found, vouched: bool) -> tuple[list[Placement] | None, 
         placed: Any = grad if isinstance(grad, dtensor) else parameter
         if isinstance(placed, dtensor):
             spec = placed._spec
-            key = (id(spec.mesh), spec.placements)
+            key = (id(spec.mesh), _number(spec.placements))
             placement = known.get(key)
             if placement is None:
                 placement = known[key] = _dtensor_placement(spec.mesh, spec.placements)
         else:
             placement = managed.get(id(parameter), WHOLE)
         placements.append(placement)
-    for placement in (*known.values(), *managed.values()):
+    for placement in (*known.values(), *set(managed.values())):
         if placement.ranks or not vouched:  # Another stage's mesh is fine once stages are named.
             refusal = refusal or placement.refusal
     return (placements if known or managed else None), refusal
+
+
+def _number(placements: tuple[Any, ...]) -> int:
+    """The same for equal placements. Hashing them is slow, and FSDP2 shows the same tuples in
+    every step, so the answer is kept by id; the entry keeps that id in use."""
+    entry = _numbered.get(id(placements))
+    if entry is None:
+        if len(_numbered) > 2**14:
+            _numbered.clear()
+        entry = _numbered[id(placements)] = (
+            placements,
+            _numbers.setdefault(placements, next(_count)),
+        )
+    return entry[1]
 
 
 def _dtensor_placement(mesh: Any, placements: tuple[Any, ...]) -> Placement:
@@ -103,8 +124,8 @@ def _fsdp1_placements(handles: Any) -> dict[int, Placement]:
                 by_group[handle.process_group] = Placement(axis.ranks, [axis], [(FLAT, axis)])
             placement = by_group[handle.process_group]
             placement.refusal = placement.refusal or _fsdp1_refusal(handle)
-        for parameter in flat._params if handle._use_orig_params else [flat]:
-            managed[id(parameter)] = placement
+        shown = flat._params if handle._use_orig_params else [flat]
+        managed.update(dict.fromkeys(map(id, shown), placement))
     return managed
 
 
@@ -131,7 +152,7 @@ def unplaced(
     marks = ["_fsdp_flattened"] if is_distributed() and dist.get_world_size() > 1 else []
     if "torch_xla.distributed.fsdp" in sys.modules or (marks and "fairscale" in sys.modules):
         marks.append("_is_sharded")
-    for mark in marks:
+    for mark in marks if placements is None or WHOLE in placements else ():
         for i, parameter in enumerate(found.parameters):
             whole = placements is None or placements[i] is WHOLE
             if whole and parameter.__dict__.get(mark) and id(parameter) not in named:

@@ -21,7 +21,9 @@ def plot(spans: list[Span], title: str, path: Path) -> None:
         axes.plot(steps, [span.limit or math.nan for span in spans], color="C1", label="limit")
     if skipped := [span.step for span in spans if span.skipped]:
         top = axes.get_xaxis_transform()
-        axes.plot(skipped, [0.98] * len(skipped), "x", color="C3", transform=top, label="non-finite")
+        axes.plot(
+            skipped, [0.98] * len(skipped), "x", color="C3", transform=top, label="non-finite"
+        )
     scale = "log" if any(span.greatest for span in spans) else "linear"
     axes.set(xlabel="step", ylabel="gradient norm", yscale=scale)
     axes.set_title(title, parse_math=False)

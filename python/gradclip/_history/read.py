@@ -82,7 +82,13 @@ def _read_trainer_state(text: str, take: Callable[[Step], None]) -> None:
             step, norm = record["step"], record["grad_norm"]
             finite = norm is not None and norm == norm and norm != math.inf
             try:
-                take(Step(int(step), _number(norm, "grad_norm") if finite else None, skipped=not finite))
+                take(
+                    Step(
+                        int(step),
+                        _number(norm, "grad_norm") if finite else None,
+                        skipped=not finite,
+                    )
+                )
             except (ValueError, TypeError, OverflowError) as error:
                 raise ValueError(f"the entry of step {step!r:.40} is damaged: {error}") from None
         return None  # Entries are not kept.

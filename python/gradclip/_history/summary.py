@@ -80,7 +80,10 @@ class Summary:
 
         lines = [f"steps: {self.steps:,}"]
         if self._from_trainer:
-            lines += ["clipped: not recorded in a trainer state", f"non-finite: {share(self._skipped)}"]
+            lines += [
+                "clipped: not recorded in a trainer state",
+                f"non-finite: {share(self._skipped)}",
+            ]
         else:
             lines += [f"clipped: {share(self._clipped)}", f"skipped: {share(self._skipped)}"]
         if self._culprits:
@@ -90,7 +93,9 @@ class Summary:
             return lines
         lines.append(f"median norm: {self._percentile(0.5):.3g}")
         if suggested := self._percentile(_SUGGESTED):
-            lines.append(f"suggested limit: {suggested:.3g} ({_SUGGESTED:.0%} of norms lie below it)")
+            lines.append(
+                f"suggested limit: {suggested:.3g} ({_SUGGESTED:.0%} of norms lie below it)"
+            )
         lines.append("worst spikes:")
         for norm, _, step in sorted(self._spikes, reverse=True):
             layers = [f"{_shown(name)} {n:.3g}" for name, n in (step.largest or {}).items()][:3]

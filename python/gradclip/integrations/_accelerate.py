@@ -19,7 +19,10 @@ class AcceleratorHooks:
     """`limit` gives a trainer's limit, for steps before which nobody asks to clip."""
 
     def __init__(
-        self, attachment: Attachment, accelerator: Any, limit: Callable[[], float | None] = lambda: None
+        self,
+        attachment: Attachment,
+        accelerator: Any,
+        limit: Callable[[], float | None] = lambda: None,
     ) -> None:
         attachment.require(accelerator, "_optimizers", "_models", "scaler")
         kind = accelerator.distributed_type.value
@@ -133,5 +136,7 @@ def install(attachment: Attachment, accelerator: Any) -> None:
             attachment.save_in(folder)
 
     attachment.on_detach(accelerator.register_save_state_pre_hook(save).remove)
-    load = accelerator.register_load_state_pre_hook(lambda _, folder: attachment.resume_from(folder))
+    load = accelerator.register_load_state_pre_hook(
+        lambda _, folder: attachment.resume_from(folder)
+    )
     attachment.on_detach(load.remove)

@@ -31,7 +31,9 @@ class EngineHooks:
             "FP16_UnfusedOptimizer": self._hook_half,
         }
         kind = type(self._optimizer).__name__
-        if kind not in kinds and (engine.zero_optimization() or hasattr(self._optimizer, "clip_grad")):
+        if kind not in kinds and (
+            engine.zero_optimization() or hasattr(self._optimizer, "clip_grad")
+        ):
             raise RuntimeError(f"gradclip does not know how DeepSpeed's {kind} keeps gradients")
         kinds.get(kind, self._hook_plain)()
         attachment.wrap(engine, "get_global_grad_norm", self._global_norm)
@@ -71,7 +73,9 @@ class EngineHooks:
         options = self._attachment.options
         for rule in (self._attachment.rule, *(group.get("rule") for group in options["groups"])):
             if any(isinstance(runner.rule, AGC) for runner in runners_for(rule)):
-                raise ValueError("AGC needs whole rows, and ZeRO cuts gradients into flat partitions")
+                raise ValueError(
+                    "AGC needs whole rows, and ZeRO cuts gradients into flat partitions"
+                )
         optimizer = self._optimizer
         return lambda *args, **kwargs: self._decide(
             partial(gradients, optimizer), float(optimizer.loss_scale), groups
@@ -88,7 +92,9 @@ class EngineHooks:
         decide = self._partitioned(layouts.stage_2_gradients, layouts.stage_2_groups(optimizer))
         attachment.set(optimizer, "check_grad_overflow", True)
         attachment.wrap(optimizer, "check_overflow", decide)
-        attachment.wrap(optimizer, "unscale_and_clip_grads", lambda _, flat, norm: self._scale(flat))
+        attachment.wrap(
+            optimizer, "unscale_and_clip_grads", lambda _, flat, norm: self._scale(flat)
+        )
         # DeepSpeed's own norms, with their float64 copies, and its search for NaN are not needed.
         attachment.mute(optimizer, "scaled_global_norm", torch.ones(()))
         attachment.mute(optimizer, "set_norm_for_param_grad_in_gpu")
@@ -101,13 +107,19 @@ class EngineHooks:
         attachment.require(optimizer, "_loss_scale_update_and_overflow_cleanup")
         decide = self._partitioned(layouts.stage_3_gradients, layouts.stage_3_groups(optimizer))
         flats = optimizer.fp32_partitioned_groups_flat
-        attachment.wrap(optimizer, "_get_norm_groups", lambda _: [torch.tensor(math.inf if decide() else 1.0)])
-        attachment.wrap(optimizer, "unscale_and_clip_grads", lambda _, i, norm: self._scale([flats[i].grad]))
+        attachment.wrap(
+            optimizer, "_get_norm_groups", lambda _: [torch.tensor(math.inf if decide() else 1.0)]
+        )
+        attachment.wrap(
+            optimizer, "unscale_and_clip_grads", lambda _, i, norm: self._scale([flats[i].grad])
+        )
         attachment.wrap(optimizer, "_combined_grad_scale", lambda _, norm: 1 / self._factor)
         attachment.mute(optimizer, "check_overflow")
         attachment.mute(optimizer, "_constant_buffered_norm2", 0.0)
 
-    def _hook_whole(self, gradients: Any, scale: Callable[[], float], skip: Callable[[], Any]) -> None:
+    def _hook_whole(
+        self, gradients: Any, scale: Callable[[], float], skip: Callable[[], Any]
+    ) -> None:
         def step(original: Any, *args: Any, **kwargs: Any) -> Any:
             return skip() if self._decide(gradients, scale()) else original(*args, **kwargs)
 
@@ -115,7 +127,9 @@ class EngineHooks:
 
     def _hook_plain(self) -> None:
         self._attachment.mute(self._engine, "clip_fp32_gradients")
-        self._hook_whole(partial(layouts.own_gradients, self._optimizer.param_groups), lambda: 1.0, lambda: None)
+        self._hook_whole(
+            partial(layouts.own_gradients, self._optimizer.param_groups), lambda: 1.0, lambda: None
+        )
         self._attachment.on_detach(lambda: vars(self._optimizer).pop("overflow", None))
 
     def _hook_half(self) -> None:
@@ -123,11 +137,17 @@ class EngineHooks:
         self._attachment.require(optimizer, "loss_scale_config", "_skip_invalid_grad_norm")
         self._attachment.set(optimizer, "clip_grad", 0.0)
         gradients = partial(layouts.own_gradients, [{"params": ps} for ps in optimizer.fp16_groups])
-        self._hook_whole(gradients, lambda: optimizer.loss_scale_config.cur_scale, optimizer._skip_invalid_grad_norm)
+        self._hook_whole(
+            gradients,
+            lambda: optimizer.loss_scale_config.cur_scale,
+            optimizer._skip_invalid_grad_norm,
+        )
 
     def _hook_bf16(self) -> None:
         optimizer = self._optimizer
-        self._attachment.require(optimizer, "fp32_groups_gradients", "clear_hp_grads", "clear_lp_grads")
+        self._attachment.require(
+            optimizer, "fp32_groups_gradients", "clear_hp_grads", "clear_lp_grads"
+        )
         self._attachment.set(optimizer, "clip_grad", 0.0)
         self._hook_whole(
             partial(layouts.bf16_gradients, optimizer),
@@ -139,14 +159,23 @@ class EngineHooks:
 def install(attachment: Attachment, engine: Any) -> None:
     attachment.say_if_replaced(EngineHooks(attachment, engine).settings[0])
 
-    def save(original: Any, save_dir: Any, tag: Any = None, client_state: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def save(
+        original: Any,
+        save_dir: Any,
+        tag: Any = None,
+        client_state: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         state = {**(client_state or {}), KEY: attachment.state_dict()}
         return original(save_dir, tag, state, *args, **kwargs)
 
     def load(original: Any, *args: Any, **kwargs: Any) -> Any:
         path, client_state = original(*args, **kwargs)
         state = (client_state or {}).pop(KEY, None)
-        weights_only = kwargs.get("load_module_only") or not kwargs.get("load_optimizer_states", True)
+        weights_only = kwargs.get("load_module_only") or not kwargs.get(
+            "load_optimizer_states", True
+        )
         if path is not None and not weights_only:
             attachment.resume(state)
         return path, client_state

@@ -15,8 +15,11 @@ def check_supported(engine: Any) -> None:
     obstacles = {
         "an engine without an optimizer": optimizer is None,
         "pipeline or tensor parallelism": engine.pipeline_parallelism or model_ranks > 1,
-        "mixture-of-experts layers": engine.has_moe_layers or any(hasattr(p, "allreduce") for p in parameters),
-        "Muon, which replaces gradients by updates": any(getattr(p, "use_muon", False) for p in parameters),
+        "mixture-of-experts layers": engine.has_moe_layers
+        or any(hasattr(p, "allreduce") for p in parameters),
+        "Muon, which replaces gradients by updates": any(
+            getattr(p, "use_muon", False) for p in parameters
+        ),
         "gradients offloaded to NVMe": getattr(optimizer, "swap_optimizer", False),
         "torch_autocast in fp16": getattr(engine, "torch_autocast_z0_gradscaler", None)
         or getattr(optimizer, "torch_autocast_gradscaler", None),

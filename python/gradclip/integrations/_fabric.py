@@ -30,7 +30,11 @@ class _Hooks:
         inner = getattr(module, "_forward_module", module)
         if not any(inner in known.modules() for known in self._modules):
             self._modules.append(inner)
-        if hasattr(inner, "zero_optimization") and inner.optimizer and not self._attachment.holds(inner):
+        if (
+            hasattr(inner, "zero_optimization")
+            and inner.optimizer
+            and not self._attachment.holds(inner)
+        ):
             self._engine = EngineHooks(self._attachment, inner)
 
     def _clipper(self, optimizer: Any, *settings: Any) -> Clipper:
@@ -56,7 +60,9 @@ class _Hooks:
     ) -> Tensor | None:
         if (clip_val is None) == (max_norm is None):
             raise ValueError("pass either clip_val or max_norm")
-        settings = (max_norm, "norm", norm_type) if clip_val is None else (clip_val, "value", norm_type)
+        settings = (
+            (max_norm, "norm", norm_type) if clip_val is None else (clip_val, "value", norm_type)
+        )
         self._note(module)
         if self._engine is not None:
             self._engine.ask(*settings)  # It clips inside its step.
@@ -76,7 +82,9 @@ class _Hooks:
         self._attachment.report = report
         return report.loss
 
-    def save(self, original: Any, path: Any, state: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+    def save(
+        self, original: Any, path: Any, state: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> None:
         extra = {KEY: self._attachment.state_dict()} if _has_optimizer(state) else {}
         original(path, {**state, **extra}, *args, **kwargs)
 

@@ -47,11 +47,16 @@ class Attachment(Patches):
     ) -> None:
         super().__init__()
         if rule is not None and (norm_type is not None or eps is not None):
-            raise ValueError("norm_type= and eps= go with the framework's limit; set them on the rule")
+            raise ValueError(
+                "norm_type= and eps= go with the framework's limit; set them on the rule"
+            )
         self.report: Report | None = None
         self.rule = rule
         self.model = None if model is None else Source.of(model)
-        self.options = {**options, "groups": [_listed(group) for group in options.get("groups", ())]}
+        self.options = {
+            **options,
+            "groups": [_listed(group) for group in options.get("groups", ())],
+        }
         self._norm_type = norm_type
         self._eps = 1e-6 if eps is None else eps
         self._clippers: dict[str, Clipper] = {}
@@ -175,4 +180,6 @@ def _restore(clipper: Clipper, state: Any) -> None:
 
 
 def _warn_afresh() -> None:
-    warnings.warn("this checkpoint has no state for gradclip's rule, which starts afresh", stacklevel=1)
+    warnings.warn(
+        "this checkpoint has no state for gradclip's rule, which starts afresh", stacklevel=1
+    )

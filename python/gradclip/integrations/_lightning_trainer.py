@@ -19,7 +19,9 @@ PLUGINS = ("Precision", "MixedPrecision", "FSDPPrecision", "DeepSpeedPrecision")
 
 def check_plugin(plugin: Any) -> None:
     if type(plugin).optimizer_step.__qualname__.partition(".")[0] not in PLUGINS:
-        raise RuntimeError(f"gradclip does not know how {type(plugin).__name__} steps; use a Clipper")
+        raise RuntimeError(
+            f"gradclip does not know how {type(plugin).__name__} steps; use a Clipper"
+        )
 
 
 class Hooks:
@@ -90,7 +92,9 @@ class Hooks:
         if _is_deepspeed(trainer):
             engine = EngineHooks(attachment, trainer.strategy.model)
             engine.ask(trainer.gradient_clip_val, self._algorithm)
-            attachment.wrap(plugin, "clip_gradients", lambda _, optimizer, *settings: engine.ask(*settings))
+            attachment.wrap(
+                plugin, "clip_gradients", lambda _, optimizer, *settings: engine.ask(*settings)
+            )
             return
         attachment.require(plugin, "_after_closure")
         attachment.wrap(plugin, "clip_gradients", functools.partial(self._clip, trainer))
@@ -101,21 +105,30 @@ class Hooks:
         return self._attachment.clipper(str(trainer.optimizers.index(optimizer)), source, *settings)
 
     def _clip(
-        self, trainer: Any, _: Any, optimizer: Any, clip_val: float = 0.0, gradient_clip_algorithm: Any = "norm"
+        self,
+        trainer: Any,
+        _: Any,
+        optimizer: Any,
+        clip_val: float = 0.0,
+        gradient_clip_algorithm: Any = "norm",
     ) -> None:
         optimizer = optimizer if optimizer in trainer.optimizers else optimizer.optimizer
         clipper = self._clipper(trainer, optimizer, clip_val, gradient_clip_algorithm)
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._attachment.report = clipper.clip(optimizer, scaler=scaler)
 
-    def _step(self, trainer: Any, _: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any) -> Any:
+    def _step(
+        self, trainer: Any, _: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any
+    ) -> Any:
         plugin = trainer.precision_plugin
         scaler = getattr(plugin, "scaler", None)
 
         def evaluate() -> Any:
             result = closure()
             if LossScale(scaler, [optimizer]).outstanding and scaler._scale is not None:
-                scaler.unscale_(optimizer)  # on_before_optimizer_step is promised unscaled gradients.
+                scaler.unscale_(
+                    optimizer
+                )  # on_before_optimizer_step is promised unscaled gradients.
             plugin._after_closure(model, optimizer)
             return result
 
@@ -151,7 +164,9 @@ class Hooks:
     def state_dict(self) -> dict[str, Any]:
         return self._attachment.state_dict()
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Mapping[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Any, pl_module: Any, checkpoint: Mapping[str, Any]
+    ) -> None:
         if trainer.state.fn == "fit":
             self._attachment.resume(checkpoint["callbacks"].get(self.state_key))
 

@@ -46,10 +46,12 @@ def install(attachment: Attachment, optimizer: Any) -> None:
 
     def clipper() -> Clipper:
         limit = optimizer._max_gradient if optimizer._clipping.value != "none" else 0
-        return attachment.clipper("0", source, limit, optimizer._clipping, optimizer._norm_type, **layout)
+        return attachment.clipper(
+            "0", source, limit, optimizer._clipping, optimizer._norm_type, **layout
+        )
 
     def step(original: Any, closure: Any = None) -> None:
-        if any(parameter.is_meta for parameter in parameters):
+        if optimizer._step_num == 0 and any(parameter.is_meta for parameter in parameters):
             original(closure)  # A dry run, as in planning.
             return
         attachment.report = clipper().step(optimizer._optimizer, closure=closure)

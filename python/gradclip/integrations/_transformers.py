@@ -34,7 +34,9 @@ def install(attachment: Attachment, trainer: Any) -> None:
         # Loggers get no value for a norm that is not finite. The history, which is JSON, gets null.
         for entry in trainer.state.log_history[-1:]:
             entry.update({} if report is None else {"grad_norm": report.grad_norm})
-            entry.update({k: None for k, v in entry.items() if isinstance(v, float) and not math.isfinite(v)})
+            entry.update(
+                {k: None for k, v in entry.items() if isinstance(v, float) and not math.isfinite(v)}
+            )
 
     def save(original: Any, output_dir: str) -> None:
         original(output_dir)

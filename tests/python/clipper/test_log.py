@@ -6,9 +6,9 @@ import tracemalloc
 
 import pytest
 import torch
-from exact import with_grad
 
 import gradclip
+from exact import with_grad
 from gradclip._cli import main
 
 NAME = "odd $\\name\x1b[2J\n"
@@ -20,7 +20,9 @@ VERSION_1 = (
 
 def write(path, norms, state=None):
     parameter = with_grad(torch.zeros(1))
-    clipper = gradclip.Clipper({NAME: parameter, "calm": with_grad(torch.zeros(1))}, gradclip.Norm(2), log=path)
+    clipper = gradclip.Clipper(
+        {NAME: parameter, "calm": with_grad(torch.zeros(1))}, gradclip.Norm(2), log=path
+    )
     if state:
         clipper.load_state_dict(state)
     for norm in norms:

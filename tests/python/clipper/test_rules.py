@@ -3,12 +3,12 @@
 import enum
 import math
 
-import papers
 import pytest
 import torch
-from exact import DEVICE, assert_close, with_grad
 from torch import nn
 
+import papers
+from exact import DEVICE, assert_close, with_grad
 from gradclip import AGC, AdaGC, AutoClip, Clipper, Norm, Rule, Value, ZClip
 
 
@@ -39,7 +39,9 @@ def test_a_long_run_with_spikes_follows_the_paper(name, scale):
 
 
 def test_agc_on_sparse_gradients():
-    grad = torch.sparse_coo_tensor([[2, 0, 2]], [[2.0, 8], [0.1, 0], [4, 0]], (3, 2), device=DEVICE, check_invariants=True)
+    grad = torch.sparse_coo_tensor(
+        [[2, 0, 2]], [[2.0, 8], [0.1, 0], [4, 0]], (3, 2), device=DEVICE, check_invariants=True
+    )
     parameter = with_grad(grad, weight=[[3, 4]] * 3)
     assert Clipper(parameter, AGC(0.1)).clip().as_dict()["factor"] == pytest.approx(0.05)
     assert_close(parameter.grad, [[0.1, 0], [0, 0], [0.3, 0.4]])
@@ -48,7 +50,9 @@ def test_agc_on_sparse_gradients():
 @pytest.mark.parametrize("rule", [ZClip(warmup_steps=2), AutoClip(), AGC(), AdaGC(warmup_steps=2)])
 def test_lora_an_idle_expert_and_a_late_layer_all_train(rule):
     torch.manual_seed(0)
-    model = nn.ParameterDict({name: torch.randn(4, 4) for name in ("a", "b", "expert", "late")}).to(DEVICE)
+    model = nn.ParameterDict({name: torch.randn(4, 4) for name in ("a", "b", "expert", "late")}).to(
+        DEVICE
+    )
     model["b"].data.zero_()
     clipper, optimizer = Clipper(model, rule), torch.optim.SGD(model.parameters(), 0.1)
     for step in range(12):

@@ -7,9 +7,9 @@ import warnings
 
 import pytest
 import torch
-from exact import DEVICE, assert_close, with_grad
 from torch import nn
 
+from exact import DEVICE, assert_close, with_grad
 from gradclip import Clipper, Norm, Value, ZClip
 
 
@@ -128,7 +128,9 @@ def test_a_fused_optimizer_gets_the_factor_and_a_pretender_does_not():
     for wrap, handed in ((lambda inner: inner, True), (Pretender, False)):
         parameter, seen = with_grad([3, 4]), []
         optimizer = torch.optim.SGD([parameter], 1, fused=True)
-        optimizer.register_step_post_hook(lambda o, *_, seen=seen: seen.append(hasattr(o, "grad_scale")))
+        optimizer.register_step_post_hook(
+            lambda o, *_, seen=seen: seen.append(hasattr(o, "grad_scale"))
+        )
         Clipper(parameter, Norm(1)).step(wrap(optimizer))
         assert seen == [handed]
         assert_close(parameter, [-0.6, -0.8])
@@ -161,15 +163,24 @@ def test_no_gradient_for_many_steps_warns_once():
 
 def test_the_report_names_the_layer():
     model = nn.ParameterDict({"first": with_grad([3]), "second": with_grad([0, 400])})
-    report = Clipper(torch.compile(nn.ModuleDict({"module": model}), backend="eager"), Norm(1), per_parameter=True).clip()
+    report = Clipper(
+        torch.compile(nn.ModuleDict({"module": model}), backend="eager"),
+        Norm(1),
+        per_parameter=True,
+    ).clip()
     assert report.as_dict()["norms"] == {"module.first": 3, "module.second": 400}
     assert list(report.as_dict()["largest"]) == ["module.second", "module.first"]
     assert set(map(type, report.metrics().values())) == {float}
 
 
 def test_groups():
-    model = nn.ParameterDict({"a": with_grad([3, 4]), "b": with_grad([1e7]), "c": with_grad([6, 8])})
-    groups = [{"params": "b", "exempt": True}, {"params": [model["c"]], "rule": Norm(5), "name": "c"}]
+    model = nn.ParameterDict(
+        {"a": with_grad([3, 4]), "b": with_grad([1e7]), "c": with_grad([6, 8])}
+    )
+    groups = [
+        {"params": "b", "exempt": True},
+        {"params": [model["c"]], "rule": Norm(5), "name": "c"},
+    ]
     report = Clipper(model, Norm(1), groups=groups).clip()
     assert_close(torch.cat([p.grad for p in model.values()]), [0.6, 0.8, 1e7, 3, 4])
     assert report.grad_norm == pytest.approx(125**0.5)
@@ -224,7 +235,11 @@ def test_closures(kind):
                 torch.nn.utils.clip_grad_norm_(parameter, 250)
             return loss
 
-        loss = Clipper(parameter, Norm(250)).step(optimizer, closure=closure).loss if ours else optimizer.step(closure)
+        loss = (
+            Clipper(parameter, Norm(250)).step(optimizer, closure=closure).loss
+            if ours
+            else optimizer.step(closure)
+        )
         return loss, parameter
 
     torch.testing.assert_close(run(True), run(False), rtol=1e-3, atol=0)

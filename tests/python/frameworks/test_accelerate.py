@@ -1,14 +1,24 @@
 """Accelerate, in a loop of one's own."""
 
-import accelerated
 import pytest
 import torch
-import zero
 from accelerate import Accelerator, DeepSpeedPlugin
-from ranks import on_ranks
-from training import BAD_STEP, LIMIT, Net, adaptive, assert_matches, batches, reference, samples, sgd
 
+import accelerated
 import gradclip
+import zero
+from ranks import on_ranks
+from training import (
+    BAD_STEP,
+    LIMIT,
+    Net,
+    adaptive,
+    assert_matches,
+    batches,
+    reference,
+    samples,
+    sgd,
+)
 
 
 def prepared(kind, attach_first=True, steps=1, **options):

@@ -2,15 +2,15 @@
 
 import math
 
-import papers
 import pytest
 import torch
 import torch.distributed as dist
+
+import gradclip
+import papers
 import zero
 from ranks import on_ranks
 from training import BAD_STEP, LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
-
-import gradclip
 
 on_two_ranks = on_ranks(2, pool="deepspeed")
 
@@ -36,7 +36,9 @@ def train(engine, handle, steps=slice(None), scale=1.0):
 
 
 @pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize(("stage", "offload"), [(0, False), *((s, o) for s in (1, 2, 3) for o in (False, True))])
+@pytest.mark.parametrize(
+    ("stage", "offload"), [(0, False), *((s, o) for s in (1, 2, 3) for o in (False, True))]
+)
 @on_two_ranks
 def test_every_stage(stage, offload, bf16):
     for clip, order in (("norm", 2), ("norm", 1), ("norm", math.inf), ("value", 2)):
@@ -45,14 +47,18 @@ def test_every_stage(stage, offload, bf16):
         norms = train(engine, gradclip.attach(engine, **options))
         assert engine.skipped_steps == 1
         assert stage < 3 or engine.module.first.weight.numel() == 0
-        assert_matches(norms, zero.weights(engine.module), reference(clip, order), 0.05 if bf16 else 1e-4)
+        assert_matches(
+            norms, zero.weights(engine.module), reference(clip, order), 0.05 if bf16 else 1e-4
+        )
 
 
 @pytest.mark.parametrize("stage", [1, 2])
 @on_two_ranks
 def test_bf16_with_float32_accumulation(stage):
     engine = engine_for(stage, bf16=True, data_types={"grad_accum_dtype": "fp32"})
-    assert_matches(train(engine, gradclip.attach(engine)), zero.weights(engine.module), reference(), 0.05)
+    assert_matches(
+        train(engine, gradclip.attach(engine)), zero.weights(engine.module), reference(), 0.05
+    )
 
 
 @pytest.mark.parametrize("offload", [False, True])

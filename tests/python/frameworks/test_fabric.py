@@ -2,21 +2,21 @@
 
 import math
 
-import cpu_strategies
 import pytest
 import torch
 import torch.distributed as dist
-import zero
 from lightning import Fabric
 from lightning.fabric.plugins import MixedPrecision
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.fabric.strategies import ModelParallelStrategy
+from torch.distributed.fsdp import fully_shard
+
+import cpu_strategies
+import gradclip
+import zero
 from models import gathered
 from ranks import on_ranks
-from torch.distributed.fsdp import fully_shard
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
-
-import gradclip
 
 
 def train(fabric, handle, model, optimizer, steps=slice(None), **clip):
@@ -34,7 +34,9 @@ def train(fabric, handle, model, optimizer, steps=slice(None), **clip):
 
 def strategy_for(name):
     if name == "fsdp2":
-        return ModelParallelStrategy(lambda m, mesh: fully_shard(m, mesh=mesh["data_parallel"]), 2, 1)
+        return ModelParallelStrategy(
+            lambda m, mesh: fully_shard(m, mesh=mesh["data_parallel"]), 2, 1
+        )
     if name == "zero3":
         return cpu_strategies.FabricDeepSpeed(config=zero.config(3))
     return cpu_strategies.FabricFSDP() if name == "fsdp" else name
@@ -44,7 +46,12 @@ def strategy_for(name):
 @on_ranks(2, pool="deepspeed")
 def test_strategies(strategy):
     for algorithm, order in (("norm", 2), ("norm", math.inf), ("value", 2)):
-        fabric = Fabric(accelerator="cpu", strategy=strategy_for(strategy), devices=2, plugins=[TorchElasticEnvironment()])
+        fabric = Fabric(
+            accelerator="cpu",
+            strategy=strategy_for(strategy),
+            devices=2,
+            plugins=[TorchElasticEnvironment()],
+        )
         fabric.launch()
         handle, net = gradclip.attach(fabric), Net()
         if strategy == "zero3":

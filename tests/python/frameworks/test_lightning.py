@@ -5,28 +5,30 @@ import importlib
 import math
 import sys
 
-import cpu_strategies
 import lightning
 import pytest
 import torch
 import torch.distributed as dist
-import zero
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
-from models import gathered
-from ranks import on_ranks
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
-from training import LIMIT, Net, adaptive, assert_matches, batches, reference, samples, sgd
 
+import cpu_strategies
 import gradclip
+import zero
+from models import gathered
+from ranks import on_ranks
+from training import LIMIT, Net, adaptive, assert_matches, batches, reference, samples, sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(num_workers|many workers|LeafSpec)")
 QUIET = {"accelerator": "cpu", "max_epochs": 1, "log_every_n_steps": 1, "logger": False}
 QUIET["use_distributed_sampler"] = False
-QUIET |= dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
+QUIET |= dict.fromkeys(
+    ["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False
+)
 
 
 class Steps:
@@ -87,12 +89,16 @@ def test_order_eps_logging_and_attaching_twice(package, tmp_path):
     package = importlib.import_module(package)
     module = type("Module", (Steps, package.LightningModule), {})()
     loggers = sys.modules[package.Trainer.__module__.replace("trainer.trainer", "loggers")]
-    trainer = package.Trainer(**{**QUIET, "logger": loggers.CSVLogger(tmp_path)}, gradient_clip_val=LIMIT)
+    trainer = package.Trainer(
+        **{**QUIET, "logger": loggers.CSVLogger(tmp_path)}, gradient_clip_val=LIMIT
+    )
     gradclip.attach(trainer)
     handle = gradclip.attach(trainer, norm_type=1, eps=0.5)
     trainer.fit(module, loader(batches()))
     with open(f"{trainer.logger.log_dir}/metrics.csv") as file:
-        logged = [float(row["grad_norm"]) if row["grad_norm"] else None for row in csv.DictReader(file)]
+        logged = [
+            float(row["grad_norm"]) if row["grad_norm"] else None for row in csv.DictReader(file)
+        ]
     assert_matches(logged, gathered(module), reference(order=1, eps=0.5))
     assert handle.report.step == 6
     handle.detach()
@@ -100,7 +106,9 @@ def test_order_eps_logging_and_attaching_twice(package, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["32", "16-mixed", "bf16-mixed"])
-@pytest.mark.parametrize("how", ["automatic", "fused", "accumulated", "manual norm", "manual value"])
+@pytest.mark.parametrize(
+    "how", ["automatic", "fused", "accumulated", "manual norm", "manual value"]
+)
 def test_precisions_and_loops(precision, how):
     manual = how.partition(" ")[2] or None
     module, options = Module(manual, fused=how == "fused"), {"precision": precision}
@@ -108,10 +116,17 @@ def test_precisions_and_loops(precision, how):
         scaler = torch.amp.GradScaler("cpu", init_scale=64)
         options = {"plugins": MixedPrecision("16-mixed", "cpu", scaler)}
     halves = 2 if how == "accumulated" else 1
-    trainer = trainer_for(accumulate_grad_batches=halves, gradient_clip_val=None if manual else LIMIT, **options)
+    trainer = trainer_for(
+        accumulate_grad_batches=halves, gradient_clip_val=None if manual else LIMIT, **options
+    )
     gradclip.attach(trainer)
     trainer.fit(module, torch.utils.data.DataLoader(samples(), 4 // halves))
-    assert_matches(module.norms, gathered(module), reference(manual or "norm"), 1e-4 if precision == "32" else 0.03)
+    assert_matches(
+        module.norms,
+        gathered(module),
+        reference(manual or "norm"),
+        1e-4 if precision == "32" else 0.03,
+    )
     assert precision != "16-mixed" or scaler.get_scale() == 32
 
 
@@ -142,7 +157,12 @@ def two_ranks(strategy, **options):
     environment = {"cluster_environment": TorchElasticEnvironment()}
     if strategy in ("tp", "fsdp2"):
         sizes = (1, 2) if strategy == "tp" else (2, 1)
-        return trainer_for(devices=2, strategy=ModelParallelStrategy(*sizes), plugins=[TorchElasticEnvironment()], **options)
+        return trainer_for(
+            devices=2,
+            strategy=ModelParallelStrategy(*sizes),
+            plugins=[TorchElasticEnvironment()],
+            **options,
+        )
     if strategy.startswith("zero"):
         made = cpu_strategies.DeepSpeed(config=zero.config(int(strategy[-1])), **environment)
     else:
@@ -152,10 +172,16 @@ def two_ranks(strategy, **options):
 
 def fit(trainer, strategy, steps=slice(None), **options):
     module = Module(parallel=strategy)
-    trainer.fit(module, loader((batches() if strategy == "tp" else batches(dist.get_rank(), 2))[steps]), **options)
+    trainer.fit(
+        module,
+        loader((batches() if strategy == "tp" else batches(dist.get_rank(), 2))[steps]),
+        **options,
+    )
     local = sum(getattr(p, "_local_tensor", p).numel() for p in trainer.model.parameters())
     assert (local < 57) == (strategy not in ("ddp", "zero2"))
-    return module.norms, zero.weights(module) if strategy.startswith("zero") else gathered(trainer.model)
+    return module.norms, zero.weights(module) if strategy.startswith("zero") else gathered(
+        trainer.model
+    )
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "fsdp2", "tp", "zero2", "zero3"])

@@ -2,15 +2,15 @@
 
 import math
 
-import papers
 import pytest
 import torch
 import torch.distributed as dist
+
+import gradclip
+import papers
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
-
-import gradclip
 
 
 @pytest.mark.filterwarnings("error")
@@ -72,13 +72,18 @@ def test_fairscale(how):
     optimizer = OSS(net.parameters(), torch.optim.SGD, lr=0.5, momentum=0.9)
     model = ShardedDataParallel(net, optimizer, reduce_buffer_size=0)
     rule, clip = papers.pairs().get(how, (None, "value" if how == "value" else "norm"))
-    handle, order = gradclip.attach(optimizer, rule=rule, model=model), math.inf if how == "inf" else 2
+    handle, order = (
+        gradclip.attach(optimizer, rule=rule, model=model),
+        math.inf if how == "inf" else 2,
+    )
     for batch in batches(dist.get_rank(), 2):
         model.zero_grad()
         model(**batch)["loss"].backward()
         assert any(p.grad is None for p in net.parameters())
         if rule is None:
-            optimizer.clip_grad_value(LIMIT) if how == "value" else optimizer.clip_grad_norm(LIMIT, order)
+            optimizer.clip_grad_value(LIMIT) if how == "value" else optimizer.clip_grad_norm(
+                LIMIT, order
+            )
         optimizer.step()
         norms.append(handle.report.grad_norm)
     assert_matches(norms, gathered(net), reference(clip, order))

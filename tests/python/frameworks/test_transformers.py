@@ -2,16 +2,16 @@
 
 import json
 
-import accelerated
 import peft
 import pytest
 import torch
+from transformers import Trainer, TrainingArguments
+
+import accelerated
+import gradclip
 import zero
 from ranks import on_ranks
 from training import BATCH, LIMIT, RATE, STEPS, Net, adaptive, assert_matches, reference, samples
-from transformers import Trainer, TrainingArguments
-
-import gradclip
 
 
 class InOrder(Trainer):
@@ -57,7 +57,9 @@ def results(trainer, kind):
     trainer.accelerator.wait_for_everyone()
     with open(f"{trainer.args.output_dir}/checkpoint-{STEPS}/trainer_state.json") as file:
         history = json.load(file, parse_constant=pytest.fail)["log_history"]
-    return [entry["grad_norm"] for entry in history], accelerated.weights(trainer.model_wrapped, kind)
+    return [entry["grad_norm"] for entry in history], accelerated.weights(
+        trainer.model_wrapped, kind
+    )
 
 
 @pytest.mark.parametrize(("limit", "clip"), [(LIMIT, "norm"), (0, None)])
@@ -84,7 +86,9 @@ def test_two_ranks(kind, tmp_path):
 FSDP1_MODEL = Net if peft.__version__.startswith("0.22") else lora
 
 
-@pytest.mark.parametrize(("kind", "make"), [("ddp", Net), ("zero2", Net), ("fsdp1", FSDP1_MODEL), ("fsdp2", lora)])
+@pytest.mark.parametrize(
+    ("kind", "make"), [("ddp", Net), ("zero2", Net), ("fsdp1", FSDP1_MODEL), ("fsdp2", lora)]
+)
 @on_ranks(2, pool="deepspeed")
 def test_resuming(kind, make, tmp_path):
     rule, paper = adaptive()

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from exact import DEVICE, DTYPES, assert_close, exact_norm, with_grad
 from torch import nn
 
 import gradclip
+from exact import DEVICE, DTYPES, assert_close, exact_norm, with_grad
 from gradclip import clip_grad_norm_, clip_grad_value_, get_total_norm
 
 
@@ -53,7 +53,11 @@ def test_mixed_dtypes_are_kept():
 
 
 def sparse():
-    return with_grad(torch.sparse_coo_tensor([[0, 0, 1]], [1.0, 2, 4], (3,), device=DEVICE, check_invariants=True))
+    return with_grad(
+        torch.sparse_coo_tensor(
+            [[0, 0, 1]], [1.0, 2, 4], (3,), device=DEVICE, check_invariants=True
+        )
+    )
 
 
 def test_sparse_entries_of_one_index_add_up_first():

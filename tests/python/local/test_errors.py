@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from exact import DEVICE, with_grad
 
 import gradclip
+from exact import DEVICE, with_grad
 
 
 def freed(elements_left):
@@ -31,7 +31,11 @@ BAD = {
     "shrunk": (lambda: freed(99), RuntimeError, "shrunk"),
     "integer": (integer, TypeError, "int32"),
     "no tensor": (lambda: ["weight"], TypeError, "item 1 is of type str"),
-    "stride 0": (lambda: [with_grad(torch.ones(1, device=DEVICE).expand(2))], RuntimeError, "stride 0"),
+    "stride 0": (
+        lambda: [with_grad(torch.ones(1, device=DEVICE).expand(2))],
+        RuntimeError,
+        "stride 0",
+    ),
     "overlap": (overlapping, RuntimeError, "overlap"),
 }
 CALLS = {

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
+from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
 from gradclip._backends import cuda, host, portable, portable_message
 from gradclip._backends.base import CPU, Question
 from gradclip._backends.tensors import Tensors
@@ -43,9 +43,16 @@ def test_either_path_reads_the_others_message(values, order, widest, monkeypatch
     native = Tensors([tensor]).backends[0].measure(question, True, False).message
     rough = portable.Portable({0: tensor}, 1, CPU, False).measure(question, True, False).message
     expected = host.finish(native, question)
-    for verdict in (portable_message.finish(native, question), host.finish(rough, question), portable_message.finish(rough, question)):
+    for verdict in (
+        portable_message.finish(native, question),
+        host.finish(rough, question),
+        portable_message.finish(rough, question),
+    ):
         assert_close(verdict.norm, expected.norm)
-        assert_close(torch.tensor(math.prod(map(float, verdict.factors)), dtype=torch.float64), expected.factors[0])
+        assert_close(
+            torch.tensor(math.prod(map(float, verdict.factors)), dtype=torch.float64),
+            expected.factors[0],
+        )
         assert bool(verdict.skip) == expected.skip
 
 
@@ -76,7 +83,9 @@ def test_zero_and_functional_tensors_are_not_dereferenced():
 @pytest.mark.parametrize("order", ORDERS)
 def test_the_cuda_back_end_on_a_simulated_grid(order):
     torch.manual_seed(1)
-    tensors = [torch.randn(9001).to(dtype)[1:] for dtype in DTYPES] + [torch.tensor(tie(2, 2**24 + 1))]
+    tensors = [torch.randn(9001).to(dtype)[1:] for dtype in DTYPES] + [
+        torch.tensor(tie(2, 2**24 + 1))
+    ]
     norm, expected = exact_norm(tensors, order), [t.clone() for t in tensors]
     gradclip.clip_grad_norm_([with_grad(t) for t in expected], norm / 3, order)
     kernels = cuda.Cuda(list(tensors), CPU, writable=True)

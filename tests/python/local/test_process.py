@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from exact import with_grad
 
 import gradclip
+from exact import with_grad
 
 
 def resident_bytes():

@@ -5,12 +5,12 @@ import math
 
 import pytest
 import torch
-from exact import DEVICE, DTYPES, ORDERS, assert_close, exact_norm, tie, with_grad
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import utils
 
 import gradclip
+from exact import DEVICE, DTYPES, ORDERS, assert_close, exact_norm, tie, with_grad
 from gradclip import _native
 
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -20,7 +20,9 @@ quick = settings(max_examples=100, deadline=None, derandomize=True, database=Non
 def bit_patterns(draw):
     dtype = draw(st.sampled_from(DTYPES))
     integer = torch.int32 if dtype == torch.float32 else torch.int16
-    bits = draw(st.lists(st.integers(torch.iinfo(integer).min, torch.iinfo(integer).max), max_size=40))
+    bits = draw(
+        st.lists(st.integers(torch.iinfo(integer).min, torch.iinfo(integer).max), max_size=40)
+    )
     values = torch.tensor(bits, dtype=integer).view(dtype)
     return values[values.isfinite()].to(DEVICE)
 
@@ -36,7 +38,9 @@ def test_bits_depend_on_the_elements_alone(tensors, order, random):
 
 
 @quick
-@given(st.integers(2**23, 2**24 - 1), st.sampled_from([1, 2]), st.integers(-100, 100), st.booleans())
+@given(
+    st.integers(2**23, 2**24 - 1), st.sampled_from([1, 2]), st.integers(-100, 100), st.booleans()
+)
 def test_ties(half, order, exponent, nudged):
     values = [x * 2.0**exponent for x in tie(order, 2 * half + 1)] + [2.0**-149] * nudged
     rounded = half + 1 if nudged or half % 2 else half
@@ -82,7 +86,9 @@ def test_layouts_and_orders_against_float64(layout, dtype):
         norm = gradclip.clip_grad_norm_(with_grad(grad), 1e-3, order)
         assert norm.dtype == (torch.float64 if dtype == wide else torch.float32)
         loose = 1e-6 if DEVICE == "cpu" else 1e-5
-        assert_close(norm, true, 1e-14 if dtype == wide and order in ORDERS and DEVICE == "cpu" else loose)
+        assert_close(
+            norm, true, 1e-14 if dtype == wide and order in ORDERS and DEVICE == "cpu" else loose
+        )
         factor = min(1, 1e-3 / (norm.item() + 1e-6))
         expected.copy_(expected.to(torch.promote_types(dtype, torch.float32)) * factor)
         torch.testing.assert_close(grad, expected, rtol=0 if dtype in DTYPES else loose, atol=0)
@@ -101,7 +107,10 @@ def test_unaligned_memory():
 )
 def test_signatures_start_with_torchs(name):
     def described(module):
-        return [(p.name, p.default) for p in inspect.signature(getattr(module, name)).parameters.values()]
+        return [
+            (p.name, p.default)
+            for p in inspect.signature(getattr(module, name)).parameters.values()
+        ]
 
     assert described(gradclip)[: len(described(utils))] == described(utils)
 
@@ -117,7 +126,9 @@ def test_parity_with_torch(how, special, limit):
         if how == "value":
             result = module.clip_grad_value_(parameters, limit)
         elif how == "given":
-            result = module.clip_grads_with_norm_(parameters, limit, torch.tensor(7.0, device=DEVICE))
+            result = module.clip_grads_with_norm_(
+                parameters, limit, torch.tensor(7.0, device=DEVICE)
+            )
         else:
             result = module.clip_grad_norm_(parameters, limit, how)
         return result, [p.grad for p in parameters]

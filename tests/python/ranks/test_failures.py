@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from exact import with_grad
-from ranks import mine, on_ranks
 
+from exact import with_grad
 from gradclip import clip_grad_norm_
+from ranks import mine, on_ranks
 
 
 @pytest.mark.parametrize("order", [2, 3, "inf"])
@@ -26,7 +26,9 @@ def test_one_rank_refuses_and_none_writes(order):
 def test_contradictions():
     parameter, world = with_grad([3, 4]), dist.group.WORLD
     with pytest.raises(ValueError, match="also sharded"):
-        clip_grad_norm_(parameter, 1, sharded_over={parameter: world}, replicated_over={parameter: world})
+        clip_grad_norm_(
+            parameter, 1, sharded_over={parameter: world}, replicated_over={parameter: world}
+        )
     with pytest.raises(ValueError, match="contradicts"):
         clip_grad_norm_(parameter, 1, sharded_over=world, scope="local")
     first = dist.new_group([0])

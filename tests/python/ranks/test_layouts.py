@@ -6,12 +6,12 @@ import random
 import pytest
 import torch
 import torch.distributed as dist
-from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
-from ranks import collectives, mesh, mine, on_ranks
 from torch import nn
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
+from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
 from gradclip import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
+from ranks import collectives, mesh, mine, on_ranks
 
 
 def placed(whole, device_mesh, *placements):
@@ -24,11 +24,15 @@ def placed(whole, device_mesh, *placements):
 
 def summed(term, device_mesh, operation="sum"):
     parameter = placed([0] * len(term), device_mesh, Replicate())
-    parameter.grad = DTensor.from_local(torch.tensor(term).float(), device_mesh, [Partial(operation)])
+    parameter.grad = DTensor.from_local(
+        torch.tensor(term).float(), device_mesh, [Partial(operation)]
+    )
     return parameter
 
 
-@pytest.mark.parametrize(("order", "expected"), [(2, 5), (1, 7), (math.inf, 4), (-math.inf, 3), (0, 2)])
+@pytest.mark.parametrize(
+    ("order", "expected"), [(2, 5), (1, 7), (math.inf, 4), (-math.inf, 3), (0, 2)]
+)
 @on_ranks(2)
 def test_shards(order, expected):
     parameter = placed([3, 4], mesh(2), Shard(0))
@@ -103,7 +107,9 @@ def test_no_rank_hangs_on_what_it_holds():
         norm = clip_grad_norm_(mine(with_grad([3]), other), 9, sharded_over=world)
         assert (norm.dtype, norm.item()) == (torch.float32, expected)
     for order in (math.inf, -math.inf, 3):
-        assert clip_grad_norm_(mine([], [with_grad([-4])]), 9, order, sharded_over=world).item() == 4
+        assert (
+            clip_grad_norm_(mine([], [with_grad([-4])]), 9, order, sharded_over=world).item() == 4
+        )
     parameter = placed([3, 4], mesh(2), Shard(0))
     parameter.grad = mine(parameter.grad, None)
     assert clip_grad_norm_(parameter, 9).item() == 3
@@ -155,13 +161,20 @@ def test_random_layouts_give_the_bits_of_the_gathered_gradients():
         torch.manual_seed(trial)
         parameters, wholes = [], []
         for _ in range(choose.randint(1, 5)):
-            whole = torch.randn(choose.randint(1, 6), choose.randint(1, 3)).to(choose.choice(DTYPES))
+            whole = torch.randn(choose.randint(1, 6), choose.randint(1, 3)).to(
+                choose.choice(DTYPES)
+            )
             its = choose.choice([None, mesh(4), grid, grid["a"], grid["b"]])
-            kinds = [choose.choice([Replicate(), Shard(0), Shard(1)]) for _ in range(its.ndim if its else 0)]
+            kinds = [
+                choose.choice([Replicate(), Shard(0), Shard(1)])
+                for _ in range(its.ndim if its else 0)
+            ]
             parameters.append(placed(whole, its, *kinds) if its else with_grad(whole.clone()))
             wholes.append(whole)
         order = choose.choice(ORDERS)
         norm = clip_grad_norm_(parameters, 1e-3, order).item()
         assert norm == exact_norm(wholes, order), trial
         for parameter, whole in zip(parameters, wholes, strict=True):
-            assert_close(parameter.grad, (whole.float() * min(1, 1e-3 / (norm + 1e-6))).to(whole.dtype), 0)
+            assert_close(
+                parameter.grad, (whole.float() * min(1, 1e-3 / (norm + 1e-6))).to(whole.dtype), 0
+            )

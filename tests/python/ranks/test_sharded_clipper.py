@@ -3,19 +3,19 @@
 import json
 import math
 
-import papers
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from exact import assert_close, with_grad
-from models import gathered, layouts_on, spread
-from ranks import assert_same_on_all_ranks, collectives, mesh, mine, on_ranks
 from test_layouts import placed
 from torch import nn
 from torch.distributed.tensor import Shard
 
+import papers
+from exact import assert_close, with_grad
 from gradclip import AGC, AdaGC, Clipper, Norm, ZClip
+from models import gathered, layouts_on, spread
+from ranks import assert_same_on_all_ranks, collectives, mesh, mine, on_ranks
 
 RULES = ["zclip", "agc", "adagc", "norm, agc, value"]
 
@@ -25,7 +25,9 @@ def check_rules(layout):
         rule, paper = papers.pairs()[name]
         (model, backward), (plain, plain_backward) = spread(layout), spread(None)
         clipper = Clipper(model, rule, per_parameter=True)
-        optimizer, plain_optimizer = (torch.optim.SGD(m.parameters(), 0.5, foreach=False) for m in (model, plain))
+        optimizer, plain_optimizer = (
+            torch.optim.SGD(m.parameters(), 0.5, foreach=False) for m in (model, plain)
+        )
         for step, scale in enumerate([1, 1.2, 0.9, 30]):
             backward(step, scale)
             plain_backward(step, scale)
@@ -90,9 +92,14 @@ def test_loss_scale_and_skip(fused):
 def test_groups_by_name_under_sharding(layout):
     def run(layout):
         model, backward = spread(layout)
-        groups = [{"params": "*.bias", "exempt": True}, {"params": "1.[qk].*", "rule": Norm(0.01, 1)}]
+        groups = [
+            {"params": "*.bias", "exempt": True},
+            {"params": "1.[qk].*", "rule": Norm(0.01, 1)},
+        ]
         backward(0)
-        report = Clipper(model, Norm(0.1), groups=groups).step(torch.optim.SGD(model.parameters(), 1))
+        report = Clipper(model, Norm(0.1), groups=groups).step(
+            torch.optim.SGD(model.parameters(), 1)
+        )
         return report.metrics(), gathered(model)
 
     torch.testing.assert_close(run(layout), run(None), rtol=1e-4, atol=1e-5)
@@ -103,7 +110,15 @@ def test_megatrons_shards_with_a_copy_that_is_scaled_but_not_counted(tmp_path):
     world = dist.group.WORLD
     own, copy = with_grad([0]), with_grad([0])
     own.main_grad, copy.main_grad = torch.tensor([mine(3.0, 4.0)]), torch.tensor([12.0])
-    clipper = Clipper({mine("first", "last"): own, "norm": copy}, Norm(1), grad_attr="main_grad", sharded_over=world, replicated_over={copy: world}, per_parameter=True, log=tmp_path / "log")
+    clipper = Clipper(
+        {mine("first", "last"): own, "norm": copy},
+        Norm(1),
+        grad_attr="main_grad",
+        sharded_over=world,
+        replicated_over={copy: world},
+        per_parameter=True,
+        log=tmp_path / "log",
+    )
     assert clipper.clip().as_dict()["norms"] == {mine("first", "last"): mine(3, 4), "norm": 12}
     assert_close(copy.main_grad, [12 / 13])
     dist.barrier()

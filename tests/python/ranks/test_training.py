@@ -6,14 +6,14 @@ import math
 import pytest
 import torch
 import torch.distributed as dist
-from exact import ORDERS, exact_norm
-from models import FSDP, Block, batch, gathered, layouts_on, loss_of, spread, transformer
-from ranks import assert_same_on_all_ranks, collectives, mesh, on_ranks
 from torch.distributed.fsdp import MixedPrecision, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
 import gradclip
+from exact import ORDERS, exact_norm
+from models import FSDP, Block, batch, gathered, layouts_on, loss_of, spread, transformer
+from ranks import assert_same_on_all_ranks, collectives, mesh, on_ranks
 
 LIMIT = 0.2
 
@@ -64,10 +64,14 @@ def test_parity_on_two_pipeline_stages():
     def backward(step):
         schedule.step(target=batch(step)) if rank else schedule.step(batch(step))
 
-    norms = train(part, backward, lambda m: gradclip.clip_grad_norm_(m, LIMIT, sharded_over=mesh(2)))
+    norms = train(
+        part, backward, lambda m: gradclip.clip_grad_norm_(m, LIMIT, sharded_over=mesh(2))
+    )
     expected_norms, weights = reference()
     expected = {name: weights[name] for name, _ in part.named_parameters()}
-    torch.testing.assert_close((norms, gathered(part)), (expected_norms, expected), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(
+        (norms, gathered(part)), (expected_norms, expected), rtol=1e-4, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("original", [False, True])
@@ -83,9 +87,19 @@ def test_fsdp1_gives_the_bits_of_the_gathered_gradients(option, original):
         options["mixed_precision"] = MixedPrecision(torch.bfloat16, keep_low_precision_grads=True)
     ignored = list(model[3].parameters()) if option == "ignored" else []
     policy = ModuleWrapPolicy([Block])
-    model = FSDP(model, device_id=torch.device("cpu"), auto_wrap_policy=policy, use_orig_params=original, **options)
+    model = FSDP(
+        model,
+        device_id=torch.device("cpu"),
+        auto_wrap_policy=policy,
+        use_orig_params=original,
+        **options,
+    )
     loss_of(model(batch(0)), batch(0)).backward()
-    mine = [p.grad for p in model.parameters() if p.grad is not None and all(p is not q for q in ignored)]
+    mine = [
+        p.grad
+        for p in model.parameters()
+        if p.grad is not None and all(p is not q for q in ignored)
+    ]
     shards = [None, None]
     dist.all_gather_object(shards, [grad.clone() for grad in mine])
     everything = [*shards[0], *shards[1], *(p.grad for p in ignored)]
