@@ -14,7 +14,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bi
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
-	test-pinned lint format bench gpu-check
+	test-hosts test-pinned lint format bench gpu-check
 
 demo: .venv/gradclip.done
 	$(BIN)/python examples/demo.py $(if $(MODEL),--model $(MODEL))
@@ -55,7 +55,8 @@ examples-cpp: test-cpp .venv/demo.done
 	cmake -S examples/cpp -B build/examples --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 		-DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed \
 		-DTORCH_DIR=$$($(BIN)/python -c "import torch; print(*torch.__path__)")
-	cmake -S examples/cpp -B build/embedded --log-level=WARNING -DGRADCLIP_SOURCE=$(CURDIR)
+	cmake -S examples/cpp -B build/embedded --log-level=WARNING -DGRADCLIP_SOURCE=$(CURDIR) \
+		-DCMAKE_CUDA_ARCHITECTURES=80
 	for folder in build/examples build/embedded; do \
 		$(BUILD) $$folder && ctest --test-dir $$folder --output-on-failure || exit 1; done
 
@@ -67,17 +68,26 @@ build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name
 packages: build/dist.done
 	sh tests/packaging/install.sh
 
+test-hosts: .venv/test.done .venv/gradclip.done
+	$(BIN)/pytest -q tests/hosts
+
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done
 	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers.py
 	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
 		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
 
-lint: .venv/test.done .venv/gradclip.done
+build/tools/bin/actionlint:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/tools --channel conda-forge actionlint
+
+# clang-tidy reads the compile commands of the other builds.
+lint: .venv/test.done .venv/gradclip.done build/tools/bin/actionlint
+	@test -d build/sanitize -a -d build/examples || $(MAKE) sanitize examples-cpp
 	clang-format --dry-run --Werror $(CPP)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	build/tools/bin/actionlint
 	sh .ci/tidy
 
 format: .venv/test.done

@@ -58,9 +58,8 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
     parameters = list(model.train().parameters())
     optimizer = torch.optim.AdamW(parameters, 1e-3 if name is None else 5e-5, fused=True)
     limit = 2.0 if name is None else 20.0
-    say(
-        f"{sum(p.numel() for p in parameters):,} parameters in {len(parameters)} tensors; the limit is {limit:g}\n"
-    )
+    size = sum(p.numel() for p in parameters)
+    say(f"{size:,} parameters in {len(parameters)} tensors; the limit is {limit:g}\n")
     say("step    loss     gradclip        torch      float64   gradclip ms   torch ms")
     exact, torch_exact, ratios = 0, 0, []
     for step in range(1, steps + 1):
@@ -87,12 +86,9 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
         )
         ratios.append(their_ms / our_ms)
         note = "  corrupted batch" * bad + f"  clipped to {limit / ours:.0%}" * (ours > limit)
-        say(
-            f"{step:4} {loss.item():7.3f} {ours:12.7f} {theirs:12.7f} {true:12.7f} {our_ms:13.1f} {their_ms:10.1f}{note}"
-        )
-    say(
-        f"\nNearest float32 to the true norm: gradclip {exact} of {steps} steps, torch {torch_exact}."
-    )
+        norms = f"{ours:12.7f} {theirs:12.7f} {true:12.7f}"
+        say(f"{step:4} {loss.item():7.3f} {norms} {our_ms:13.1f} {their_ms:10.1f}{note}")
+    say(f"\nCorrectly rounded norm: gradclip {exact} of {steps} steps, torch {torch_exact}.")
     say(f"gradclip was {statistics.median(ratios):.1f} times as fast (median).")
 
 

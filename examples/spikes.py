@@ -1,4 +1,4 @@
-"""Trains a small language model through corrupted batches, under three rules, and plots the losses."""
+"""Trains a small language model through corrupted batches under three rules, and plots the loss."""
 
 import argparse
 from pathlib import Path
@@ -19,7 +19,7 @@ def loss_of(model: nn.Module, rows: Tensor) -> Tensor:
 
 
 def train(rule: gradclip.Rule | None, steps: int, bad: list[int]) -> list[float]:
-    """The loss on held-out text, every few steps. The model predicts a byte from those before it."""
+    """The loss on held-out text, every few steps. The model predicts the next byte."""
     torch.manual_seed(0)
     layers = [nn.Embedding(256, 16), nn.Flatten(), nn.Linear(16 * CONTEXT, 256), nn.GELU()]
     model = nn.Sequential(*layers, nn.Linear(256, 256))
@@ -48,10 +48,10 @@ def main() -> None:
     bad = [arguments.steps * i // 4 + 1 for i in (1, 2, 3)]
     figure = Figure(figsize=(8, 3), layout="constrained")
     axes = figure.subplots()
-    for name, rule in RULES.items():
+    for (name, rule), width in zip(RULES.items(), (1.5, 4, 1.5), strict=True):
         losses = train(rule, arguments.steps, bad)
         print(f"{name}: final loss {losses[-1]:.3f}")
-        axes.plot(range(0, arguments.steps, EVERY), losses, label=name)
+        axes.plot(range(0, arguments.steps, EVERY), losses, label=name, linewidth=width)
     for step in bad:
         axes.axvline(
             step,

@@ -32,7 +32,7 @@ std::vector<double> AdaGC::factors(std::span<const double> norms, double total) 
       if (usable(clipped)) average = started ? std::min(average, clipped) : clipped;
     } else if (norms[i] > 0 && norms[i] < kInfinity) {
       result[i] = clip_factor(norms[i], settings_.relative_limit * average, 0);
-      average = settings_.beta * average + (1 - settings_.beta) * result[i] * norms[i];
+      average = held(settings_.beta * average + (1 - settings_.beta) * result[i] * norms[i]);
     }
   }
   return result;

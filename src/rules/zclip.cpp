@@ -24,7 +24,7 @@ double ZClip::limit(double norm) {
     // The plain mean and variance of the warm-up norms, updated one norm at a time.
     const double distance = norm - mean;
     mean += distance / steps();
-    variance += (distance * (norm - mean) - variance) / steps();
+    variance = held(variance + (distance * (norm - mean) - variance) / steps());
     return settings_.max_norm;
   }
   const double threshold = settings_.z_threshold;
@@ -34,7 +34,7 @@ double ZClip::limit(double norm) {
   const double kept = spike ? mean + threshold * threshold * deviation / z : norm;
   const double alpha = settings_.alpha;
   mean = alpha * mean + (1 - alpha) * kept;
-  variance = alpha * variance + (1 - alpha) * (kept - mean) * (kept - mean);
+  variance = held(alpha * variance + (1 - alpha) * (kept - mean) * (kept - mean));
   return spike ? std::min(kept, settings_.max_norm) : settings_.max_norm;
 }
 

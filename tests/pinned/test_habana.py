@@ -1,4 +1,4 @@
-"""optimum-habana's real GaudiTrainer, on CPU tensors. Only Gaudi's driver packages are stood in for."""
+"""optimum-habana's real GaudiTrainer, on CPU tensors. Gaudi's driver has a stand-in."""
 
 import importlib.abc
 import importlib.machinery

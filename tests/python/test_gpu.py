@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu-check` runs this, and the one-process tests, on CUDA tensors."""
+"""What only a GPU can show. `make gpu-check` runs this beside the one-process tests."""
 
 import math
 

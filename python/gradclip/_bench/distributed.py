@@ -1,6 +1,7 @@
 """Sharded gradients, beside torch, FSDP1's method, and the clip that people write by hand."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -27,7 +28,7 @@ def _by_hand(parameters: list[nn.Parameter]) -> Tensor:
 def _measure(rounds: int) -> Rows:
     mesh, rows = init_device_mesh("cpu", (dist.get_world_size(),)), []
 
-    def compare(case: str, model: nn.Module, peers: dict[str, Call], ours: object = None) -> None:
+    def compare(case: str, model: nn.Module, peers: dict[str, Call], ours: Any = None) -> None:
         refill = refiller([p.grad for p in model.parameters() if p.grad is not None])
         call = partial(gradclip.clip_grad_norm_, model if ours is None else ours, 1.0)
         refill()

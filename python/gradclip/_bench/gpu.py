@@ -28,7 +28,7 @@ def _event_time(call: Call) -> float:
 
 def _wall_time(call: Call) -> float:
     torch.cuda.synchronize()
-    return wall_time(lambda: (call(), torch.cuda.synchronize()))
+    return wall_time(call) + wall_time(torch.cuda.synchronize)
 
 
 def _measure(

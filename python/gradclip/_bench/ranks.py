@@ -20,7 +20,7 @@ Rows = list[dict[str, Any]]
 def on_ranks(size: int, body: Callable[[int], Rows], rounds: int) -> Rows:
     threads = max(1, torch.get_num_threads() // size)
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(_rank, (size, threads, folder, body, rounds), size)  # type: ignore[attr-defined]
+        torch.multiprocessing.spawn(_rank, (size, threads, folder, body, rounds), size)  # type: ignore[attr-defined, no-untyped-call]
         rows: Rows = json.loads(Path(folder, "rows").read_bytes())
     return rows
 

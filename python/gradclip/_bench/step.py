@@ -26,7 +26,7 @@ def _steps(work: Workload, limit: float, rounds: int) -> dict[str, float]:
 
 
 def _rules(work: Workload, rounds: int) -> dict[str, float]:
-    """All of them scale the gradients: their norm is about 110, and AutoClip's limit is the norm."""
+    """All scale the gradients: their norm is about 110, and AutoClip's limit is the norm."""
     contenders: dict[str, Call] = {
         "Norm": Clipper(work.parameters, Norm(1.0)).clip,
         "ZClip": Clipper(work.parameters, ZClip()).clip,

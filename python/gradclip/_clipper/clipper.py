@@ -124,7 +124,7 @@ class Clipper:
         return self._state().save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Raises ValueError, and changes nothing, for another rule's, model's or version's state."""
+        """Raises ValueError, and changes nothing, for another rule, model or version."""
         self._state().load(state)
 
     def _state(self) -> State:
@@ -174,8 +174,8 @@ class Clipper:
         if clipped is None:
             return None
         if clipped.parameter is not None:
-            now = getattr(clipped.parameter, self._source.attribute, None)
-            if now is None or now is not clipped.gradient() or now._version != clipped.version:
+            now: Any = getattr(clipped.parameter, self._source.attribute, None)
+            if now is None or now._version != clipped.version or now is not clipped.gradient():
                 return None
         if loss_scale.outstanding:
             raise RuntimeError(

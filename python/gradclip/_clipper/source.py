@@ -72,8 +72,8 @@ class Source:
         shards = fsdp2_shards(modules)
         homes: dict[int, tuple[str, nn.Module | None]] = {}
         for module, prefix in modules.items():
-            for name, parameter in module._parameters.items():
-                homes.setdefault(id(shards.get(id(parameter), parameter)), (prefix + name, module))
+            for name, shown in module._parameters.items():
+                homes.setdefault(id(shards.get(id(shown), shown)), (prefix + name, module))
         pieces = _fsdp1_pieces(found.handles, modules)
         entries = []
         for i, parameter in enumerate(found.parameters):

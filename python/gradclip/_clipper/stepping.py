@@ -48,7 +48,7 @@ def can_take_over(optimizers: Sequence[Any], found: Found) -> bool:
 
 @contextmanager
 def guard(optimizer: Any, report: Report, factor: Scalar | None) -> Iterator[bool]:
-    """Yields whether to call the optimizer's step. A `factor` goes to a fused one, with the skip."""
+    """Yields whether to step the optimizer. A `factor` goes to a fused one, with the skip."""
     skip = report._facts.skip
     if isinstance(skip, Tensor) and skip.device.type == "xla":
         with _undone_if(optimizer, skip):

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -18,13 +19,18 @@ if TYPE_CHECKING:
     from gradclip._clipper.group import Group
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     """A tensor that holds all or part of the units `first` to `first + count`."""
 
     tensor: Tensor
     first: int
     count: int
     rows: Tensor | None = None  # If it is the values of a sparse tensor: the unit of each.
+
+    @property
+    def units(self) -> slice:
+        return slice(self.first, self.first + self.count)
 
 
 class Blocks:
@@ -47,11 +53,12 @@ class Blocks:
             by_device[self._blocks[i].tensor.device].append(self._blocks[i])
         for device, blocks in by_device.items():
             sums = torch.zeros(len(out), dtype=widest_dtype(device), device=device)
-            for tensor, first, count, rows in blocks:
-                matrix = tensor.reshape(count if rows is None else len(rows), -1)
+            for block in blocks:
+                tensor, rows = block.tensor, block.rows
+                matrix = tensor.reshape(block.count if rows is None else len(rows), -1)
                 wide = sums.dtype.to_complex() if tensor.is_complex() else sums.dtype
                 each = torch.linalg.vector_norm(matrix, dim=1, dtype=wide).square()
-                target = sums[first : first + count]
+                target = sums[block.units]
                 target.copy_(each) if rows is None else target.index_add_(0, rows, each)
             out += sums.to(CPU)
 
@@ -61,10 +68,11 @@ class Blocks:
         copies = {device: factors.to(widest_dtype(device)).to(device) for device in devices}
         written = set()
         for i in self._rest:
-            tensor, first, count, rows = self._blocks[i]
-            if id(tensor) not in written and float(factors[first : first + count].min()) < 1:
+            block = self._blocks[i]
+            tensor, rows = block.tensor, block.rows
+            if id(tensor) not in written and float(factors[block.units].min()) < 1:
                 written.add(id(tensor))
-                its = copies[tensor.device][first : first + count]
+                its = copies[tensor.device][block.units]
                 its = its if rows is None else its[rows]
                 multiply(tensor, its.reshape([-1, *[1] * (tensor.dim() - 1)][: tensor.dim()]))
 
@@ -83,7 +91,8 @@ def _write(group: "Group", blocks: list[Block], factors: Tensor) -> float:
     return least
 
 
-class _Rows(NamedTuple):
+@dataclass(slots=True)
+class _Rows:
     index: int
     count: int  # Rows that this rank keeps a sum for.
     length: int  # Of one row, if FSDP1 may cut rows anywhere; else 0.
@@ -144,7 +153,7 @@ def clip_rows(group: "Group", rule: _native.AGC) -> float:
             i, start = rows.index, group.entries[rows.index].start
             if (grad := grads[i]) is not None and grad.is_sparse and rows.count > 1:
                 units = grad.coalesce().indices()[0]
-                reads = writes = [b._replace(rows=units) for b in _cut(dense[i], rows, 0, total)]
+                reads = writes = [replace(b, rows=units) for b in _cut(dense[i], rows, 0, total)]
             else:
                 writes = _cut(dense[i], rows, start, total)
                 reads = writes if values[i] is dense[i] else _cut(values[i], rows, start, total)

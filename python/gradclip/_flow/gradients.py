@@ -1,4 +1,4 @@
-"""This rank's gradients, checked and ready: which of them to read, and the writes to all of them."""
+"""This rank's gradients, checked and ready: which of them to read, and the writes to all."""
 
 import math
 from functools import cached_property

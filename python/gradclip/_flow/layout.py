@@ -112,13 +112,13 @@ def lay_out(found: Found, told: Told) -> Layout:
     ids = list(map(id, found.parameters)) if split or copies else []
     entries = (map(each.get, ids, repeat(())) if each else repeat(()) for each in (split, copies))
     kinds = list(zip(placements, *entries, strict=False))
-    shares = {kind: _share(layout, *kind, everywhere) for kind in dict.fromkeys(kinds)}
+    shares = {kind: _share(layout, everywhere, *kind) for kind in dict.fromkeys(kinds)}
     layout.shares = list(map(shares.__getitem__, kinds))
     return layout
 
 
 def _by_parameter(mapping: Any, argument: str, own: bool) -> dict[int, tuple[Axis, ...]]:
-    """Keyed by id. With `own` the call was given gradients, which share their parameters' entries."""
+    """Keyed by id. With `own` the call was given gradients, which take their parameters' entry."""
     if not mapping:
         return {}
     if not all(issubclass(kind, Tensor) for kind in set(map(type, mapping))):
@@ -141,10 +141,10 @@ def _extend(layout: Layout, chain: list[Axis], axis: Axis) -> None:
 
 def _share(
     layout: Layout,
+    everywhere: list[Axis],
     placement: Placement,
     split: tuple[Axis, ...],
     copies: tuple[Axis, ...],
-    everywhere: list[Axis],
 ) -> Share:
     me = dist.get_rank()
     sharded = [axis.ranks for axis in split] + [a.ranks for _, a in placement.sharded]

@@ -89,8 +89,8 @@ class AcceleratorHooks:
         asks = 0 < settings[0] < math.inf and self._attachment.rule is None
         if asks and settings != self._engine.settings:
             raise ValueError(
-                f"DeepSpeed has already stepped, with the limit {self._engine.settings[0]} from its "
-                f"config. To clip by {settings[1]} at {settings[0]}, pass rule= to gradclip.attach"
+                f"DeepSpeed has already stepped, with the limit {self._engine.settings[0]} from "
+                f"its config. To clip by {settings[1]} at {settings[0]}, pass rule= to attach"
             )
         return float(report.norm)
 

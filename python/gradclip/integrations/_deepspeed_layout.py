@@ -48,7 +48,7 @@ def stage_2_groups(optimizer: Any) -> dict[Tensor, Any]:
 
 
 def stage_2_gradients(optimizer: Any) -> dict[int, Tensor]:
-    gradients = {}
+    gradients: dict[int, Tensor] = {}
     for i, parameters in enumerate(optimizer.params_in_partition):
         if optimizer.cpu_offload:
             flat = optimizer.single_partition_of_fp32_groups[i].grad
@@ -66,7 +66,7 @@ def stage_3_groups(optimizer: Any) -> dict[Tensor, Any]:
 
 
 def stage_3_gradients(optimizer: Any) -> dict[int, Tensor]:
-    gradients = {}
+    gradients: dict[int, Tensor] = {}
     for i, parameters in enumerate(optimizer.fp16_groups):
         if optimizer.offload_optimizer:
             sizes = [parameter.partition_numel() for parameter in parameters]

@@ -63,7 +63,8 @@ class Attachment(Patches):
         self._saved: dict[str, Any] = {}
         self._told_of_limit = False
         # Bad settings fail now, not at the first step.
-        Clipper([], rule or self._from_settings(None, "norm", 2.0), **{**self.options, "log": None})
+        trial: dict[str, Any] = {**self.options, "log": None}
+        Clipper([], rule or self._from_settings(None, "norm", 2.0), **trial)
 
     def _from_settings(self, limit: float | None, algorithm: Any, norm_type: Any) -> Rule:
         order = norm_type if self._norm_type is None else self._norm_type

@@ -121,7 +121,7 @@ class Hooks:
         self, trainer: Any, _: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any
     ) -> Any:
         plugin = trainer.precision_plugin
-        scaler = getattr(plugin, "scaler", None)
+        scaler: Any = getattr(plugin, "scaler", None)
 
         def evaluate() -> Any:
             result = closure()
