@@ -1,7 +1,6 @@
 """DeepSpeed's and TorchRec's own clipping, on two ranks, for whichever is installed."""
 
 import os
-import statistics
 import time
 from importlib import import_module, util
 from itertools import product
@@ -13,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 
 import gradclip
 from gradclip._bench.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
-from gradclip._bench.timing import interleave, print_header, print_row
+from gradclip._bench.timing import interleave, paired, print_header, print_row
 from gradclip.integrations._patches import Patches
 
 # The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.
@@ -67,7 +66,7 @@ def _deepspeed(rounds: int) -> Rows:
         turns = [
             {name: e.seconds_of_a_step() for name, e in engines.items()} for _ in range(rounds + 1)
         ]
-        medians = {name: statistics.median(turn[name] for turn in turns[1:]) for name in engines}
+        medians = paired({name: [turn[name] for turn in turns] for name in engines})
         rows.append({"case": f"DeepSpeed ZeRO-{stage}, {millions} M", **medians})
     return rows
 

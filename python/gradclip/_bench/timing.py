@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from operator import truediv
 
 import torch
 from torch import Tensor, nn
@@ -22,14 +23,24 @@ def interleave(
     rounds: int,
     clock: Callable[[Call], float] = wall_time,
 ) -> dict[str, float]:
-    """Each contender's median seconds. `prepare` runs, untimed, before every call."""
+    """Each contender's seconds. `prepare` runs, untimed, before every call."""
     names = list(contenders)
     times: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             prepare()
             times[name].append(clock(contenders[name]))
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return paired(times)
+
+
+def paired(times: Mapping[str, list[float]]) -> dict[str, float]:
+    """The first contender's median, and for the others, that times their median ratio to it within
+    a round. The first round only warms up."""
+    base = next(iter(times.values()))[1:]
+    return {
+        name: statistics.median(base) * statistics.median(map(truediv, seconds[1:], base))
+        for name, seconds in times.items()
+    }
 
 
 def gpt2_shapes() -> list[tuple[int, ...]]:
