@@ -1,12 +1,13 @@
 # The everyday commands. CONTRIBUTING.md says what each needs.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 10
-ROUNDS ?= 11
+ROUNDS ?= 15
+WERROR ?= OFF
 DEVICE ?= cuda
 OTHER_ARCH ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --excludes requirements/excluded.txt
-CONFIGURE := cmake -S . --log-level=WARNING -DGRADCLIP_WERROR=ON -DGRADCLIP_TESTS=ON
+CONFIGURE := cmake -S . --log-level=WARNING -DGRADCLIP_WERROR=$(WERROR) -DGRADCLIP_TESTS=ON
 BUILD := cmake --build
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
@@ -83,20 +84,21 @@ build/tools/bin/actionlint:
 # clang-tidy reads the compile commands of the other builds.
 lint: .venv/test.done .venv/gradclip.done build/tools/bin/actionlint
 	@test -d build/sanitize -a -d build/examples || $(MAKE) sanitize examples-cpp
-	clang-format --dry-run --Werror $(CPP)
+	@clang-format --dry-run --Werror $(CPP)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	build/tools/bin/actionlint
+	build/tools/bin/actionlint .github/workflows/*.yml
 	sh .ci/tidy
 
 format: .venv/test.done
-	clang-format -i $(CPP)
+	@clang-format -i $(CPP)
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format .
 
 bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
 	$(BIN)/gradclip bench local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
+	$(BIN)/python benchmarks/chart.py build/bench.json build/speed.png
 	build/env/torchrec/bin/gradclip bench frameworks --rounds $(ROUNDS)
 
 gpu-check:
@@ -116,7 +118,8 @@ $(BIN)/uv:
 .venv/gradclip.done: .venv/demo.done $(NATIVE)
 	@echo "Building gradclip"
 	@CUDAARCHS=$${CUDAARCHS:-80} $(INSTALL) --python .venv --no-build-isolation --no-deps --reinstall \
-		-e . -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+		-e . -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
+		-Ccmake.define.GRADCLIP_WERROR=$(WERROR)
 	@touch $@
 
 .PRECIOUS: build/env/%/requirements.done

@@ -87,10 +87,14 @@ struct KernelSet {
   // its own square if it is a float64. So the relative error is below 2^-44.
   template <class F, int Power>
   static double sum(const char* data, std::int64_t bytes) {
+    // Order 1 multiplies by a one that the compiler cannot see. On AMD cores the conversions keep
+    // the adders busy, while the multiply-add units would stand idle.
+    Doubles one = Doubles{} + 1;
+    asm("" : "+m"(one));
     Doubles total{};
     for (std::int64_t done = 0; done < bytes; done += kBlock) {
       Doubles lanes[8] = {};
-      const auto add = [&](int lane, Doubles x) { lanes[lane] += Power == 2 ? x * x : x; };
+      const auto add = [&](int lane, Doubles x) { lanes[lane] += x * (Power == 2 ? x : one); };
       const auto add_floats = [&](int lane, Floats x) {
         Doubles low;
         Doubles high;

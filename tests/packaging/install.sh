@@ -7,9 +7,16 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
+# A repository of the files as they are now, committed or not.
+mkdir repository
+tar -xzf "$root"/dist/*.tar.gz -C repository --strip-components=1 --no-same-owner --exclude=PKG-INFO
+git -C repository init --quiet
+git -C repository add .
+git -C repository -c user.name=gradclip -c user.email=gradclip@localhost commit --quiet -m Snapshot
+
 # The wheel has the CUDA kernels, for all architectures. The others show a build without nvcc.
 export SKBUILD_CMAKE_DEFINE=GRADCLIP_CUDA=OFF
-for source in "$root"/dist/*.whl "$root"/dist/*.tar.gz "git+file://$root"; do
+for source in "$root"/dist/*.whl "$root"/dist/*.tar.gz "git+file://$work/repository"; do
   "$uv" venv --quiet --clear --python "$root/.venv/bin/python" env
   "$uv" pip install --quiet --python env --refresh-package gradclip "$source"
   env/bin/python -W ignore "$root/tests/packaging/smoke.py"

@@ -118,3 +118,13 @@ def test_two_devices(name, sharded):
 
 def test_the_example():
     assert "'clipped': True" in output_of("frameworks/with_xla.py", PJRT_DEVICE="CPU")
+
+
+@on_ranks(1, pool="xla")
+def test_its_per_rank_fsdp_is_never_silently_local():
+    xla()
+    from torch_xla.distributed.fsdp import XlaFullyShardedDataParallel
+
+    model = XlaFullyShardedDataParallel(Net().to("xla"))
+    with pytest.raises(ValueError, match="sharded_over="):
+        gradclip.clip_grad_norm_(model, 1)

@@ -3,7 +3,6 @@
 import math
 import statistics
 
-import numpy as np
 import torch
 
 
@@ -41,7 +40,7 @@ def autoclip(history):
 
     def rule(grads, weights):
         seen.append(norm_of(grads))
-        clip_to(grads, np.percentile(seen[-history:], 10))
+        clip_to(grads, torch.tensor(seen[-history:], dtype=torch.float64).quantile(0.1).item())
 
     return rule
 

@@ -60,7 +60,7 @@ class Ledger:
 
 
 def describe_nonfinite(report: Report) -> str:
-    names = report._as_dict(False, False)["nonfinite"]
+    names = report.nonfinite
     if not names:
         return "a gradient is non-finite on another rank, or the norm overflows"
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""

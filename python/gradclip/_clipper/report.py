@@ -117,6 +117,19 @@ class Report:
     def clipped(self) -> bool:
         return any(group["clipped"] for group in self._groups().values())
 
+    @property
+    def limit(self) -> float | None:
+        return _finite(self._facts.groups[0].limit)
+
+    @property
+    def factor(self) -> float | None:
+        return _finite(self._numbers[4])
+
+    @property
+    def nonfinite(self) -> list[str]:
+        """The names of the parameters with a NaN or an infinity."""
+        return list(self._as_dict(False, False)["nonfinite"])
+
     def _groups(self) -> dict[str, dict[str, Any]]:
         groups = {}
         for i, group in enumerate(self._facts.groups, start=1):

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 from gradclip import AdaGC, AutoClip, Clipper, Norm, Rule, ZClip
@@ -92,3 +94,33 @@ def test_foreign_state_is_refused_and_changes_nothing(source, change, words):
     with pytest.raises(ValueError, match=words):
         clipper.load_state_dict(state)
     assert clipper.state_dict() == before
+
+
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=500, deadline=None, derandomize=True, database=None)
+@given(st.data())
+def test_fuzzed_state_is_refused_or_works(data):
+    model = nn.Linear(2, 2)
+    clipper = Clipper(model, rules()[:3])
+    run(clipper, model, range(3))
+    before, holder, key = clipper.state_dict(), {"state": clipper.state_dict()}, "state"
+    inner = holder
+    while isinstance(inner[key], dict | list) and inner[key] and data.draw(st.integers(0, 5)):
+        inner = inner[key]
+        key = data.draw(
+            st.sampled_from(list(inner) if isinstance(inner, dict) else range(len(inner)))
+        )
+    inner[key] = data.draw(ANY_JSON)
+    try:
+        clipper.load_state_dict(holder["state"])
+    except ValueError:
+        assert clipper.state_dict() == before
+    json.dumps([run(clipper, model, range(2)), clipper.state_dict()], allow_nan=False)

@@ -170,6 +170,7 @@ def test_the_report_names_the_layer():
     ).clip()
     assert report.as_dict()["norms"] == {"module.first": 3, "module.second": 400}
     assert list(report.as_dict()["largest"]) == ["module.second", "module.first"]
+    assert (report.limit, report.factor) == (1, pytest.approx(1 / 400, rel=1e-4))
     assert set(map(type, report.metrics().values())) == {float}
 
 

@@ -10,7 +10,17 @@ import gradclip
 import papers
 import zero
 from ranks import on_ranks
-from training import BAD_STEP, LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
+from training import (
+    BAD_STEP,
+    LIMIT,
+    Net,
+    adaptive,
+    assert_matches,
+    batches,
+    reference,
+    samples,
+    sgd,
+)
 
 on_two_ranks = on_ranks(2, pool="deepspeed")
 
@@ -130,3 +140,15 @@ def test_a_missing_hook_is_named_and_nothing_stays_patched():
     with pytest.raises(RuntimeError, match="check_grad_overflow"):
         gradclip.attach(engine)
     assert "check_overflow" not in vars(engine.optimizer)
+
+
+@pytest.mark.parametrize(("stage", "offload"), [(0, False), (1, False), (2, True), (3, False)])
+@on_two_ranks
+def test_accumulation(stage, offload):
+    engine = engine_for(stage, offload=offload, gradient_accumulation_steps=2)
+    handle, norms = gradclip.attach(engine), {}
+    for sample in samples()[dist.get_rank() :: 2]:
+        engine.backward(engine(**sample)["loss"])
+        engine.step()
+        norms.update({handle.report.step: handle.report.grad_norm} if handle.report else {})
+    assert_matches(list(norms.values()), zero.weights(engine.module), reference())

@@ -3,6 +3,7 @@
 import csv
 import importlib
 import math
+import pickle
 import sys
 
 import lightning
@@ -216,3 +217,10 @@ def test_a_checkpoint_without_state_starts_afresh(tmp_path):
     with pytest.warns(UserWarning, match="afresh") as caught:
         second.fit(Module(), loader(batches()), ckpt_path=tmp_path / "last.ckpt")
     assert (sum("afresh" in str(w.message) for w in caught), handle.report.step) == (1, 6)
+
+
+def test_an_attached_trainer_can_be_sent_to_spawned_workers():
+    trainer, module = trainer_for(), Module()
+    gradclip.attach(trainer)
+    pickle.loads(pickle.dumps(trainer)).fit(module, loader(batches()))
+    assert_matches(module.norms, gathered(module), reference())

@@ -9,6 +9,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from test_layouts import placed
 from torch import nn
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.tensor import Shard
 
 import papers
@@ -148,3 +149,18 @@ def test_state_loads_at_another_world_size(layout, tmp_path):
     dcp.load({"clipper": alone}, checkpoint_id=tmp_path, no_dist=True)
     assert alone.state_dict() == clipper.state_dict()
     assert alone.state_dict()["steps"] == 3
+
+
+@on_ranks(2)
+def test_fsdp1s_own_scaler():
+    (model, backward), (plain, plain_backward) = spread("fsdp1"), spread(None)
+    scaler, clipper = ShardedGradScaler("cpu", init_scale=8), Clipper(model, Norm(0.1))
+    optimizer = torch.optim.SGD(model.parameters(), 1)
+    for scale in (math.inf, 4):
+        optimizer.zero_grad()
+        backward(0, scale)
+        clipper.step(optimizer, scaler=scaler)
+    plain_backward(0)
+    Clipper(plain, Norm(0.1)).step(torch.optim.SGD(plain.parameters(), 1))
+    assert scaler.get_scale() == 4
+    torch.testing.assert_close(gathered(model), gathered(plain))
