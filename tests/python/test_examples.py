@@ -19,11 +19,8 @@ def test_frameworks_in_one_process(name, capsys):
     assert "'clipped': True" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["deepspeed", "fairscale"])
-def test_frameworks_on_two_ranks(name):
-    # Without ninja on the path, DeepSpeed does not stop to compile its shared-memory operator.
-    output = output_of(f"frameworks/with_{name}.py", ranks=2, DS_ACCELERATOR="cpu", PATH="")
-    assert output.count("'clipped': True") == 2
+def test_fairscale():
+    assert output_of("frameworks/with_fairscale.py", ranks=2).count("'clipped': True") == 2
 
 
 def test_the_demo_is_exact():

@@ -5,10 +5,13 @@ import importlib
 from training import BATCH
 
 
+def use_gloo_alone():
+    """Spares the minute that DeepSpeed takes to compile its shared-memory operator."""
+    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None
+
+
 def config(stage, offload=False, bf16=False, **more):
-    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: (
-        None
-    )  # Spares a compiler run.
+    use_gloo_alone()
     zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
     zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
     zero.update({"offload_optimizer": {"device": "cpu", "pin_memory": False}} if offload else {})

@@ -1,6 +1,7 @@
 """DeepSpeed's engine."""
 
 import math
+import runpy
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import gradclip
 import papers
 import zero
 from ranks import on_ranks
+from scripts import ROOT
 from training import (
     BAD_STEP,
     LIMIT,
@@ -152,3 +154,10 @@ def test_accumulation(stage, offload):
         engine.step()
         norms.update({handle.report.step: handle.report.grad_norm} if handle.report else {})
     assert_matches(list(norms.values()), zero.weights(engine.module), reference())
+
+
+@on_two_ranks
+def test_the_example():
+    zero.use_gloo_alone()
+    names = runpy.run_path(ROOT / "examples/frameworks/with_deepspeed.py")
+    assert names["handle"].report.as_dict()["clipped"]

@@ -138,7 +138,7 @@ def test_a_limit_of_zero_only_measures_and_skips():
     assert_matches(module.norms, gathered(module), reference(None))
 
 
-def test_the_callback_from_a_yaml_file(tmp_path):
+def test_the_callback_from_a_yaml_file(tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text("""
 trainer:
   callbacks:
@@ -148,9 +148,8 @@ trainer:
           class_path: gradclip.ZClip
           init_args: {warmup_steps: 3, max_norm: .inf}
 """)
-    arguments = ["fit", f"--config={tmp_path / 'config.yaml'}"]
-    with pytest.warns(UserWarning, match="args parameter"):
-        cli = LightningCLI(Cli, args=arguments, trainer_defaults=QUIET, save_config_callback=None)
+    monkeypatch.setattr("sys.argv", ["train.py", "fit", f"--config={tmp_path / 'config.yaml'}"])
+    cli = LightningCLI(Cli, trainer_defaults=QUIET, save_config_callback=None)
     assert_matches(cli.model.norms, gathered(cli.model), reference(adaptive()[1]))
 
 
