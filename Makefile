@@ -10,6 +10,8 @@ INSTALL := $(BIN)/uv pip install --quiet --excludes requirements/excluded.txt
 CONFIGURE := cmake -S . --log-level=WARNING -DGRADCLIP_WERROR=$(WERROR) -DGRADCLIP_TESTS=ON
 BUILD := cmake --build
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+# uv installs no bytecode, so without a cache each test process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bindings -type f)
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
