@@ -34,9 +34,8 @@ def load(name: str | None) -> tuple[nn.Module, Tensor]:
         )
         return transformers.GPT2LMHeadModel(config), text.as_bytes()
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text.TEXT).input_ids
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype=torch.float32
-    ), torch.tensor(tokens)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return model, torch.tensor(tokens)
 
 
 def timed(clip: Callable[[], Tensor]) -> tuple[float, float]:
@@ -65,8 +64,8 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
     for step in range(1, steps + 1):
         rows = text.batch(tokens, 8 if name is None else 2, 64, RANKS * step + dist.get_rank())
         bad = step == steps * 2 // 3
-        rows = text.corrupted(rows) if bad else rows
-        loss = model(rows, labels=rows).loss
+        # Only the labels: a pretrained model predicts a repeated input with ease.
+        loss = model(rows, labels=text.corrupted(rows) if bad else rows).loss
         loss.backward()
 
         shards = [p.grad.to_local() for p in parameters]
@@ -80,10 +79,8 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
         optimizer.zero_grad()
 
         true = squares.sqrt()
-        exact, torch_exact = (
-            exact + (ours == true.float().item()),
-            torch_exact + (theirs == true.float().item()),
-        )
+        exact += ours == true.float().item()
+        torch_exact += theirs == true.float().item()
         ratios.append(their_ms / our_ms)
         note = "  corrupted batch" * bad + f"  clipped to {limit / ours:.0%}" * (ours > limit)
         norms = f"{ours:12.7f} {theirs:12.7f} {true:12.7f}"
@@ -110,9 +107,8 @@ def main() -> int:
     print(f"Loading {arguments.model or 'a small GPT-2'} on {RANKS} ranks...", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         settings = (Path(folder, "store").as_uri(), arguments.model, arguments.steps)
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # The ranks inherit this; Ctrl-C is ours alone.
+        # The ranks inherit this, so Ctrl-C is ours alone.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         ranks = torch.multiprocessing.spawn(run_rank, settings, RANKS, join=False)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
