@@ -56,7 +56,7 @@ def run(rounds: int) -> list[dict[str, Any]]:
     if real and not torch.cuda.is_available():
         raise ValueError("the gpu benchmark needs a CUDA device, and torch sees none")
     clocks = {"events": _event_time, "wall": _wall_time} if real else {"wall": wall_time}
-    large = [(4096, 4096)] * 60 if real else [(64, 64)] * 2
+    size, large = ("a billion", [(4096, 4096)] * 60) if real else ("8,192", [(64, 64)] * 2)
     path = "native kernels" if switched_on() else "portable path"
     print(f"{torch.cuda.get_device_name()}, {path}" if real else "a trial on the CPU")
     print_header(
@@ -70,8 +70,8 @@ def run(rounds: int) -> list[dict[str, Any]]:
     )
     rows = []
     for label, shapes, dtype in (
-        ("a billion, fp32", large, torch.float32),
-        ("a billion, bf16", large, torch.bfloat16),
+        (f"{size}, fp32", large, torch.float32),
+        (f"{size}, bf16", large, torch.bfloat16),
         ("LoRA, 448 × 8,192", [(8, 1024)] * 448, torch.float32),
     ):
         work = Workload(shapes, dtype, device)
