@@ -98,7 +98,8 @@ class Summary:
             )
         lines.append("worst spikes:")
         for norm, _, step in sorted(self._spikes, reverse=True):
-            layers = [f"{_shown(name)} {n:.3g}" for name, n in (step.largest or {}).items()][:3]
+            largest = sorted((step.largest or {}).items(), key=lambda item: -item[1])[:3]
+            layers = [f"{_shown(name)} {n:.3g}" for name, n in largest]
             behind = f" ({', '.join(layers)})" if layers else ""
             lines.append(f"  step {step.step}: {norm:.4g}{behind}")
         if not self._from_trainer and not any(step.largest for _, _, step in self._spikes):

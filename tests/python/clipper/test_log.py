@@ -85,6 +85,11 @@ def test_a_log_as_users_save_it(tmp_path, report, save):
     assert "step 1: 5 (head.weight 4)" in report(tmp_path / "clean")
 
 
+def test_the_largest_layers_do_not_depend_on_key_order(tmp_path, report):
+    (tmp_path / "log").write_text(VERSION_1.replace('{"head', '{"a": 1, "b": 2, "c": 1.5, "head'))
+    assert "step 1: 5 (head.weight 4, b 2, c 1.5)" in report(tmp_path / "log")
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
