@@ -14,8 +14,9 @@ git -C repository init --quiet
 git -C repository add .
 git -C repository -c user.name=gradclip -c user.email=gradclip@localhost commit --quiet -m Snapshot
 
-# The wheel has the CUDA kernels, for all architectures. The others show a build without nvcc.
-export SKBUILD_CMAKE_DEFINE=GRADCLIP_CUDA=OFF
+# The wheel has the CUDA kernels, for all architectures. The others show a build without nvcc, and
+# skip optimisation to save time: the wheel was itself built from the sdist.
+export SKBUILD_CMAKE_DEFINE='GRADCLIP_CUDA=OFF;CMAKE_CXX_FLAGS_RELEASE=-O0'
 for source in "$root"/dist/*.whl "$root"/dist/*.tar.gz "git+file://$work/repository"; do
   "$uv" venv --quiet --clear --python "$root/.venv/bin/python" env
   "$uv" pip install --quiet --python env --refresh-package gradclip "$source"
