@@ -7,12 +7,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gradclip._backends.tensors import Tensors
 from gradclip._clipper.runners import runners_for
 from gradclip._rules import AGC
 from gradclip.integrations import _deepspeed_layout as layouts
 from gradclip.integrations._handle import KEY, Attachment
+
+
+class _NoFloat64(TorchFunctionMode):
+    """Makes ``tensor.to(torch.float64)`` return the tensor itself."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.to and args[-1] is torch.float64:
+            return args[0]
+        return func(*args, **kwargs or {})
+
+
+def _without_float64(original: Callable[[], None]) -> None:
+    with _NoFloat64():
+        original()
 
 
 class EngineHooks:
@@ -99,6 +114,9 @@ class EngineHooks:
         attachment.mute(optimizer, "scaled_global_norm", torch.ones(()))
         attachment.mute(optimizer, "set_norm_for_param_grad_in_gpu")
         attachment.mute(optimizer, "update_offload_overflow_tracker_for_param_grad")
+        # This one also takes the gradients to the host, so it has to run. Its norms go unread.
+        if hasattr(optimizer, "_offload_compact_grad_partitions"):
+            attachment.wrap(optimizer, "_offload_compact_grad_partitions", _without_float64)
 
     def _hook_stage_3(self) -> None:
         attachment, optimizer = self._attachment, self._optimizer

@@ -25,6 +25,7 @@ from training import (
 )
 
 on_two_ranks = on_ranks(2, pool="deepspeed")
+WIDE_SUMS = {"bf16": True, "data_types": {"grad_accum_dtype": "fp32"}}
 
 
 def engine_for(stage, **options):
@@ -64,10 +65,11 @@ def test_every_stage(stage, offload, bf16):
         )
 
 
-@pytest.mark.parametrize("stage", [1, 2])
+@pytest.mark.parametrize("offload", [False, True])
+@pytest.mark.parametrize("stage", [1, 2, 3])
 @on_two_ranks
-def test_bf16_with_float32_accumulation(stage):
-    engine = engine_for(stage, bf16=True, data_types={"grad_accum_dtype": "fp32"})
+def test_bf16_with_float32_accumulation(stage, offload):
+    engine = engine_for(stage, offload=offload, **WIDE_SUMS)
     assert_matches(
         train(engine, gradclip.attach(engine)), zero.weights(engine.module), reference(), 0.05
     )
@@ -90,17 +92,18 @@ def test_huge_gradients_the_loss_scale_and_padding(stage, offload):
     assert norms[0] == pytest.approx(reference(None, -math.inf)[0][0], rel=1e-3)
 
 
+@pytest.mark.parametrize("precision", [{}, WIDE_SUMS], ids=["fp32", "bf16"])
 @pytest.mark.parametrize("offload", [False, True])
-@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("stage", [1, 2, 3])
 @on_two_ranks
-def test_no_float64_copy(stage, offload):
+def test_no_float64_copy(stage, offload, precision):
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
             result = operator(*args, **kwargs or {})
             assert "_to_copy" not in str(operator) or result.dtype != torch.float64
             return result
 
-    engine = engine_for(stage, offload=offload)
+    engine = engine_for(stage, offload=offload, **precision)
     handle = gradclip.attach(engine)
     with Watch():
         assert train(engine, handle, slice(1))[0] > LIMIT
