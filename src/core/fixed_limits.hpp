@@ -1,0 +1,88 @@
+// From a combined message to each group's factor, for limits that need no history. The host and the
+// CUDA kernels run this same code, and the Python package repeats it in torch's operators.
+#pragma once
+
+#include "core/decide.hpp"
+#include "gradclip/executor.hpp"
+
+namespace gradclip {
+
+// The digest of a loss scale, in operations that every device has. It is a square, so that scales in
+// a geometric row do not average to one of them.
+GRADCLIP_SHARED std::int64_t loss_scale_digest(float scale) {
+  const std::int64_t bits = bits_as<std::int64_t>(fabs(static_cast<double>(scale))) >> 29;
+  const std::int64_t mixed = (bits + (bits >> 23) * 40503 + (bits >> 20) * 977) & 0xfffff;
+  return mixed * mixed;
+}
+
+// Whether every rank sent `digest` in this pair of header words. It holds after a SUM or a MAX.
+GRADCLIP_SHARED bool all_sent(const std::int64_t* pair, std::int64_t digest) {
+  const std::int64_t both = pair[0] + pair[1];
+  return (both & (Header::kDigestRange - 1)) == 0 && pair[0] == (both >> 40) * digest;
+}
+
+// Whether no rank may write or step.
+GRADCLIP_SHARED bool is_refused(const std::int64_t* header, const FixedLimits& limits,
+                                double loss_scale) {
+  if (header[Header::kRefused] > 0 || !(loss_scale > 0 && loss_scale < kInfinity)) return true;
+  if (!limits.shared) return false;
+  return !all_sent(header + Header::kSchedule, limits.schedule) ||
+         !all_sent(header + Header::kLossScale, loss_scale_digest(static_cast<float>(loss_scale)));
+}
+
+// The norm without the loss scale. A count of elements has none.
+GRADCLIP_SHARED double unscaled(double norm, double order, double loss_scale) {
+  return order == 0 ? norm : norm / loss_scale;
+}
+
+// Whether gradients of this norm could overflow when multiplied by `unit`, as under a loss scale
+// below 1. No element is larger than the norm.
+GRADCLIP_SHARED bool may_overflow(const std::int64_t* header, double norm, double unit) {
+  return unit > 1 && norm * unit > (header[Header::kFloat16] > 0 ? 65504 : 0x1.fep127);
+}
+
+struct GroupOutcome {
+  double norm;    // Without the loss scale.
+  double factor;  // The clip factor alone.
+  bool skip;      // This group forbids the step.
+};
+
+// `words` is the group's partial norm.
+GRADCLIP_SHARED GroupOutcome decide_group(const std::int64_t* header, const std::int64_t* words,
+                                          const FixedLimits& limits,
+                                          const FixedLimits::Group& group, double peak,
+                                          double loss_scale) {
+  const Verdict verdict =
+      decide(words, {limits.order, group.max_norm, group.eps, peak, limits.float64});
+  GroupOutcome outcome{unscaled(verdict.norm, limits.order, loss_scale), verdict.factor, false};
+  if (loss_scale != 1) outcome.factor = factor_for({outcome.norm, 0}, group.max_norm, group.eps);
+  if (header[Header::kChanged] == 0 && outcome.factor * (1 + limits.tolerance) >= 1) {
+    outcome.factor = 1;
+  }
+  // No factor follows from a norm past float64's range.
+  outcome.skip = verdict.nonfinite || (!group.exempt && outcome.norm == kInfinity) ||
+                 may_overflow(header, verdict.norm, outcome.factor / loss_scale);
+  return outcome;
+}
+
+// One word of the partial norm of all groups that are not exempt.
+GRADCLIP_SHARED std::int64_t total_word(const std::int64_t* message, const FixedLimits& limits,
+                                        int word) {
+  std::int64_t total = 0;
+  for (int g = 0; g < limits.count; ++g) {
+    if (limits.groups[g].exempt) continue;
+    const std::int64_t its = message[Header::kWords + g * PartialNorm::kWords + word];
+    total = fabs(limits.order) == kInfinity ? larger(total, its) : total + its;
+  }
+  return total;
+}
+
+// The values of a DeviceDecision follow from these:
+//   refused:   is_refused(...)
+//   skip:      refused, or any group's `skip`
+//   factor g:  1 if refused; else (skip && limits.skips ? 1 : the group's `factor`) / loss_scale
+//   wide_norm: NaN if refused; else unscaled(decide(the total words).norm)
+//   norm:      wide_norm as a float32, where a value above FLT_MAX is inf
+//   divisor:   1 / factor 0, as a float32
+
+}  // namespace gradclip
