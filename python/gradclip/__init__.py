@@ -1,36 +1,73 @@
-"""Gradient clipping that is exact under any sharding and runs at memory speed."""
+"""Gradient clipping that is exact under any sharding and runs at memory speed.
 
-import torch  # noqa: F401  First, so that the native module shares torch's OpenMP threads.
+Each name is imported on first use, so that `gradclip report` starts without torch.
+"""
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._clipper.report import Report
-from gradclip._functions import (
-    clip_grad_norm_,
-    clip_grad_value_,
-    clip_grads_with_norm_,
-    get_total_norm,
-)
-from gradclip._info import __version__, build_info
-from gradclip._rules import AGC, AdaGC, AutoClip, Norm, Rule, Value, ZClip
-from gradclip.integrations._attach import attach
-from gradclip.integrations._handle import Handle
+import importlib
+import sys
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AGC",
-    "AdaGC",
-    "AutoClip",
-    "Clipper",
-    "Handle",
-    "Norm",
-    "Report",
-    "Rule",
-    "Value",
-    "ZClip",
-    "__version__",
-    "attach",
-    "build_info",
-    "clip_grad_norm_",
-    "clip_grad_value_",
-    "clip_grads_with_norm_",
-    "get_total_norm",
-]
+_MODULES = {
+    "AGC": "_rules",
+    "AdaGC": "_rules",
+    "AutoClip": "_rules",
+    "Clipper": "_clipper.clipper",
+    "Handle": "integrations._handle",
+    "Norm": "_rules",
+    "Report": "_clipper.report",
+    "Rule": "_rules",
+    "Value": "_rules",
+    "ZClip": "_rules",
+    "__version__": "_info",
+    "attach": "integrations._attach",
+    "build_info": "_info",
+    "clip_grad_norm_": "_functions",
+    "clip_grad_value_": "_functions",
+    "clip_grads_with_norm_": "_functions",
+    "get_total_norm": "_functions",
+}
+
+
+class _TorchFirst:
+    """Imports torch before the native module, by whichever route that is reached, so that both
+    use torch's OpenMP library and its threads. It finds no module itself."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "gradclip._native":
+            importlib.import_module("torch")
+
+
+sys.meta_path.insert(0, _TorchFirst)
+
+if TYPE_CHECKING:
+    from gradclip._clipper.clipper import Clipper as Clipper
+    from gradclip._clipper.report import Report as Report
+    from gradclip._functions import clip_grad_norm_ as clip_grad_norm_
+    from gradclip._functions import clip_grad_value_ as clip_grad_value_
+    from gradclip._functions import clip_grads_with_norm_ as clip_grads_with_norm_
+    from gradclip._functions import get_total_norm as get_total_norm
+    from gradclip._info import __version__ as __version__
+    from gradclip._info import build_info as build_info
+    from gradclip._rules import AGC as AGC
+    from gradclip._rules import AdaGC as AdaGC
+    from gradclip._rules import AutoClip as AutoClip
+    from gradclip._rules import Norm as Norm
+    from gradclip._rules import Rule as Rule
+    from gradclip._rules import Value as Value
+    from gradclip._rules import ZClip as ZClip
+    from gradclip.integrations._attach import attach as attach
+    from gradclip.integrations._handle import Handle as Handle
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name in ("_native", "integrations"):
+            return importlib.import_module(f"gradclip.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gradclip' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"gradclip.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})
