@@ -20,7 +20,7 @@ add_library(gradclip STATIC
   src/core/clip.cpp src/core/partial_norm.cpp src/core/view.cpp
   src/cpu/apply.cpp src/cpu/baseline.cpp src/cpu/dispatch.cpp src/cpu/measure.cpp
   src/cpu/plan.cpp src/cpu/rows.cpp src/cpu/tally.cpp
-  src/cuda/passes.cpp
+  src/cuda/executor.cpp src/cuda/passes.cpp src/cuda/row_passes.cpp
   src/rules/adagc.cpp src/rules/agc.cpp src/rules/autoclip.cpp src/rules/state.cpp
   src/rules/zclip.cpp)
 add_library(gradclip::gradclip ALIAS gradclip)

@@ -45,6 +45,6 @@ target_include_directories(gradclip_kernels PRIVATE include src)
 target_compile_options(gradclip_kernels PRIVATE -std=c++20 --threads=0 -Xcompiler=-Wall
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
   $<$<BOOL:${GRADCLIP_WERROR}>:--Werror=all-warnings>)
-target_sources(gradclip PRIVATE $<TARGET_OBJECTS:gradclip_kernels>)
+target_sources(gradclip PRIVATE src/cuda/device.cpp $<TARGET_OBJECTS:gradclip_kernels>)
 set_target_properties(gradclip PROPERTIES LINKER_LANGUAGE CXX CUDA_ARCHITECTURES OFF)
 target_link_libraries(gradclip PRIVATE CUDA::cudart_static)

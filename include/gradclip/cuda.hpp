@@ -1,14 +1,16 @@
 // The passes over CUDA memory: dense float32, bfloat16 and float16 views, each at a multiple of its
-// scalar's size. Every call only queues kernels on the caller's stream: none allocates, waits or
-// reads back, so all can be captured in a graph. The norm has the same bits as on the CPU.
+// scalar's size. Every pass only queues kernels on the caller's stream: none waits or
+// touches host memory, so all can be captured in a graph. The norm has the same bits as on the CPU.
 // A CUDA failure, or a build without CUDA, throws std::runtime_error.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "gradclip/executor.hpp"
 #include "gradclip/partial_norm.hpp"
 #include "gradclip/view.hpp"
 
@@ -27,7 +29,37 @@ std::vector<std::string> architectures();
 // Why the kernels cannot run on this device; empty if they can.
 std::string obstacle(int device);
 
+// Whether the kernels take this view. Any pass over one that they do not take throws
+// std::invalid_argument before it queues anything, as does an order other than 1, 2 and ±inf.
 bool supports(const View& view);
+
+// A GPU's memory, for programs without torch. Buffers are allocated and freed in the order of the
+// queue's stream, which must outlive them.
+std::shared_ptr<Device> device(const Queue& queue);
+
+// An executor over views of one GPU's memory. Views that it does not hold are empty. `writes` comes
+// from `for_writing(reads)`, or is empty if nothing is written. Workspace comes from `device`,
+// whose memory must be ready for use on the queue's stream.
+std::unique_ptr<Executor> executor(const Queue& queue, std::vector<View> reads,
+                                   std::vector<View> writes, std::shared_ptr<Device> device);
+
+// Device::new_message, in memory of the caller's: one launch. `loss_scale` may be null.
+void start_message(const Queue& queue, const Header& header, const float* loss_scale,
+                   std::int64_t* words, std::int64_t size);
+
+// Where `decide` writes the members of a DeviceDecision. `factors` has two numbers for each group.
+struct DecisionPointers {
+  double* factors;
+  double* wide_norm;
+  float* norm;
+  float* divisor;
+  float* skip;
+};
+
+// Device::decide, in memory of the caller's: one launch. `device_loss_scale`, unless it is null,
+// replaces `loss_scale`. FixedLimits::float64 throws std::invalid_argument.
+void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
+            double loss_scale, const float* device_loss_scale, const DecisionPointers& out);
 
 // `measure` needs this many zeroed words of workspace: once, or for each view if parts are wanted.
 inline constexpr int kSlotWords = 22;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #ifdef __CUDACC__
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #endif
 
@@ -48,9 +49,22 @@ struct BFloat16 : Format<std::uint16_t, 7> {
     return bits_as<float>(static_cast<std::uint32_t>(bits) << 16);
   }
   static GRADCLIP_SHARED Bits encode(float value) {
+#ifdef __CUDA_ARCH__
+    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+#else
     const auto bits = bits_as<std::uint32_t>(value);
     if ((bits & Float32::kAbs) > Float32::kInf) return kAbs;
     return static_cast<Bits>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
+  }
+  // Two values in one word, `low` first in memory. A GPU rounds both in one instruction.
+  static GRADCLIP_SHARED std::uint32_t encode_pair(float low, float high) {
+#ifdef __CUDA_ARCH__
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+#else
+    return encode(low) | std::uint32_t{encode(high)} << 16;
+#endif
   }
 };
 
@@ -81,6 +95,14 @@ struct Float16 : Format<std::uint16_t, 10> {
       half = (abs - (112U << 23) + 0xfff + (abs >> 13 & 1)) >> 13;
     }
     return static_cast<Bits>(sign | half);
+#endif
+  }
+  static GRADCLIP_SHARED std::uint32_t encode_pair(float low, float high) {
+#ifdef __CUDA_ARCH__
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+#else
+    return encode(low) | std::uint32_t{encode(high)} << 16;
 #endif
   }
 };

@@ -1,4 +1,4 @@
-// Stands in for launch.cu in a build without CUDA.
+// Stands in for launch.cu and device.cpp in a build without CUDA.
 #include <stdexcept>
 
 #include "cuda/launch.hpp"
@@ -15,5 +15,15 @@ void launch(const Queue& queue, const Kernel& /*kernel*/, std::int64_t /*most_bl
 }
 
 GRADCLIP_INSTANTIATE_LAUNCH
+
+void queue_copy(const Queue& queue, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) {
+  throw std::runtime_error(obstacle(queue.device));
+}
+
+void wait_for(const Queue& queue) { throw std::runtime_error(obstacle(queue.device)); }
+
+std::shared_ptr<Device> device(const Queue& queue) {
+  throw std::runtime_error(obstacle(queue.device));
+}
 
 }  // namespace gradclip::cuda

@@ -2,9 +2,11 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <stdexcept>
+#include <map>
+#include <mutex>
 
 #include "cuda/launch.hpp"
+#include "cuda/runtime.hpp"
 
 namespace gradclip::cuda {
 namespace {
@@ -30,47 +32,46 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   kernel.run(block);
 }
 
-void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Reported here, so not again by the program's next call.
-  throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+// How many blocks of this kernel the device runs at once. The runtime is asked once a device.
+template <class Kernel>
+int resident_blocks(int device) {
+  static std::mutex mutex;
+  static std::map<int, int> known;
+  const std::lock_guard lock(mutex);
+  int& blocks = known[device];
+  if (blocks == 0) {
+    int processors = 0;
+    int each = 0;
+    check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, run<Kernel>, kThreads, 0));
+    blocks = processors * each;
+  }
+  return blocks;
 }
-
-class OnDevice {
- public:
-  explicit OnDevice(int device) {
-    check(cudaGetDevice(&previous_));
-    changed_ = previous_ != device;
-    if (changed_) check(cudaSetDevice(device));
-  }
-  ~OnDevice() {
-    if (changed_) cudaSetDevice(previous_);
-  }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-
- private:
-  int previous_ = 0;
-  bool changed_ = false;
-};
 
 }  // namespace
 
 template <class Kernel>
 void launch(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks) {
+  static_assert(sizeof kernel <= 32764, "CUDA's limit on a kernel's arguments");
   const OnDevice guard(queue.device);
-  int processors = 0;
-  int resident = 0;
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, queue.device));
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, run<Kernel>, kThreads, 0));
-  const auto blocks =
-      static_cast<unsigned>(std::min<std::int64_t>(most_blocks, processors * resident));
+  const auto blocks = static_cast<unsigned>(
+      std::min<std::int64_t>(most_blocks, resident_blocks<Kernel>(queue.device)));
   void* arguments[] = {const_cast<Kernel*>(&kernel)};
-  check(cudaLaunchKernel(run<Kernel>, blocks, kThreads, arguments, 0,
-                         static_cast<cudaStream_t>(queue.stream)));
+  check(cudaLaunchKernel(run<Kernel>, blocks, kThreads, arguments, 0, stream_of(queue)));
 }
 
 GRADCLIP_INSTANTIATE_LAUNCH
+
+void queue_copy(const Queue& queue, void* to, const void* from, std::size_t bytes) {
+  const OnDevice guard(queue.device);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(queue)));
+}
+
+void wait_for(const Queue& queue) {
+  const OnDevice guard(queue.device);
+  check(cudaStreamSynchronize(stream_of(queue)));
+}
 
 std::vector<std::string> architectures() {
   std::vector<std::string> names;

@@ -1,48 +1,20 @@
-// Plans each pass, and runs its kernels on a device or on a simulated grid.
+// Plans the passes over whole tensors, and those over messages.
+#include "cuda/passes.hpp"
+
 #include <algorithm>
 
-#include "core/ieee_mode.hpp"
 #include "core/require.hpp"
-#include "cuda/launch.hpp"
+#include "cuda/submit.hpp"
 
 namespace gradclip::cuda {
 namespace {
-
-struct SimulatedBlock {
-  static constexpr std::int64_t kMost = 7;  // Few and odd, so that shares start within tensors.
-  int index;
-  int count;
-  std::int64_t* shared;
-
-  template <class Body>
-  void each(Body body) const {
-    for (int thread = 0; thread < kThreads; ++thread) body(thread);
-  }
-};
-
-template <class Kernel>
-void submit(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks) {
-  if (queue.device != Queue::kSimulated) return launch(queue, kernel, most_blocks);
-  const IeeeMode mode;
-  const auto count = static_cast<int>(std::min(most_blocks, SimulatedBlock::kMost));
-  for (int index = 0; index < count; ++index) {
-    std::vector<std::int64_t> shared(Kernel::kSharedWords, -1);  // A device does not zero it.
-    SimulatedBlock block{index, count, shared.data()};
-    kernel.run(block);
-  }
-}
 
 // Fills the kernel's table with the views, and submits it whenever it is full.
 template <class Kernel>
 void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> views,
                   bool slot_each = false) {
-  require(std::ranges::all_of(views, supports),
-          "the CUDA kernels take dense, aligned float32, bfloat16 and float16 views");
+  check_views(views);
   Table& table = kernel.table;
-  const auto flush = [&] {
-    if (table.count != 0) submit(queue, kernel, table.tiles);
-    table.count = table.tiles = 0;
-  };
   for (std::size_t i = 0; i < views.size(); ++i) {
     if (views[i].size == 0) continue;
     Entry& entry = table.entries[table.count++];
@@ -53,9 +25,9 @@ void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> view
     entry.dtype = static_cast<std::uint32_t>(views[i].dtype);
     // 32 bits count the tiles of 64 TiB.
     table.tiles += (entry.end - entry.begin / 16 * 16 + kTileBytes - 1) / kTileBytes;
-    if (table.count == kTableSize) flush();
+    if (table.count == kTableSize) flush_table(queue, kernel);
   }
-  flush();
+  flush_table(queue, kernel);
 }
 
 void check_order(double order) {
@@ -70,9 +42,15 @@ bool supports(const View& view) {
                             reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0);
 }
 
+void check_views(std::span<const View> views) {
+  require(std::ranges::all_of(views, supports),
+          "the CUDA kernels take dense, aligned float32, bfloat16 and float16 views");
+}
+
 // NOLINTBEGIN(readability-non-const-parameter): the kernels write through these pointers.
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
-             std::int64_t* total, double* parts) {
+             std::int64_t* total, double* parts, bool flags_only) {
+  if (flags_only && parts == nullptr) order = kInfinity;  // The cheapest way to read everything.
   const bool sum = reduction(order) == Reduce::sum;
   check_order(order);
   if (views.empty()) return;
@@ -85,7 +63,31 @@ void measure(const Queue& queue, std::span<const View> views, double order, std:
   if (order == 2) read(Measure<2>{});
   if (!sum) read(Measure<0>{});
   const std::int64_t slots = parts != nullptr ? std::ssize(views) : 1;
-  submit(queue, Fold{workspace, slots, total, parts, sum}, (slots + kThreads - 1) / kThreads);
+  submit_items(queue, Fold{workspace, slots, total, parts, sum, order < 0, flags_only}, slots);
+}
+
+void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
+             std::int64_t* total, double* parts) {
+  measure(queue, views, order, workspace, total, parts, false);
+}
+
+void start_message(const Queue& queue, const Header& header, const float* loss_scale,
+                   std::int64_t* words, std::int64_t size) {
+  require(size >= Header::kWords, "a message is shorter than its header");
+  StartMessage kernel{{}, loss_scale, words, size};
+  std::ranges::copy(header.words, kernel.header);
+  submit_items(queue, kernel, size);
+}
+
+void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
+            double loss_scale, const float* device_loss_scale, const DecisionPointers& out) {
+  check_order(limits.order);
+  require(!limits.float64, "the CUDA kernels give no float64 norm");
+  require(limits.count >= 1 && limits.count <= FixedLimits::kMostGroups,
+          "a device decides for 1 to 32 groups");
+  submit(queue,
+         Decide{message, message_words(limits.count), limits, loss_scale, device_loss_scale, out},
+         1);
 }
 
 void finish(const Queue& queue, const std::int64_t* total, const Question& question,
@@ -95,9 +97,14 @@ void finish(const Queue& queue, const std::int64_t* total, const Question& quest
 }
 // NOLINTEND(readability-non-const-parameter)
 
-void scale(const Queue& queue, std::span<const View> views, const double* factor) {
+void scale_by(const Queue& queue, std::span<const View> views, const Factor& factor) {
+  if (factor.count == 0 && factor.known == 1) return;
   Scale kernel{{}, factor};
   submit_views(queue, kernel, views);
+}
+
+void scale(const Queue& queue, std::span<const View> views, const double* factor) {
+  scale_by(queue, views, {.on_device = factor, .count = 1});
 }
 
 void clamp(const Queue& queue, std::span<const View> views, double limit) {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/formats.hpp"
+#include "cuda/words.hpp"
 
 namespace gradclip::cuda {
 
@@ -20,6 +20,15 @@ inline constexpr int kTableSize = 1280;  // Keeps a kernel's arguments under the
 
 inline constexpr std::int64_t kTileBytes = std::int64_t{16} * kLoads * kThreads;
 
+// Calls `body(i)` once for each i below `count`, over all threads of the grid.
+template <class Block, class Body>
+GRADCLIP_SHARED void for_each_index(Block& block, std::int64_t count, Body body) {
+  block.each([&](int thread) {
+    const std::int64_t step = std::int64_t{block.count} * kThreads;
+    for (std::int64_t i = block.index * kThreads + thread; i < count; i += step) body(i);
+  });
+}
+
 struct Entry {
   std::uintptr_t begin;
   std::uintptr_t end;
@@ -35,22 +44,29 @@ struct Table {
   Entry entries[kTableSize];
 };
 
-// The tiles that one block has left to do.
-class Share {
- public:
-  GRADCLIP_SHARED Share(const Table& table, int block, int blocks)
-      : table_(table),
-        tile_(static_cast<std::uint32_t>(std::uint64_t{table.tiles} * block / blocks)),
-        stop_(static_cast<std::uint32_t>(std::uint64_t{table.tiles} * (block + 1) / blocks)) {
-    for (std::uint32_t above = table.count; above - index_ > 1;) {
-      const std::uint32_t middle = (index_ + above) / 2;
-      if (table.entries[middle].first_tile <= tile_) {
-        index_ = middle;
-      } else {
-        above = middle;
-      }
+// The index of the entry that holds this tile.
+template <class AnyTable>
+GRADCLIP_SHARED std::uint32_t entry_of_tile(const AnyTable& table, std::uint32_t tile) {
+  std::uint32_t index = 0;
+  for (std::uint32_t above = table.count; above - index > 1;) {
+    const std::uint32_t middle = (index + above) / 2;
+    if (table.entries[middle].first_tile <= tile) {
+      index = middle;
+    } else {
+      above = middle;
     }
   }
+  return index;
+}
+
+// The tiles that one block has left to do.
+class TileRange {
+ public:
+  GRADCLIP_SHARED TileRange(const Table& table, int block, int blocks)
+      : table_(table),
+        tile_(static_cast<std::uint32_t>(std::uint64_t{table.tiles} * block / blocks)),
+        stop_(static_cast<std::uint32_t>(std::uint64_t{table.tiles} * (block + 1) / blocks)),
+        index_(entry_of_tile(table, tile_)) {}
 
   [[nodiscard]] GRADCLIP_SHARED bool done() const { return tile_ == stop_; }
   [[nodiscard]] GRADCLIP_SHARED const Entry& entry() const { return table_.entries[index_]; }
@@ -58,10 +74,8 @@ class Share {
   // Calls `body(format, address)` with this thread's first address in each tile of this entry.
   template <class Body>
   GRADCLIP_SHARED void for_tiles(int thread, Body body) const {
-    const auto dtype = static_cast<DType>(entry().dtype);
-    if (dtype == DType::float32) return walk<Float32>(thread, body);
-    if (dtype == DType::bfloat16) return walk<BFloat16>(thread, body);
-    walk<Float16>(thread, body);
+    with_kernel_format(static_cast<DType>(entry().dtype),
+                       [&]<class F>(F) { walk<F>(thread, body); });
   }
 
   GRADCLIP_SHARED void next_entry() {
@@ -88,7 +102,7 @@ class Share {
   const Table& table_;
   std::uint32_t tile_;
   std::uint32_t stop_;
-  std::uint32_t index_ = 0;
+  std::uint32_t index_;
 };
 
 // One thread's part of a tile, in registers.
@@ -125,6 +139,7 @@ class Batch {
   [[nodiscard]] GRADCLIP_SHARED std::uint32_t word(int i) const {
     return vectors_[i / 4].words[i % 4];
   }
+  GRADCLIP_SHARED void set_word(int i, std::uint32_t word) { vectors_[i / 4].words[i % 4] = word; }
   [[nodiscard]] GRADCLIP_SHARED Bits get(int i) const {
     return static_cast<Bits>(word(i / kPerWord) >> shift(i));
   }
@@ -154,39 +169,8 @@ class Batch {
     }
   }
 
-  template <class T>
-  static GRADCLIP_SHARED T read(std::uintptr_t address) {
-    T value;
-#ifdef __CUDA_ARCH__
-    value = *global<T>(address);
-#else
-    memcpy(&value, global<T>(address), sizeof value);
-#endif
-    return value;
-  }
-
  private:
-  struct alignas(16) Vector {
-    std::uint32_t words[4];
-  };
   static constexpr int kPerVector = 4 * kPerWord;
-
-  template <class T>
-  static GRADCLIP_SHARED T* global(std::uintptr_t address) {
-#ifdef __CUDA_ARCH__
-    return static_cast<T*>(__cvta_global_to_generic(address));
-#else
-    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-#endif
-  }
-  template <class T>
-  static GRADCLIP_SHARED void write(std::uintptr_t address, T value) {
-#ifdef __CUDA_ARCH__
-    *global<T>(address) = value;
-#else
-    memcpy(global<T>(address), &value, sizeof value);
-#endif
-  }
 
   static GRADCLIP_SHARED int shift(int i) { return i % kPerWord * F::kWidth; }
   [[nodiscard]] GRADCLIP_SHARED std::uintptr_t vector_at(int load) const {

@@ -7,6 +7,7 @@ else()
 endif()
 
 add_executable(gradclip_tests
+  cuda_decide_test.cpp cuda_executor_test.cpp
   cuda_test.cpp kernels_test.cpp norm_test.cpp rules_test.cpp views_test.cpp)
 # The tests are light on arithmetic and heavy on templates, so they compile with little optimisation.
 target_compile_options(gradclip_tests PRIVATE ${GRADCLIP_FLAGS} -O1 -ffp-contract=off)

@@ -1,27 +1,25 @@
-// The CUDA kernels' own code, over simulated grids, against the reference and the CPU.
-#include "gradclip/cuda.hpp"
-
+// The CUDA passes over whole tensors, against the reference and the CPU.
 #include <gtest/gtest.h>
 
-#include "buffer.hpp"
+#include "gpu_memory.hpp"
 
 namespace gradclip::test {
 namespace {
 
-constexpr cuda::Queue kQueue{.device = cuda::Queue::kSimulated};
-
-PartialNorm simulate(const std::vector<View>& views, double order, double* parts = nullptr) {
-  std::vector<std::int64_t> workspace(cuda::kSlotWords * (parts != nullptr ? views.size() : 1));
-  PartialNorm total;
-  cuda::measure(kQueue, views, order, workspace.data(), total.words.data(), parts);
+GpuArray<std::int64_t> gpu_measure(const GpuModel& model, double order, double* parts = nullptr) {
+  const std::size_t slots = parts != nullptr ? model.views.size() : 1;
+  const auto workspace = GpuArray<std::int64_t>::zeros(cuda::kSlotWords * slots);
+  auto total = GpuArray<std::int64_t>::zeros(PartialNorm::kWords);
+  cuda::measure(kQueue, model.views, order, workspace.data(), total.data(), parts);
   return total;
 }
 
-float simulated_norm(const std::vector<View>& views, double order) {
-  cuda::Outcome outcome{};
-  float rounded = 0;
-  cuda::finish(kQueue, simulate(views, order).words.data(), {.order = order}, &outcome, &rounded);
-  return rounded;
+float gpu_norm(const GpuModel& model, double order) {
+  const auto outcome = GpuArray<cuda::Outcome>::zeros(1);
+  const auto rounded = GpuArray<float>::zeros(1);
+  cuda::finish(kQueue, gpu_measure(model, order).data(), {.order = order}, outcome.data(),
+               rounded.data());
+  return rounded.read()[0];
 }
 
 Model random_model(std::mt19937& random, int tensors, int longest, int spread) {
@@ -45,10 +43,10 @@ std::vector<Model> models() {
 TEST(Cuda, SumsAreTheExactOnesOfTheCpu) {
   for (Model& model : models()) {
     for (const double order : kExactOrders) {
-      EXPECT_EQ(simulated_norm(model.views(), order), reference::norm(model.values(), order));
+      EXPECT_EQ(gpu_norm(GpuModel(model), order), reference::norm(model.values(), order));
       const PartialNorm cpu = measure(model.views(), {.order = order, .exact = true});
       const Question question{.order = order, .float64 = true};
-      EXPECT_DOUBLE_EQ(finish(simulate(model.views(), order), question).norm,
+      EXPECT_DOUBLE_EQ(finish(partial_norm(gpu_measure(GpuModel(model), order)), question).norm,
                        finish(cpu, question).norm);
     }
   }
@@ -59,11 +57,10 @@ TEST(Cuda, EveryLengthAndAlignmentStaysInBounds) {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
     for (const int length : {1, 3, 4, 7, 8, 9, 1023, 4095, 4096, 4097, 8193}) {
       for (int offset = 0; offset < 16; offset += static_cast<int>(size_of(dtype))) {
-        Buffer buffer(dtype, random_values(random, length), offset);
-        cuda::clamp(kQueue, std::array{buffer.view()}, 2);
-        ASSERT_EQ(simulated_norm({buffer.view()}, 2), reference::norm(buffer.values(), 2));
-        ASSERT_LE(simulated_norm({buffer.view()}, kInfinity), 2);
-        ASSERT_TRUE(buffer.guard_intact());
+        GpuModel gpu({{{dtype, random_values(random, length), offset}}});
+        cuda::clamp(kQueue, gpu.views, 2);
+        ASSERT_EQ(gpu_norm(gpu, 2), reference::norm(gpu.values(), 2));
+        ASSERT_LE(gpu_norm(gpu, kInfinity), 2);
       }
     }
   }
@@ -74,11 +71,11 @@ TEST(Cuda, TiesSubnormalsAndNonFiniteElements) {
     const std::vector<double> halfway = tie(order, (1 << 24) + 1);
     for (const double extra : {0.0, 0x1p-149, 3e38, kInfinity, std::nan("")}) {
       Model model{{{DType::float32, halfway}, {DType::float32, {extra, -extra}}}};
-      EXPECT_TRUE(reference::same(simulated_norm(model.views(), order),
+      EXPECT_TRUE(reference::same(gpu_norm(GpuModel(model), order),
                                   reference::norm(model.values(), order)));
     }
     Model tiny{{{DType::bfloat16, {0x1p-133, 0x3p-133}}, {DType::float32, {0x1p-149}}}};
-    EXPECT_EQ(simulated_norm(tiny.views(), order), reference::norm(tiny.values(), order));
+    EXPECT_EQ(gpu_norm(GpuModel(tiny), order), reference::norm(tiny.values(), order));
   }
 }
 
@@ -86,10 +83,11 @@ TEST(Cuda, PartsMatchTheCpu) {
   for (Model& model : models()) {
     for (const double order : {1.0, 2.0, kInfinity}) {
       std::vector<double> expected(model.buffers.size());
-      std::vector<double> parts(model.buffers.size());
+      const auto on_gpu = GpuArray<double>::zeros(model.buffers.size());
       measure(model.views(), {.order = order, .parts = expected});
-      EXPECT_EQ(finish(simulate(model.views(), order, parts.data()), {.order = order}).rounded,
-                reference::norm(model.values(), order));
+      const PartialNorm total = partial_norm(gpu_measure(GpuModel(model), order, on_gpu.data()));
+      EXPECT_EQ(finish(total, {.order = order}).rounded, reference::norm(model.values(), order));
+      const std::vector<double> parts = on_gpu.read();
       for (std::size_t i = 0; i < parts.size(); ++i) {
         ASSERT_NEAR(parts[i], expected[i], 1e-12 * expected[i]);
       }
@@ -98,25 +96,25 @@ TEST(Cuda, PartsMatchTheCpu) {
 }
 
 TEST(Cuda, WritesMatchTheCpu) {
-  for (Model& model : models()) {
-    Model cpu = model;
+  for (Model& cpu : models()) {
+    GpuModel gpu(cpu);
     for (const double factor : {1.0, 0.3, 1e-40, std::nan("")}) {
-      cuda::clamp(kQueue, model.views(), 1e5);
+      cuda::clamp(kQueue, gpu.views, 1e5);
       clamp(cpu.views(), 1e5);
-      cuda::scale(kQueue, model.views(), &factor);
+      cuda::scale(kQueue, gpu.views, GpuArray<double>({factor}).data());
       scale(cpu.views(), factor);
-      ASSERT_TRUE(same(model.values(), cpu.values())) << factor;
+      ASSERT_TRUE(same(gpu.values(), cpu.values())) << factor;
     }
-    EXPECT_TRUE(std::ranges::all_of(model.buffers, &Buffer::guard_intact));
   }
 }
 
 TEST(Cuda, RefusesWhatItsKernelsCannotTake) {
-  Buffer wide(DType::float64, {1});
-  Buffer unaligned(DType::float32, {1}, 1);
-  EXPECT_THROW(simulate({wide.view()}, 2), std::invalid_argument);
-  EXPECT_THROW(simulate({unaligned.view()}, 2), std::invalid_argument);
-  EXPECT_THROW(simulate({}, 3), std::invalid_argument);
+  const GpuModel wide({{{DType::float64, {1}}}});
+  const GpuModel unaligned({{{DType::float32, {1}, 1}}});
+  EXPECT_THROW(gpu_measure(wide, 2), std::invalid_argument);
+  EXPECT_THROW(gpu_measure(unaligned, 2), std::invalid_argument);
+  EXPECT_THROW(gpu_measure(GpuModel(Model{}), 3), std::invalid_argument);
+  EXPECT_THROW((void)wide.executor(), std::invalid_argument);
 }
 
 }  // namespace

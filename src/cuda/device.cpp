@@ -1,0 +1,181 @@
+// The Device over CUDA memory, for programs without torch.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/require.hpp"
+#include "cuda/staging.hpp"
+#include "cuda/submit.hpp"
+
+namespace gradclip::cuda {
+namespace {
+
+using Type = Buffer::Type;
+
+std::size_t width(Type type) { return type == Type::float32 ? 4 : 8; }
+std::size_t bytes_of(const Buffer& buffer) { return buffer.size * width(buffer.type); }
+char* address_of(const Buffer& buffer) {
+  return static_cast<char*>(buffer.base) + buffer.offset * width(buffer.type);
+}
+
+// In a staging block, each buffer has eight bytes an element, whatever its type.
+class PinnedDownload final : public Download {
+ public:
+  PinnedDownload(std::shared_ptr<StagingBlock> block, std::vector<Buffer> sources)
+      : block_(std::move(block)), sources_(std::move(sources)) {}
+
+  bool ready() override { return block_->copied.reached(); }
+
+  std::vector<Buffer> wait() override {
+    if (!ready()) block_->copied.wait();
+    std::vector<Buffer> arrived;
+    const auto* next = static_cast<const char*>(block_->memory);
+    for (const Buffer& source : sources_) {
+      const bool widen = source.type == Type::float32;
+      const Buffer& target = arrived.emplace_back(
+          host_device()->zeros(widen ? Type::float64 : source.type, source.size));
+      if (widen) {
+        std::copy_n(reinterpret_cast<const float*>(next), source.size, target.data<double>());
+      } else {
+        std::copy_n(next, bytes_of(source), address_of(target));
+      }
+      next += source.size * 8;
+    }
+    return arrived;
+  }
+
+ private:
+  std::shared_ptr<StagingBlock> block_;
+  std::vector<Buffer> sources_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const Queue& queue) : queue_(queue) {}
+
+  [[nodiscard]] bool is_host() const override { return false; }
+
+  [[nodiscard]] bool is_capturing() const override {
+    const OnDevice guard(queue_.device);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream_of(queue_), &status));
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  Buffer zeros(Type type, std::int64_t size) override {
+    const OnDevice guard(queue_.device);
+    Buffer buffer = allocate(type, size);
+    if (size != 0) check(cudaMemsetAsync(buffer.base, 0, bytes_of(buffer), stream_of(queue_)));
+    return buffer;
+  }
+
+  Buffer new_message(const Header& header, std::int64_t size, const Buffer& loss_scale) override {
+    Buffer message = allocate(Type::int64, size);
+    start_message(queue_, header, loss_scale.data<float>(), message.data<std::int64_t>(), size);
+    return message;
+  }
+
+  Buffer upload(const Buffer& on_host) override {
+    require(!is_capturing(), "numbers cannot be sent to a GPU while a graph is being captured");
+    const OnDevice guard(queue_.device);
+    Buffer buffer = allocate(on_host.type, on_host.size);
+    if (buffer.size == 0) return buffer;
+    const auto block = staging_.take(bytes_of(buffer));
+    std::memcpy(block->memory, address_of(on_host), bytes_of(buffer));
+    queue_copy(queue_, buffer.base, block->memory, bytes_of(buffer));
+    block->copied.record(queue_);
+    return buffer;
+  }
+
+  std::unique_ptr<Download> download(std::vector<Buffer> buffers) override {
+    require(!is_capturing(), "numbers cannot be read from a GPU while a graph is being captured");
+    const OnDevice guard(queue_.device);
+    std::size_t bytes = 0;
+    for (const Buffer& buffer : buffers) bytes += buffer.size * 8;
+    auto block = staging_.take(bytes);
+    auto* next = static_cast<char*>(block->memory);
+    for (const Buffer& buffer : buffers) {
+      if (buffer.size != 0) queue_copy(queue_, next, address_of(buffer), bytes_of(buffer));
+      next += buffer.size * 8;
+    }
+    block->copied.record(queue_);
+    return std::make_unique<PinnedDownload>(std::move(block), std::move(buffers));
+  }
+
+  void merge(const Buffer& into, const Buffer& from, Reduce how) override {
+    require(into.type == from.type && into.size == from.size && into.type != Type::float32,
+            "only int64 or float64 buffers of one type and size can be merged");
+    const Buffer here = fetch(from);
+    const auto run = [&]<class T>(T* target) {
+      submit_items(queue_, Merge<T>{target, here.data<T>(), into.size, how == Reduce::sum},
+                   into.size);
+    };
+    into.type == Type::int64 ? run(into.data<std::int64_t>()) : run(into.data<double>());
+  }
+
+  DeviceDecision decide(const Buffer& message, const FixedLimits& limits, const Scalar& /*peak*/,
+                        const Scalar& loss_scale) override {
+    const std::int64_t pairs = 2 * limits.count;
+    const Buffer wide = allocate(Type::float64, pairs + 1);
+    const Buffer narrow = allocate(Type::float32, 3);
+    auto* doubles = wide.data<double>();
+    auto* floats = narrow.data<float>();
+    cuda::decide(queue_, message.data<std::int64_t>(), limits, loss_scale.value,
+                 loss_scale.on_device.data<float>(),
+                 {doubles, doubles + pairs, floats, floats + 1, floats + 2});
+    return {wide.slice(0, pairs), wide.slice(pairs, 1), narrow.slice(0, 1), narrow.slice(1, 1),
+            narrow.slice(2, 1)};
+  }
+
+ private:
+  Buffer allocate(Type type, std::int64_t size) {
+    const OnDevice guard(queue_.device);
+    void* base = nullptr;
+    check(cudaMallocAsync(&base, std::max<std::int64_t>(size, 1) * width(type), stream_of(queue_)));
+    const auto release = [queue = queue_](void* memory) {
+      try {
+        const OnDevice inside(queue.device);
+        check(cudaFreeAsync(memory, stream_of(queue)));
+      } catch (const std::runtime_error&) {
+        // The runtime has shut down, or has failed for good and says so at every other call.
+      }
+    };
+    return {shared_from_this(), {base, release}, base, type, 0, size};
+  }
+
+  // The buffer itself if it is this device's, else a copy here.
+  Buffer fetch(const Buffer& buffer) {
+    if (buffer.device.get() == this) return buffer;
+    if (buffer.device->is_host()) return upload(buffer);
+    const auto* other = dynamic_cast<const CudaDevice*>(buffer.device.get());
+    require(other != nullptr, "a buffer lies on a device that CUDA cannot reach");
+    Buffer here = allocate(buffer.type, buffer.size);
+    order_after(other->queue_, queue_);
+    const OnDevice guard(queue_.device);
+    check(cudaMemcpyPeerAsync(here.base, queue_.device, address_of(buffer), other->queue_.device,
+                              bytes_of(buffer), stream_of(queue_)));
+    order_after(queue_, other->queue_);  // The other stream may free or rewrite the buffer next.
+    return here;
+  }
+
+  // Makes what `second` does from now on wait for all that `first` has been given.
+  static void order_after(const Queue& first, const Queue& second) {
+    const OnDevice recording(first.device);
+    Event event;
+    event.record(first);
+    const OnDevice waiting(second.device);
+    event.hold_back(second);
+  }
+
+  Queue queue_;
+  StagingPool staging_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> device(const Queue& queue) {
+  require(queue.device >= 0, "a simulated queue works in host memory: use host_device()");
+  return std::make_shared<CudaDevice>(queue);
+}
+
+}  // namespace gradclip::cuda

@@ -1,0 +1,34 @@
+// The passes that only the executor and the self-test call. gradclip/cuda.hpp has the others.
+#pragma once
+
+#include <span>
+
+#include "cuda/write_kernels.hpp"
+#include "gradclip/cpu.hpp"
+#include "gradclip/cuda.hpp"
+
+namespace gradclip::cuda {
+
+// Throws std::invalid_argument unless the kernels take every view.
+void check_views(std::span<const View> views);
+
+// With `flags_only`, `total` learns of NaN and inf, and of nothing else.
+void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
+             std::int64_t* total, double* parts, bool flags_only);
+
+void scale_by(const Queue& queue, std::span<const View> views, const Factor& factor);
+
+// A view that is not empty, and its rows.
+struct RowView {
+  View view;
+  Rows rows;
+};
+
+// The zeroed words of scratch that `row_squares` needs. Only rows above 1 MiB need any.
+std::int64_t row_scratch_words(std::span<const RowView> views);
+
+void row_squares(const Queue& queue, std::span<const RowView> views, std::int64_t* scratch,
+                 double* sums);
+void scale_rows(const Queue& queue, std::span<const RowView> views, const double* factors);
+
+}  // namespace gradclip::cuda
