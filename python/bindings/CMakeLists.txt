@@ -17,4 +17,7 @@ target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_link_libraries(_native PRIVATE gradclip ${CMAKE_DL_LIBS})
+# The memory floor serves only the benchmarks, so it stays out of the library.
+target_sources(_native PRIVATE floor.cpp ${PROJECT_SOURCE_DIR}/src/bench/floor.cpp)
+target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 install(TARGETS _native LIBRARY DESTINATION gradclip)

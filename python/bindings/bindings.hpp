@@ -6,6 +6,7 @@ namespace gradclip::python {
 
 namespace nb = nanobind;
 
+void bind_floor(nb::module_& module);
 void bind_overlap(nb::module_& module);
 void bind_parameters(nb::module_& module);
 void bind_rules(nb::module_& module);

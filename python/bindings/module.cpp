@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
   using namespace nanobind::literals;
   python::load_torch();
   nanobind::set_leak_warnings(false);  // Frameworks keep a Clipper alive until the process ends.
+  python::bind_floor(module);
   python::bind_overlap(module);
   python::bind_parameters(module);
   python::bind_rules(module);

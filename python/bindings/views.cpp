@@ -8,7 +8,6 @@
 #include <cstring>
 #include <list>
 
-#include "cpu/apply.hpp"
 #include "gradclip/cpu.hpp"
 #include "gradclip/cuda.hpp"
 #include "gradclip/gradclip.hpp"
@@ -174,10 +173,6 @@ void bind_views(nb::module_& module) {
       .def(
           "clamp", [](const Views& self, double limit) { clamp(self.writes, limit); }, "limit"_a,
           NoGil())
-      .def(
-          "touch",
-          [](const Views& self, bool read, bool rewrite) { cpu::touch(self.reads, read, rewrite); },
-          "read"_a, "rewrite"_a, NoGil())
       .def("row_squares", &squares, "rows"_a, "sums"_a)
       .def("scale_rows", &scale_each, "rows"_a, "factors"_a)
       .def("cuda_measure", &measure_cuda, "stream"_a, "message"_a, "order"_a, "workspace"_a,

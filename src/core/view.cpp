@@ -2,42 +2,43 @@
 #include "gradclip/view.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
+#include <numeric>
 
+#include "core/overlap.hpp"
 #include "core/require.hpp"
 #include "core/runs.hpp"
 
 namespace gradclip {
 namespace {
 
-struct Extent {
-  std::uintptr_t begin;
+struct Start {
+  std::uintptr_t address;
   std::size_t index;
-  bool operator<(const Extent& other) const {
-    return begin != other.begin ? begin < other.begin : index < other.index;
-  }
 };
 
-std::uintptr_t address(const View& view) { return reinterpret_cast<std::uintptr_t>(view.data); }
-
-std::uintptr_t end_address(const View& view) {
-  std::int64_t scalars = view.dims.empty() ? view.size : 1;
-  for (const Dim& dim : view.dims) scalars += (dim.size - 1) * dim.step;
-  return address(view) + scalars * size_of(view.dtype);
-}
-
-// False proves that the view does not overlap itself.
-bool may_fold(const View& view) {
-  std::int64_t reach = 0;
-  for (const Dim& dim : view.dims) {
-    if (dim.size == 1) continue;
-    require(dim.step != 0,
-            "a gradient has stride 0, so that several of its elements share one memory location; "
-            "clone it before clipping");
-    if (dim.step <= reach) return true;
-    reach += (dim.size - 1) * dim.step;
+// A stable sort by address. Gradients lie in memory in no particular order, and there a radix sort
+// over the bits that differ is several times as fast as comparing.
+void sort_by_address(std::vector<Start>& starts) {
+  if (std::ranges::is_sorted(starts, {}, &Start::address)) return;
+  std::uintptr_t differing = 0;
+  for (const Start& start : starts) differing |= start.address ^ starts[0].address;
+  constexpr std::size_t kMostDigits = 1024;
+  const std::size_t digits = std::min(std::bit_ceil(starts.size()), kMostDigits);
+  std::array<std::size_t, kMostDigits> places;
+  std::vector<Start> sorted(starts.size());
+  while (differing != 0) {
+    const int shift = std::countr_zero(differing);
+    const auto digit = [&](const Start& start) { return start.address >> shift & (digits - 1); };
+    std::fill_n(places.begin(), digits, 0);
+    for (const Start& start : starts) ++places[digit(start)];
+    std::exclusive_scan(places.begin(), places.begin() + digits, places.begin(), std::size_t{0});
+    for (const Start& start : starts) sorted[places[digit(start)]++] = start;
+    starts.swap(sorted);
+    differing &= ~((digits - 1) << shift);
   }
-  return false;
 }
 
 bool identical(const View& a, const View& b) {
@@ -45,51 +46,23 @@ bool identical(const View& a, const View& b) {
          std::ranges::equal(a.dims, b.dims);
 }
 
-// Settles a cluster of views whose address ranges meet. Column slices of one buffer do so without
-// sharing an element, so the runs of memory that they really cover are compared.
-void settle(std::span<const Extent> cluster, std::vector<View>& views) {
-  std::vector<const View*> distinct;
-  for (const Extent& extent : cluster) {
-    View& view = views[extent.index];
-    auto earlier = distinct.rbegin();
-    while (earlier != distinct.rend() && (*earlier)->data == view.data) {
-      if (identical(**earlier++, view)) view = View{};
+// Of views whose address ranges meet, empties those that repeat another, and checks the rest.
+void settle(std::span<const Start> cluster, std::vector<View>& views) {
+  Simplifier simplifier;
+  std::vector<View> distinct;
+  for (const Start& start : cluster) {
+    const View view = simplifier.simplify(views[start.index], views[start.index].size);
+    bool repeats = false;
+    for (std::size_t i = distinct.size(); i > 0 && distinct[i - 1].data == view.data; --i) {
+      repeats = repeats || identical(distinct[i - 1], view);
     }
-    if (view.size != 0) distinct.push_back(&view);
-  }
-  if (distinct.size() == 1 && !may_fold(*distinct[0])) return;
-
-  constexpr const char* kOverlap =
-      "gradients overlap in memory without being the same view, so some elements would be "
-      "clipped twice; give each its own memory";
-  // One bit for each granule: the largest power of two that divides all sizes and addresses.
-  const std::uintptr_t begin = cluster.front().begin;
-  std::uintptr_t end = begin;
-  std::uintptr_t granule = 0;
-  for (const View* view : distinct) {
-    end = std::max(end, end_address(*view));
-    granule |= size_of(view->dtype) | (address(*view) - begin);
-  }
-  granule &= -granule;
-  std::vector<bool> taken((end - begin) / granule);
-  for (const View* view : distinct) {
-    const auto width = static_cast<std::int64_t>(size_of(view->dtype) / granule);
-    const auto first = static_cast<std::int64_t>((address(*view) - begin) / granule);
-    const auto take = [&](std::int64_t offset, std::int64_t count, std::int64_t step) {
-      for (std::int64_t i = 0; i < count; ++i) {
-        for (std::int64_t part = 0; part < width; ++part) {
-          auto bit = taken[first + (offset + i * step) * width + part];
-          require(!bit, kOverlap);
-          bit = true;
-        }
-      }
-    };
-    if (view->dims.empty()) {
-      take(0, view->size, 1);
+    if (repeats) {
+      views[start.index] = View{};
     } else {
-      for_runs(*view, 0, view->size, take);
+      distinct.push_back(view);
     }
   }
+  require_disjoint(distinct);
 }
 
 }  // namespace
@@ -112,22 +85,21 @@ void validate(std::span<const View> views) {
 
 std::vector<View> for_writing(std::span<const View> views) {
   std::vector<View> result(views.begin(), views.end());
-  std::vector<Extent> extents;
-  extents.reserve(views.size());
+  std::vector<Start> starts(views.size());
+  std::size_t count = 0;
   for (std::size_t i = 0; i < views.size(); ++i) {
-    if (views[i].size != 0) extents.push_back({address(views[i]), i});
+    if (views[i].size != 0) starts[count++] = {address(views[i]), i};
   }
-  // Allocators hand out long ascending runs, which a merge sort passes over quickly.
-  std::stable_sort(extents.begin(), extents.end());
-  for (std::size_t first = 0, next = 0; first < extents.size(); first = next) {
+  starts.resize(count);
+  sort_by_address(starts);
+  for (std::size_t first = 0, next = 0; first < count; first = next) {
     std::uintptr_t end = 0;
-    bool folds = false;
     do {
-      const View& view = views[extents[next++].index];
-      end = std::max(end, end_address(view));
-      folds = may_fold(view) || folds;
-    } while (next < extents.size() && extents[next].begin < end);
-    if (folds || next - first > 1) settle(std::span(extents).subspan(first, next - first), result);
+      end = std::max(end, starts[next].address + bytes_spanned(views[starts[next].index]));
+    } while (++next < count && starts[next].address < end);
+    if (next - first > 1 || !views[starts[first].index].dims.empty()) {
+      settle(std::span(starts).subspan(first, next - first), result);
+    }
   }
   return result;
 }

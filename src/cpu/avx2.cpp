@@ -18,15 +18,12 @@ struct Avx2 : IsaTypes<32> {
   static Doubles widen_at(const char* data) {
     return _mm256_cvtps_pd(_mm_loadu_ps(reinterpret_cast<const float*>(data)));
   }
-  static void from_float16(Words x, Floats& first, Floats& second) {
-    const auto bits = reinterpret_cast<__m256i>(x);
-    first = _mm256_cvtph_ps(_mm256_castsi256_si128(bits));
-    second = _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1));
+  static Floats load_float16(const char* data) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(data)));
   }
-  static Words to_float16(Floats first, Floats second) {
-    return reinterpret_cast<Words>(
-        _mm256_set_m128i(_mm256_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT),
-                         _mm256_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT)));
+  static void store_float16(char* data, Floats x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(data),
+                     _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 };
 

@@ -18,15 +18,12 @@ struct Avx512 : IsaTypes<64> {
   static Doubles widen_at(const char* data) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(reinterpret_cast<const float*>(data)));
   }
-  static void from_float16(Words x, Floats& first, Floats& second) {
-    const auto bits = reinterpret_cast<__m512i>(x);
-    first = _mm512_cvtph_ps(_mm512_castsi512_si256(bits));
-    second = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(bits, 1));
+  static Floats load_float16(const char* data) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(data)));
   }
-  static Words to_float16(Floats first, Floats second) {
-    const __m256i low = _mm512_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT);
-    const __m256i high = _mm512_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT);
-    return reinterpret_cast<Words>(_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1));
+  static void store_float16(char* data, Floats x) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(data),
+                        _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 };
 

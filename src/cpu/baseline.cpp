@@ -15,17 +15,16 @@ struct Baseline : IsaTypes<16> {
     __builtin_memcpy(x, data, sizeof x);
     return Doubles{x[0], x[1]};
   }
-  static void from_float16(Words x, Floats& first, Floats& second) {
-    const auto low = [&](int i) { return Float16::decode(x[i] & 0xffff); };
-    const auto high = [&](int i) { return Float16::decode(x[i] >> 16); };
-    first = Floats{low(0), low(1), low(2), low(3)};
-    second = Floats{high(0), high(1), high(2), high(3)};
+  static Floats load_float16(const char* data) {
+    Float16::Bits bits[4];
+    __builtin_memcpy(bits, data, sizeof bits);
+    const auto value = [&](int i) { return Float16::decode(bits[i]); };
+    return Floats{value(0), value(1), value(2), value(3)};
   }
-  static Words to_float16(Floats first, Floats second) {
-    const auto pair = [&](int i) {
-      return Float16::encode(first[i]) | std::uint32_t{Float16::encode(second[i])} << 16;
-    };
-    return Words{pair(0), pair(1), pair(2), pair(3)};
+  static void store_float16(char* data, Floats x) {
+    Float16::Bits bits[4];
+    for (int i = 0; i < 4; ++i) bits[i] = Float16::encode(x[i]);
+    __builtin_memcpy(data, bits, sizeof bits);
   }
 };
 

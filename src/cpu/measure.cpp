@@ -6,6 +6,25 @@
 #include "cpu/tally.hpp"
 
 namespace gradclip {
+namespace {
+
+// Integer atomics, not a lock, which a fork could leave held.
+void merge_atomically(PartialNorm& total, const PartialNorm& mine, Reduce how) {
+  for (int i = 0; i < PartialNorm::kWords; ++i) {
+    std::int64_t& word = total.words[i];
+    if (how == Reduce::sum) {
+      if (mine.words[i] != 0) __atomic_fetch_add(&word, mine.words[i], __ATOMIC_RELAXED);
+      continue;
+    }
+    std::int64_t seen = 0;
+    while (seen < mine.words[i] &&
+           !__atomic_compare_exchange_n(&word, &seen, mine.words[i], true, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED)) {
+    }
+  }
+}
+
+}  // namespace
 
 PartialNorm measure(std::span<const View> views, const MeasureOptions& options) {
   const std::span<double> parts = options.parts;
@@ -29,36 +48,27 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
   plan.on_threads([&](auto tasks) {
     cpu::Tally tally(set, options);
     tasks([&](std::int64_t task) {
-      plan.slices(task, [&](std::size_t i, std::int64_t begin, std::int64_t end) {
+      plan.slices(task, [&](std::size_t i, const cpu::Slice& slice) {
         double part = 0;
-        cpu::for_pieces<cpu::Access::read>(views[i], begin, end, [&](char* data, auto bytes) {
-          part = join(part, tally.add(views[i], data, bytes));
+        cpu::for_pieces<cpu::Access::read>(slice, [&](const cpu::Piece& piece) {
+          part = join(part, tally.add(slice.view, piece));
         });
         if (parts.empty()) return;
-        if (begin == 0) {
+        if (slice.begin == 0) {
           parts[i] = part;
         } else {
           continued[task] = {i, part};
         }
       });
     });
-    // Integer atomics, not a lock, which a fork could leave held.
-    const PartialNorm& mine = tally.total();
-    for (int i = 0; i < PartialNorm::kWords; ++i) {
-      std::int64_t& word = total.words[i];
-      if (how == Reduce::sum) {
-        if (mine.words[i] != 0) __atomic_fetch_add(&word, mine.words[i], __ATOMIC_RELAXED);
-        continue;
-      }
-      std::int64_t seen = 0;
-      while (seen < mine.words[i] &&
-             !__atomic_compare_exchange_n(&word, &seen, mine.words[i], true, __ATOMIC_RELAXED,
-                                          __ATOMIC_RELAXED)) {
-      }
+    if (plan.is_parallel()) {
+      merge_atomically(total, tally.total(), how);
+    } else {
+      total = tally.total();
     }
   });
   for (const auto& [index, part] : continued) parts[index] = join(parts[index], part);
-  carry(total.words.data() + PartialNorm::kLimbs, PartialNorm::kLimbCount);
+  if (plan.is_parallel()) carry(total.words.data() + PartialNorm::kLimbs, PartialNorm::kLimbCount);
   return total;
 }
 

@@ -15,13 +15,11 @@ struct Neon : IsaTypes<16> {
   static Doubles widen_at(const char* data) {
     return vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(data))));
   }
-  static void from_float16(Words x, Floats& first, Floats& second) {
-    const float16x8_t halves = vreinterpretq_f16_u32(x);
-    first = vcvt_f32_f16(vget_low_f16(halves));
-    second = vcvt_high_f32_f16(halves);
+  static Floats load_float16(const char* data) {
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(data))));
   }
-  static Words to_float16(Floats first, Floats second) {
-    return vreinterpretq_u32_f16(vcvt_high_f16_f32(vcvt_f16_f32(first), second));
+  static void store_float16(char* data, Floats x) {
+    vst1_u8(reinterpret_cast<std::uint8_t*>(data), vreinterpret_u8_f16(vcvt_f16_f32(x)));
   }
 };
 

@@ -5,39 +5,46 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
+#include <bit>
 #include <span>
 #include <vector>
 
 #include "core/ieee_mode.hpp"
+#include "core/overlap.hpp"
 #include "core/runs.hpp"
-#include "cpu/table.hpp"
-#include "gradclip/view.hpp"
+#include "cpu/pieces.hpp"
+#include "gradclip/cpu.hpp"
 
 namespace gradclip::cpu {
 
 class Plan {
  public:
-  explicit Plan(std::span<const View> views);
+  // Strided views are walked in memory order; given `rows`, one row after the other.
+  explicit Plan(std::span<const View> views, std::span<const Rows> rows = {});
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
 
+  [[nodiscard]] bool is_parallel() const;
   [[nodiscard]] std::int64_t tasks() const { return tasks_; }
 
   // Runs `worker(tasks)` on each thread, where `tasks(body)` calls `body(task)` for that thread's
   // share. The cut does not depend on the number of threads. `worker` must not throw.
   template <class Worker>
   void on_threads(Worker worker, bool backwards = false) const {
-    const bool parallel = is_parallel();
-    std::vector<Cursor> cursors(parallel ? omp_get_max_threads() : 1);
-    const auto run = [&](int thread) {
+    const auto run = [&](std::span<Cursor> cursors, int thread) {
       const IeeeMode mode;
       worker([&](auto body) { share(cursors, thread, backwards, body); });
     };
-    if (!parallel) return run(0);
+    if (!is_parallel()) {
+      Cursor only;
+      return run({&only, 1}, 0);
+    }
+    std::vector<Cursor> cursors(omp_get_max_threads());
 #pragma omp parallel
-    run(omp_get_thread_num());
+    run(cursors, omp_get_thread_num());
   }
 
-  // Calls `body(index, begin, end)` for each view's scalars in this task. Cuts fall on multiples
+  // Calls `body(index, slice)` for each view's scalars in this task. Cuts fall on multiples
   // of 256 bytes within a view.
   template <class Body>
   void slices(std::int64_t task, Body body) const {
@@ -48,7 +55,7 @@ class Plan {
       const std::int64_t width = size_of(views_[i].dtype);
       const std::int64_t begin = low > starts_[i] ? (low - starts_[i]) / width : 0;
       const std::int64_t end = high < starts_[i + 1] ? (high - starts_[i]) / width : views_[i].size;
-      if (begin < end) body(i, begin, end);
+      if (begin < end) body(i, Slice{views_[i], begin, end, jump_from(i)});
     }
   }
 
@@ -79,48 +86,23 @@ class Plan {
       }
     }
   }
-  [[nodiscard]] bool is_parallel() const;
+
+  // The `Slice::jump` from view `i` to the view that is read about kAhead bytes later.
+  [[nodiscard]] std::int64_t jump_from(std::size_t i) const {
+    const auto bytes = static_cast<std::uint64_t>(views_[i].size * size_of(views_[i].dtype));
+    const std::size_t later =
+        i + std::clamp<std::size_t>(2 * kAhead >> std::bit_width(bytes), 1, 8);
+    if (later >= views_.size() || views_[later].size == 0) return kAhead;
+    const std::uint64_t turn = address(views_[i]) + bytes - std::min<std::uint64_t>(bytes, kAhead);
+    return static_cast<std::int64_t>(address(views_[later]) - turn);
+  }
 
   std::span<const View> views_;
+  Simplifier simplifier_;
+  std::vector<View> simplified_;      // Stands in for the caller's views, if any is strided.
   std::vector<std::int64_t> starts_;  // Each view's first byte, and the end.
   std::int64_t task_bytes_;
   std::int64_t tasks_;
 };
-
-// Copies scalars [begin, end) of a strided view into a dense buffer, or back.
-void transfer(const View& view, std::int64_t begin, std::int64_t end, char* buffer, bool back);
-
-enum class Access : bool { read, write };
-
-// Calls `body(data, bytes)` on scalars [begin, end) of a view, in dense pieces.
-template <Access access, class Body>
-void for_pieces(const View& view, std::int64_t begin, std::int64_t end, Body body) {
-  const std::int64_t width = size_of(view.dtype);
-  if (view.dims.empty()) {
-    for (std::int64_t at = begin * width; at < end * width; at += kPieceBytes) {
-      body(static_cast<char*>(view.data) + at, std::min(kPieceBytes, end * width - at));
-    }
-    return;
-  }
-  constexpr std::int64_t kScalars = 1024;
-  alignas(64) char buffer[kScalars * sizeof(double)];
-  for (std::int64_t at = begin; at < end; at += kScalars) {
-    const std::int64_t stop = std::min(end, at + kScalars);
-    transfer(view, at, stop, buffer, false);
-    body(buffer, (stop - at) * width);
-    if (access == Access::write) transfer(view, at, stop, buffer, true);
-  }
-}
-
-template <class F>
-typename F::Bits bits_at(const char* data) {
-  typename F::Bits bits;
-  std::memcpy(&bits, data, sizeof bits);
-  return bits;
-}
-
-inline const FormatKernels& kernels_for(const Kernels& set, const View& view) {
-  return set.formats[static_cast<int>(view.dtype)];
-}
 
 }  // namespace gradclip::cpu

@@ -24,13 +24,13 @@ void row_squares(std::span<const View> views, std::span<const Rows> rows, std::s
   check_rows(views, rows, std::ssize(sums));
   const cpu::Kernels& set = cpu::kernels();
   // A row belongs to the task in which it starts.
-  cpu::Plan(views).backwards([&](std::size_t i, std::int64_t begin, std::int64_t end) {
+  cpu::Plan(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
     const std::int64_t length = views[i].size / rows[i].count;
-    for (std::int64_t row = (begin + length - 1) / length; row * length < end; ++row) {
+    for (std::int64_t row = (slice.begin + length - 1) / length; row * length < slice.end; ++row) {
       double sum = 0;
       cpu::for_pieces<cpu::Access::read>(
-          views[i], row * length, (row + 1) * length, [&](char* data, std::int64_t bytes) {
-            sum += cpu::kernels_for(set, views[i]).sum_squares(data, bytes);
+          {slice.view, row * length, (row + 1) * length}, [&](const cpu::Piece& piece) {
+            sum += cpu::kernels_for(set, views[i]).sum_squares(piece);
           });
       sums[rows[i].first + row] = sum;
     }
@@ -41,13 +41,15 @@ void scale_rows(std::span<const View> views, std::span<const Rows> rows,
                 std::span<const double> factors) {
   check_rows(views, rows, std::ssize(factors));
   const cpu::Kernels& set = cpu::kernels();
-  cpu::Plan(views).backwards([&](std::size_t i, std::int64_t begin, std::int64_t end) {
+  cpu::Plan(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
     const std::int64_t length = views[i].size / rows[i].count;
-    for (std::int64_t row = begin / length; row * length < end; ++row) {
+    for (std::int64_t row = slice.begin / length; row * length < slice.end; ++row) {
       const double factor = factors[rows[i].first + row];
       if (factor == 1) continue;
-      cpu::scale_slice(set, views[i], std::max(begin, row * length),
-                       std::min(end, (row + 1) * length), factor);
+      cpu::scale_slice(set,
+                       {slice.view, std::max(slice.begin, row * length),
+                        std::min(slice.end, (row + 1) * length)},
+                       factor);
     }
   });
 }

@@ -6,6 +6,17 @@
 namespace gradclip::cpu {
 
 inline constexpr std::int64_t kPieceBytes = 65536;
+inline constexpr std::int64_t kAhead = 4096;  // How many bytes ahead the kernels prefetch.
+
+enum class Access : bool { read, write };
+
+struct Piece {
+  char* data;
+  std::int64_t bytes;
+  // The prefetch distance over the last kAhead bytes. It reaches what the pass will read next,
+  // which may be another view, or the next row of a strided one.
+  std::int64_t jump = kAhead;
+};
 
 // The least and greatest magnitude, as bits. NaN is greatest.
 struct Range {
@@ -14,19 +25,16 @@ struct Range {
 };
 
 struct FormatKernels {
-  double (*sum_abs)(const char* data, std::int64_t bytes);
-  double (*sum_squares)(const char* data, std::int64_t bytes);
-  Range (*range)(const char* data, std::int64_t bytes);
-  void (*scale)(char* data, std::int64_t bytes, double factor);
-  void (*clamp)(char* data, std::int64_t bytes, std::uint64_t limit);
+  double (*sum_abs)(const Piece& piece);
+  double (*sum_squares)(const Piece& piece);
+  Range (*range)(const Piece& piece);
+  void (*scale)(const Piece& piece, double factor);
+  void (*clamp)(const Piece& piece, std::uint64_t limit);
 };
 
 struct Kernels {
   const char* name;
   FormatKernels formats[4];  // Indexed by DType.
-  // The memory floor for benchmarks: the same traffic with next to no arithmetic.
-  std::uint64_t (*read)(const char* data, std::int64_t bytes);
-  void (*rewrite)(char* data, std::int64_t bytes);
 };
 
 extern const Kernels kBaseline;

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "cpu/plan.hpp"
+#include "cpu/pieces.hpp"
 
 namespace gradclip::cpu {
 namespace {
@@ -22,19 +22,33 @@ double raise(double base, double exponent) {
 }  // namespace
 
 const PartialNorm& Tally::total() {
-  carry(limbs(), PartialNorm::kLimbCount);
+  carry_limbs();
   return total_;
 }
 
-bool Tally::note(double magnitude) {
+// A sum reaches only a few limbs, and carrying through all would be most of a small call's time.
+// A value fills three limbs, and two more hold the carries of 2^64 such values.
+void Tally::carry_limbs() {
+  if (lowest_bit_ > highest_bit_) return;
+  const int first = lowest_bit_ / 32;
+  carry(limbs() + first, smaller(highest_bit_ / 32 + 5, PartialNorm::kLimbCount) - first);
+}
+
+inline void Tally::add_bits(std::uint64_t value, int bit) {
+  lowest_bit_ = smaller(lowest_bit_, bit);
+  highest_bit_ = larger(highest_bit_, bit);
+  deposit(limbs(), value, bit);
+}
+
+inline bool Tally::note(double magnitude) {
   if (std::isfinite(magnitude)) return true;
   total_.words[std::isnan(magnitude) ? PartialNorm::kNan : PartialNorm::kInf] = 1;
   return false;
 }
 
-void Tally::add_double(double value) {
+inline void Tally::add_double(double value) {
   const Float64::Bits bits = Float64::encode(value);
-  deposit(limbs(), Float64::significand(bits), Float64::ulp_exponent(bits) + kUnitBit);
+  add_bits(Float64::significand(bits), Float64::ulp_exponent(bits) + kUnitBit);
 }
 
 void Tally::add_key(double magnitude) {
@@ -59,13 +73,13 @@ double Tally::add_magnitude(double magnitude) {
 
 // What no vector kernel covers: complex magnitudes, and orders other than 1, 2 and ±inf.
 template <class F>
-double Tally::add_each(bool complex, const char* data, std::int64_t bytes) {
+double Tally::add_each(bool complex, const Piece& piece) {
   constexpr std::int64_t kWidth = sizeof(typename F::Bits);
   double part = 0;
-  for (std::int64_t at = 0; at < bytes; at += complex ? 2 * kWidth : kWidth) {
-    double magnitude = std::fabs(F::decode(bits_at<F>(data + at)));
+  for (std::int64_t at = 0; at < piece.bytes; at += complex ? 2 * kWidth : kWidth) {
+    double magnitude = std::fabs(F::decode(bits_at<F>(piece.data + at)));
     if (complex) {
-      const double imaginary = F::decode(bits_at<F>(data + at + kWidth));
+      const double imaginary = F::decode(bits_at<F>(piece.data + at + kWidth));
       // hypot(inf, NaN) is inf, which would hide the NaN.
       const bool nan = std::isnan(magnitude) || std::isnan(imaginary);
       magnitude = nan ? NAN : std::hypot(magnitude, imaginary);
@@ -84,34 +98,34 @@ double Tally::add_each(bool complex, const char* data, std::int64_t bytes) {
 // Sums finite elements without error. Significands' powers go into one integer an exponent; a
 // piece is too short to overflow them. float64 squares need 106 bits, and go straight to the limbs.
 template <class F>
-void Tally::add_exactly(const char* data, std::int64_t bytes) {
+void Tally::add_exactly(const Piece& piece) {
   using Bits = typename F::Bits;
   const int power = static_cast<int>(options_.order);
   if constexpr (F::kWidth == 64) {
-    for (std::int64_t at = 0; at < bytes; at += sizeof(Bits)) {
-      const Bits abs = bits_at<F>(data + at) & F::kAbs;
+    for (std::int64_t at = 0; at < piece.bytes; at += sizeof(Bits)) {
+      const Bits abs = bits_at<F>(piece.data + at) & F::kAbs;
       __uint128_t term = F::significand(abs);
       if (power == 2) term *= term;
       const int bit = power * F::ulp_exponent(abs) + kUnitBit;
-      deposit(limbs(), static_cast<std::uint64_t>(term), bit);
-      deposit(limbs(), static_cast<std::uint64_t>(term >> 64), bit + 64);
+      add_bits(static_cast<std::uint64_t>(term), bit);
+      add_bits(static_cast<std::uint64_t>(term >> 64), bit + 64);
     }
   } else {
     std::array<std::uint64_t, 2 * F::kBias + 2> bins{};
-    for (std::int64_t at = 0; at < bytes; at += sizeof(Bits)) {
-      const Bits abs = bits_at<F>(data + at) & F::kAbs;
+    for (std::int64_t at = 0; at < piece.bytes; at += sizeof(Bits)) {
+      const Bits abs = bits_at<F>(piece.data + at) & F::kAbs;
       const std::uint64_t significand = F::significand(abs);
       bins[F::field(abs)] += power == 2 ? significand * significand : significand;
     }
     for (int field = 1; field < std::ssize(bins); ++field) {
       if (bins[field] == 0) continue;
-      deposit(limbs(), bins[field], power * (field - F::kBias - F::kFraction) + kUnitBit);
+      add_bits(bins[field], power * (field - F::kBias - F::kFraction) + kUnitBit);
     }
   }
 }
 
-double Tally::add_range(const View& view, const char* data, std::int64_t bytes) {
-  const Range range = kernels_for(set_, view).range(data, bytes);
+double Tally::add_range(const View& view, const Piece& piece) {
+  const Range range = kernels_for(set_, view).range(piece);
   return with_format(view.dtype, [&]<class F>(F) {
     const double greatest = F::decode(static_cast<typename F::Bits>(range.greatest));
     note(greatest);
@@ -120,20 +134,20 @@ double Tally::add_range(const View& view, const char* data, std::int64_t bytes) 
   });
 }
 
-double Tally::add_sum(const View& view, const char* data, std::int64_t bytes) {
+inline double Tally::add_sum(const View& view, const Piece& piece) {
   const FormatKernels& kernels = kernels_for(set_, view);
-  double sum = (options_.order == 2 ? kernels.sum_squares : kernels.sum_abs)(data, bytes);
+  double sum = (options_.order == 2 ? kernels.sum_squares : kernels.sum_abs)(piece);
   // Only float64 terms can leave float64's range. Above 2^-900, those that underflow weigh nothing.
   bool exact = options_.exact;
   if (view.dtype == DType::float64 && !(sum > 0x1p-900 && sum < kLargestPart)) {
-    const double greatest = Float64::decode(kernels.range(data, bytes).greatest);
+    const double greatest = Float64::decode(kernels.range(piece).greatest);
     if (!note(greatest) || greatest == 0) return greatest;
     sum = smaller(sum, kLargestPart);
     exact = true;
   }
   if (!note(sum)) return sum;
   if (exact) {
-    with_format(view.dtype, [&]<class F>(F) { add_exactly<F>(data, bytes); });
+    with_format(view.dtype, [&]<class F>(F) { add_exactly<F>(piece); });
   } else {
     total_.words[PartialNorm::kBounded] = 1;
     add_double(sum);
@@ -141,17 +155,16 @@ double Tally::add_sum(const View& view, const char* data, std::int64_t bytes) {
   return sum;
 }
 
-double Tally::add(const View& view, const char* data, std::int64_t bytes) {
+double Tally::add(const View& view, const Piece& piece) {
   // A piece adds less than 2^48 to a limb.
   if (++pieces_ == 1 << 14) {
     pieces_ = 0;
-    carry(limbs(), PartialNorm::kLimbCount);
+    carry_limbs();
   }
   const double order = options_.order;
-  if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, data, bytes);
-  if (reduction(order) == Reduce::max && !view.complex) return add_range(view, data, bytes);
-  return with_format(view.dtype,
-                     [&]<class F>(F) { return add_each<F>(view.complex, data, bytes); });
+  if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, piece);
+  if (reduction(order) == Reduce::max && !view.complex) return add_range(view, piece);
+  return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(view.complex, piece); });
 }
 
 }  // namespace gradclip::cpu

@@ -102,6 +102,31 @@ TEST_P(Kernels, CoversEveryExponentAcrossTasks) {
   }
 }
 
+// Half types are summed by a shortcut that misreads zeros, subnormals and the largest exponent.
+TEST_P(Kernels, OneElementAmongZerosIsTheNorm) {
+  const reference::Format format = reference::format_of(dtype());
+  Buffer buffer(dtype(), std::vector<double>(32768));
+  View view = buffer.view();
+  for (const std::int64_t size : {1, 77, 32768}) {
+    view.size = size;
+    char* const last = static_cast<char*>(view.data) + (size - 1) * size_of(dtype());
+    for (std::uint64_t top = 0; top < 512; ++top) {
+      for (const std::uint64_t low : {0, 1}) {
+        const std::uint64_t bits = top * (format.sign() >> 8) + low;
+        const double value = std::fabs(reference::decode(dtype(), bits));
+        if (dtype() == DType::float64 && !(value > 1e-100 && value < 1e100)) continue;
+        std::memcpy(last, &bits, size_of(dtype()));
+        for (const double order : {1.0, 2.0}) {
+          double part = -1;
+          measure({&view, 1}, {.order = order, .parts = {&part, 1}});
+          ASSERT_TRUE(reference::same(part, order == 2 ? value * value : value)) << bits;
+        }
+      }
+    }
+    std::memset(last, 0, size_of(dtype()));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Kernels,
                          testing::Combine(testing::ValuesIn(instruction_sets()),
                                           testing::ValuesIn(kDTypes)));

@@ -32,7 +32,7 @@ CASES: list[tuple[str, float | None, float]] = [
 def _contenders(work: Workload, order: float | None, limit: float, clips: bool) -> dict[str, Call]:
     arguments = (work.parameters, limit) if order is None else (work.parameters, limit, order)
     name = "clip_grad_value_" if order is None else "clip_grad_norm_"
-    views = _native.Views(list(work.grads), False)
+    views = _native.Floor(work.grads)
     contenders: dict[str, Call] = {
         "gradclip": partial(getattr(gradclip, name), *arguments),
         "torch": partial(getattr(utils, name), *arguments),

@@ -20,7 +20,7 @@ def _steps(work: Workload, limit: float, rounds: int) -> dict[str, float]:
         "apart": lambda: (clipper.clip(), optimizer.step()),
         "torch": lambda: (torch.nn.utils.clip_grad_norm_(work.parameters, limit), optimizer.step()),
         "step alone": optimizer.step,
-        "read": partial(_native.Views(list(work.grads), False).touch, read=True, rewrite=False),
+        "read": partial(_native.Floor(work.grads).touch, read=True, rewrite=False),
     }
     return interleave(contenders, work.refill, rounds)
 

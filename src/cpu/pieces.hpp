@@ -1,0 +1,87 @@
+// Cuts a view, dense or strided, into the dense pieces that the kernels take.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/runs.hpp"
+#include "cpu/table.hpp"
+#include "gradclip/view.hpp"
+
+namespace gradclip::cpu {
+
+// Scalars [begin, end) of a view.
+struct Slice {
+  const View& view;
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t jump = kAhead;  // The `Piece::jump` at the end of a dense view.
+};
+
+// Copy a slice of a strided view into a dense buffer, and back.
+void gather(const Slice& slice, char* buffer);
+void scatter(const Slice& slice, char* buffer);
+
+// Calls `body` on each piece of a dense run of any length.
+template <class Body>
+void for_pieces_of_run(Piece run, Body& body) {
+  while (run.bytes > 0) {
+    const bool last = run.bytes <= kPieceBytes;
+    body(last ? run : Piece{run.data, kPieceBytes});
+    if (last) return;
+    run.data += kPieceBytes;
+    run.bytes -= kPieceBytes;
+  }
+}
+
+// Long dense runs go to `body` where they lie. Anything else goes through a buffer.
+template <Access access, class Body>
+[[gnu::noinline]] void for_strided_pieces(const Slice& slice, Body& body) {
+  constexpr std::int64_t kShortestRun = 256;  // Bytes. Below this, a copy is cheaper than a call.
+  const View& view = slice.view;
+  const std::int64_t width = size_of(view.dtype);
+  const Dim inner = view.dims[0];
+  const std::int64_t run = inner.size * width;
+  const bool cuts_pairs = view.complex && inner.size % 2 != 0;
+  if (inner.step == 1 && run >= kShortestRun && !cuts_pairs) {
+    const std::int64_t pitch = view.dims[1].step * width;
+    const std::int64_t jump = run > kAhead ? pitch - run + kAhead : kAhead / run * pitch;
+    return for_runs(view, slice.begin, slice.end, [&](std::int64_t offset, std::int64_t count) {
+      for_pieces_of_run({static_cast<char*>(view.data) + offset * width, count * width, jump},
+                        body);
+    });
+  }
+  alignas(64) char buffer[8192];
+  const std::int64_t capacity = std::ssize(buffer) / width;
+  for (std::int64_t at = slice.begin; at < slice.end; at += capacity) {
+    const Slice part{view, at, std::min(slice.end, at + capacity)};
+    gather(part, buffer);
+    body(Piece{buffer, (part.end - at) * width, 0});
+    if (access == Access::write) scatter(part, buffer);
+  }
+}
+
+// Calls `body(piece)` on all of a slice. A strided view must be simplified.
+template <Access access, class Body>
+void for_pieces(const Slice& slice, Body body) {
+  const View& view = slice.view;
+  if (!view.dims.empty()) return for_strided_pieces<access>(slice, body);
+  const std::int64_t width = size_of(view.dtype);
+  for_pieces_of_run(
+      {static_cast<char*>(view.data) + slice.begin * width, (slice.end - slice.begin) * width,
+       slice.end == view.size ? slice.jump : kAhead},
+      body);
+}
+
+template <class F>
+typename F::Bits bits_at(const char* data) {
+  typename F::Bits bits;
+  std::memcpy(&bits, data, sizeof bits);
+  return bits;
+}
+
+inline const FormatKernels& kernels_for(const Kernels& set, const View& view) {
+  return set.formats[static_cast<int>(view.dtype)];
+}
+
+}  // namespace gradclip::cpu
