@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 results = json.loads(Path(sys.argv[1]).read_bytes())
 cases = ["under the limit", "clipping", "by value"]
-figure = Figure(figsize=(9, 2.8), layout="constrained")
+figure = Figure(figsize=(9, 3.4), layout="constrained")
 for axes, case in zip(figure.subplots(1, 3, sharex=True, sharey=True), cases, strict=True):
     rows = [row for row in reversed(results["local"]) if row["case"] == case]
     names = [row["gradients"] for row in rows]

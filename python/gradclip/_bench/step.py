@@ -1,28 +1,101 @@
-"""The Clipper: a whole step with fused AdamW, and the cost of each rule."""
+"""The Clipper: what it adds to an optimizer's step, and the cost of each rule."""
 
 import math
+import statistics
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module, util
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from gradclip import AGC, AutoClip, Clipper, Norm, ZClip, _native
-from gradclip._bench.timing import Call, Workload, gpt2_shapes, interleave, print_header, print_row
+from gradclip._bench import training
+from gradclip._bench.timing import (
+    Call,
+    Workload,
+    gpt2_shapes,
+    in_turn,
+    interleave,
+    print_header,
+    print_row,
+    wall_time,
+)
+
+# Each with its share of the rounds. Only the fused step is changed by the Clipper, and needs many.
+OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], float]] = {
+    "fused AdamW": (partial(torch.optim.AdamW, fused=True), 1.5),
+    "AdamW": (torch.optim.AdamW, 0.3),
+    "SGD": (torch.optim.SGD, 0.7),
+}
 
 
-def _steps(work: Workload, limit: float, rounds: int) -> dict[str, float]:
-    optimizer = torch.optim.AdamW(work.parameters, fused=True)
-    clipper = Clipper(work.parameters, Norm(limit))
+class Split(NamedTuple):
+    """A call's seconds outside the optimizer's own step, and inside it."""
+
+    outside: float
+    inside: float
+
+
+class StepTimer:
+    """Wraps an optimizer's step, as a learning rate scheduler does. A pre-hook would not do: with
+    one, the Clipper scales the gradients itself, and hands a fused optimizer no factor."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._step, self._inside = optimizer.step, 0.0
+        optimizer.step = self._timed_step
+
+    def _timed_step(self, *arguments: Any, **keywords: Any) -> None:
+        self._inside += wall_time(partial(self._step, *arguments, **keywords))
+
+    def split(self, call: Call) -> Split:
+        self._inside = 0.0
+        whole = wall_time(call)
+        return Split(whole - self._inside, self._inside)
+
+
+def _median_and_error(values: Sequence[float]) -> tuple[float, float]:
+    """The standard error comes from the median deviation, which outliers do not move."""
+    median = statistics.median(values)
+    deviation = statistics.median(abs(value - median) for value in values)
+    return median, 1.86 * deviation / math.sqrt(len(values))
+
+
+def _added(work: Workload, name: str, rounds: int) -> list[dict[str, Any]]:
+    """The time outside the step is read directly. Only the change inside it, which is a fused
+    optimizer writing the gradients back, is a difference of large times."""
+    make, share = OPTIMIZERS[name]
+    optimizer = make(work.parameters, lr=1e-6)
     optimizer.step()
+    timer = StepTimer(optimizer)
     contenders: dict[str, Call] = {
-        "gradclip": partial(clipper.step, optimizer),
-        "apart": lambda: (clipper.clip(), optimizer.step()),
-        "torch": lambda: (torch.nn.utils.clip_grad_norm_(work.parameters, limit), optimizer.step()),
+        "read": partial(_native.Floor(work.buffers).touch, read=True, rewrite=False),
         "step alone": optimizer.step,
-        "read": partial(_native.Floor(work.grads).touch, read=True, rewrite=False),
+        "under the limit": partial(Clipper(work.parameters, Norm(1e4)).step, optimizer),
+        "clipping": partial(Clipper(work.parameters, Norm(1.0)).step, optimizer),
     }
-    return interleave(contenders, work.refill, rounds)
+    if name == "fused AdamW":
+        contenders["torch"] = lambda: (
+            torch.nn.utils.clip_grad_norm_(work.parameters, 1.0),
+            optimizer.step(),
+        )
+    times = in_turn(contenders, work.refill, math.ceil(share * rounds), timer.split)
+    reads = [split.outside for split in times.pop("read")[1:]]
+    alone = [split.inside for split in times.pop("step alone")[1:]]
+    rows = []
+    for case, (_, *splits) in times.items():
+        outside = [split.outside / read for split, read in zip(splits, reads, strict=True)]
+        inside = [(s.inside - a) / read for s, a, read in zip(splits, alone, reads, strict=True)]
+        rows.append(
+            {
+                "optimizer": name,
+                "case": case,
+                "seconds": statistics.median(map(sum, splits)),
+                "reads outside": _median_and_error(outside),
+                "reads inside": _median_and_error(inside),
+            }
+        )
+    return rows
 
 
 def _rules(work: Workload, rounds: int) -> dict[str, float]:
@@ -49,22 +122,16 @@ def _reported(clipper: Clipper) -> dict[str, Any]:
 
 def run(rounds: int) -> list[dict[str, Any]]:
     work, rows = Workload(gpt2_shapes(), torch.float32), []
-    print_header(
-        "GPT-2 fp32, fused AdamW",
-        "ms",
-        "added / one read",
-        "× faster: clip, then step",
-        "× faster: torch",
-    )
-    for case, limit in (("under the limit", 1e4), ("clipping", 1.0)):
-        seconds = _steps(work, limit, 2 * rounds)
-        ours = seconds["gradclip"]
-        added = (ours - seconds["step alone"]) / seconds["read"]
-        print_row(case, 1e3 * ours, added, seconds["apart"] / ours, seconds["torch"] / ours)
-        rows.append({"case": case, **seconds})
-    seconds = _rules(work, rounds)
+    print_header("GPT-2 fp32", "case", "ms", "reads added outside the step", "and inside it")
+    for name in OPTIMIZERS:
+        for row in _added(work, name, rounds):
+            reads = ("{:.2f} ± {:.2f}".format(*row[f"reads {at}"]) for at in ("outside", "inside"))
+            print_row(name, row["case"], 1e3 * row["seconds"], *reads)
+            rows.append(row)
+    seconds = _rules(work, math.ceil(rounds / 2))
     print_header("rule", "ms", "time / Norm", "× faster: timm")
     for name in ("ZClip", "AutoClip", "per-parameter norms", "AGC"):
         timm = seconds.get("timm", math.nan) / seconds[name] if name == "AGC" else ""
         print_row(name, 1e3 * seconds[name], seconds[name] / seconds["Norm"], timm)
-    return [*rows, {"case": "rules", **seconds}]
+    del work
+    return [*rows, {"case": "rules", **seconds}, *training.run(rounds)]

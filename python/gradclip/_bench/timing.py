@@ -4,17 +4,26 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from operator import truediv
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 Call = Callable[[], object]
+Contender = TypeVar("Contender")
+Reading = TypeVar("Reading")
 
 
 def wall_time(call: Call) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def warm_time(call: Call) -> float:
+    """The time of the second of two calls, which finds its code and data in the caches."""
+    call()
+    return wall_time(call)
 
 
 def interleave(
@@ -24,13 +33,23 @@ def interleave(
     clock: Callable[[Call], float] = wall_time,
 ) -> dict[str, float]:
     """Each contender's seconds. `prepare` runs, untimed, before every call."""
+    return paired(in_turn(contenders, prepare, rounds, clock))
+
+
+def in_turn(
+    contenders: Mapping[str, Contender],
+    prepare: Call,
+    rounds: int,
+    clock: Callable[[Contender], Reading],
+) -> dict[str, list[Reading]]:
+    """What `clock` read for each contender in each round, after one more round to warm up."""
     names = list(contenders)
-    times: dict[str, list[float]] = {name: [] for name in names}
+    times: dict[str, list[Reading]] = {name: [] for name in names}
     for turn in range(rounds + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             prepare()
             times[name].append(clock(contenders[name]))
-    return paired(times)
+    return times
 
 
 def paired(times: Mapping[str, list[float]]) -> dict[str, float]:
@@ -53,24 +72,30 @@ def gpt2_shapes() -> list[tuple[int, ...]]:
 
 
 class Workload:
-    """Parameters with seeded normal gradients, which `refill` restores."""
+    """Parameters with seeded normal gradients, which `refill` restores. There is one buffer for
+    each shape. It is one gradient, unless `split` cuts it into several."""
 
     def __init__(
-        self, shapes: Sequence[tuple[int, ...]], dtype: torch.dtype, device: str = "cpu"
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        dtype: torch.dtype,
+        device: str = "cpu",
+        split: Callable[[Tensor], Sequence[Tensor]] = lambda buffer: [buffer],
     ) -> None:
         generator = torch.Generator(device).manual_seed(0)
         self._saved = [
             torch.randn(shape, generator=generator, device=device).mul_(0.01).to(dtype)
             for shape in shapes
         ]
-        self.grads = [saved.clone() for saved in self._saved]
-        self.parameters: list[Tensor] = [nn.Parameter(saved.clone()) for saved in self._saved]
+        self.buffers = [saved.clone() for saved in self._saved]
+        self.grads = [grad for buffer in self.buffers for grad in split(buffer)]
+        self.parameters: list[Tensor] = [nn.Parameter(grad.clone()) for grad in self.grads]
         for parameter, grad in zip(self.parameters, self.grads, strict=True):
             parameter.grad = grad
         self.bytes = sum(grad.nbytes for grad in self.grads)
 
     def refill(self) -> None:
-        torch._foreach_copy_(self.grads, self._saved)
+        torch._foreach_copy_(self.buffers, self._saved)
 
 
 def print_row(*cells: str | float) -> None:
