@@ -1,24 +1,33 @@
-"""The `gradclip` command."""
+"""The `gradclip` command. Each subcommand imports what it needs: torch alone takes seconds."""
 
 import argparse
-import platform
 import sys
 from collections.abc import Sequence
-from importlib import metadata, util
 from pathlib import Path
-
-import torch
-
-from gradclip._history.read import read
-from gradclip._history.summary import Summary
-from gradclip._info import __version__, build_info
+from typing import Any
 
 _FRAMEWORKS = {"accelerate", "deepspeed", "fairscale", "lightning", "optimum-habana", "peft"}
 _FRAMEWORKS |= {"pytorch-lightning", "torch-xla", "torchrec", "transformers"}
+_FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan"}
 _PARTS = ("local", "step", "distributed", "frameworks", "scaling", "gpu")
 
 
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **more: Any) -> None:
+        from importlib import metadata
+
+        print(f"gradclip {metadata.version('gradclip')}")
+        parser.exit()
+
+
 def _info(arguments: argparse.Namespace) -> None:
+    import platform
+    from importlib import metadata
+
+    import torch
+
+    from gradclip._info import build_info
+
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     facts = {
         **build_info(),
@@ -34,23 +43,12 @@ def _info(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    log, picture = arguments.log, arguments.plot
-    if picture and util.find_spec("matplotlib") is None:
-        raise ValueError("--plot needs matplotlib: pip install 'gradclip[plot]'")
-    if picture and picture.exists() and picture.samefile(log):
-        raise ValueError("--plot names the log itself")
-    summary = Summary()
-    try:
-        read(log, summary.add)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{log}: {error}") from None
-    if not summary.steps:
-        raise ValueError(f"{log} holds no step with a gradient norm")
-    print("\n".join(summary.lines()))
-    if picture:
-        from gradclip._history.plot import plot
+    from gradclip._report.command import report
 
-        plot(summary.spans, log.name, picture)
+    try:
+        report(arguments)
+    except MemoryError:
+        raise ValueError(f"{arguments.log} is too large for the memory that is free") from None
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -62,15 +60,31 @@ def _bench(arguments: argparse.Namespace) -> None:
     run(arguments.parts or ["local"], arguments.rounds, arguments.json)
 
 
+def _add_report_options(report: argparse.ArgumentParser) -> None:
+    option = report.add_argument
+    option(
+        "log",
+        type=Path,
+        metavar="LOG",
+        help="gradclip's log, trainer_state.json, CSV, JSON Lines, TensorBoard events, a text log "
+        "of Megatron-LM or torchtitan, or a run or checkpoint folder",
+    )
+    option("--key", metavar="NAME", help="the norm's column, or the optimizer, where several fit")
+    option("--from", dest="first", type=int, metavar="STEP", help="the first step to count")
+    option("--to", dest="last", type=int, metavar="STEP", help="the last step to count")
+    option("--limit", type=float, metavar="X", help="give the share of steps whose norm is above X")
+    option("--json", action="store_true", help="print the summary as JSON")
+    option("--plot", type=Path, metavar="FILE", help="draw the norm, the loss and the layers")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gradclip", description="Exact gradient clipping.")
-    parser.add_argument("--version", action="version", version=f"gradclip {__version__}")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="print what a bug report needs").set_defaults(run=_info)
 
-    report = commands.add_parser("report", help="sum up a step log or a trainer_state.json")
-    report.add_argument("log", type=Path, metavar="LOG")
-    report.add_argument("--plot", type=Path, metavar="FILE", help="draw norm and limit over time")
+    report = commands.add_parser("report", help="find the spikes in a run's log, and their causes")
+    _add_report_options(report)
     report.set_defaults(run=_report)
 
     bench = commands.add_parser("bench", help="time gradclip, its peers and the memory floor")
@@ -82,6 +96,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         arguments.run(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 141
     except (OSError, ValueError) as error:
         print(f"gradclip: {error}", file=sys.stderr)
         return 1

@@ -1,0 +1,1 @@
+"""Readers. gradclip's own log has one of its own; every other format is read into a Table."""

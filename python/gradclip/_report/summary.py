@@ -1,0 +1,125 @@
+"""Sums a run up as plain values. `--json` prints them, and docs/report.md lists the keys."""
+
+from collections import Counter
+
+import numpy as np
+
+from gradclip._report import blame
+from gradclip._report.run import Array, Record, Run
+from gradclip._report.spikes import Findings
+
+SUGGESTED_PERCENTILE = 95
+MOST_DETAILED = 500  # Of each kind of event. Each one's line is read from the file again.
+
+
+def summarize(run: Run, findings: Findings, window: slice, limit: float | None) -> Record:
+    """Only the steps in `window` count, though a spike's neighbours may lie outside it."""
+    steps, norms = run.steps[window], run.norms[window]
+    inside = range(window.start, window.stop)
+    every = int(np.median(np.diff(steps[:10_000]))) if len(steps) > 1 else 1
+    spikes = sorted((i for i in findings.spikes if i in inside), key=lambda i: -findings.spikes[i])
+    skips = None if run.skips is None else np.bincount(run.skips[window][run.skips[window] > 0])
+    summary = {
+        "source": str(run.source),
+        "format": run.format,
+        "key": run.key,
+        "steps": len(steps),
+        "first_step": int(steps[0]),
+        "last_step": int(steps[-1]),
+        "logged_every": every,
+        "steps_covered": int(steps[-1] - steps[0]) + min(every, max(1, int(steps[0]))),
+        "rollbacks": run.rollbacks,
+        "clipped": None if run.clipped is None else int(np.count_nonzero(run.clipped[window])),
+        "skipped": None if skips is None else int(skips.sum()),
+        "skip_reasons": {
+            run.skip_reasons[i]: int(count)
+            for i, count in enumerate([] if skips is None else skips)
+            if count
+        },
+        "nonfinite": int(np.count_nonzero(np.isnan(norms))),
+        "median_norm": _percentile(norms[~np.isnan(norms)], 50),
+        "warm_up_until": int(run.steps[findings.warm_up - 1]) if findings.warm_up else None,
+        "suggested_limit": _suggested_limit(run, findings, window),
+        "shifts": [
+            {"step": int(run.steps[shift.at]), "before": shift.before, "after": shift.after}
+            for shift in findings.shifts
+            if shift.at in inside
+        ],
+        "spikes": [
+            _spike(run, i, findings.spikes[i], detailed=rank < MOST_DETAILED)
+            for rank, i in enumerate(spikes)
+        ],
+        **_lost_steps(run, window),
+        "replica_mismatches": _mismatches(run, window),
+        "notes": run.notes,
+    }
+    if limit is not None:
+        above = int(np.count_nonzero(norms > limit))
+        summary["above_limit"] = {"limit": limit, "steps": above, "share": above / len(steps)}
+    return summary
+
+
+def _percentile(values: Array, percent: int) -> float | None:
+    """One of the values, which it reorders."""
+    if not len(values):
+        return None
+    rank = -(-len(values) * percent // 100) - 1
+    values.partition(rank)
+    return float(values[rank])
+
+
+def _suggested_limit(run: Run, findings: Findings, window: slice) -> float | None:
+    ordinary = run.norms > 0
+    ordinary[list(findings.spikes)] = False
+    if ordinary[max(window.start, findings.warm_up) : window.stop].any():
+        ordinary[: findings.warm_up] = False
+    limit = _percentile(run.norms[window][ordinary[window]], SUGGESTED_PERCENTILE)
+    return limit and min(float(f"{limit:.3g}"), 1e308)
+
+
+def _event(run: Run, index: int) -> Record:
+    norm = None if np.isnan(run.norms[index]) else float(run.norms[index])
+    return {"step": int(run.steps[index]), "grad_norm": norm, "skip_reason": run.skip_reason(index)}
+
+
+def _spike(run: Run, index: int, ratio: float, detailed: bool) -> Record:
+    spike = {**_event(run, index), "ratio": ratio}
+    if detailed:
+        spike.update(layers=blame.grown_layers(run, index), fields=blame.fields(run.record(index)))
+    return spike
+
+
+def _lost_steps(run: Run, window: slice) -> Record:
+    """The steps that were skipped or not finite, apart from a loss scale's ordinary overflows."""
+    lost = np.isnan(run.norms[window])
+    if run.skips is not None:
+        lost |= run.skips[window] > 0
+        if "overflow" in run.skip_reasons:
+            lost &= run.skips[window] != run.skip_reasons.index("overflow")
+    events = []
+    for index in window.start + np.flatnonzero(lost)[:MOST_DETAILED]:
+        record = run.record(index)
+        origin = blame.nonfinite_origin(record)
+        events.append({**_event(run, index), **origin, "fields": blame.fields(record)})
+    origins = Counter(event["last_nonfinite"] for event in events if "last_nonfinite" in event)
+    return {
+        "lost_step_count": int(np.count_nonzero(lost)),
+        "lost_steps": events,
+        "nonfinite_origins": dict(origins.most_common(3)),
+    }
+
+
+def _mismatches(run: Run, window: slice) -> list[Record]:
+    if run.mismatched is None:
+        return []
+    places = np.flatnonzero(run.mismatched[window])
+    return [
+        {
+            "step": int(run.steps[window][place]),
+            "name": blame.part(found, "name", str),
+            "ranks": [rank for rank in blame.part(found, "ranks", list) if type(rank) is int],
+        }
+        for place in places[:MOST_DETAILED]
+        for found in run.record(window.start + place)["replica_mismatches"]
+        if isinstance(found, dict)
+    ]

@@ -1,0 +1,99 @@
+"""What counts as a spike, a warm-up and a lasting shift, and the limit that follows."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gradclip._report.spikes import find
+from step_logs import noisy, spike_steps, write_log
+
+WARM_UPS = {
+    "exponential": [1 + 39 * math.exp(-i / 10) for i in range(60)],
+    "linear": [40 - 0.39 * i for i in range(100)],
+    "short": [40, 20, 10, 5, 2],
+    "after a rise": [*range(1, 41, 2), *range(40, 0, -1)],
+}
+
+
+@pytest.mark.parametrize("warm_up", WARM_UPS)
+def test_a_warm_up_is_no_spike_and_sets_no_limit(tmp_path, summary, warm_up):
+    norms = noisy([*WARM_UPS[warm_up], *[1] * 200])
+    norms[149] = 6
+    found = summary(write_log(tmp_path / "log", norms))
+    assert (spike_steps(found), found["shifts"]) == ([150], [])
+    assert found["spikes"][0]["grad_norm"] == 6
+    assert found["spikes"][0]["ratio"] == pytest.approx(6, rel=0.05)
+    assert 1 <= found["suggested_limit"] <= 1.15
+
+
+@pytest.mark.parametrize(
+    "norms", [[5], [5] * 3, [0] * 50, [0, 1] * 50, [1, 3] * 50, [math.nan] * 9]
+)
+def test_a_steady_run_has_no_spikes(tmp_path, report, norms):
+    assert "spikes: none" in report(
+        write_log(tmp_path / "log", norms), "--plot", tmp_path / "a.svg"
+    )
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.2, 0.35])
+@pytest.mark.parametrize("count", [50, 1000, 100_000])
+def test_noise_is_not_spikes(sigma, count):
+    assert find(np.random.default_rng(0).lognormal(0, sigma, count)) == ({}, 0, [])
+
+
+@pytest.mark.parametrize("place", [0, 1, 10, 19])
+def test_one_spike_in_a_short_run(tmp_path, summary, place):
+    norms = noisy([4.7] * 19, 0.02)
+    norms.insert(place, 1072)
+    found = summary(write_log(tmp_path / "log", norms))
+    assert spike_steps(found) == [place + 1] and 4.7 <= found["suggested_limit"] <= 5
+
+
+def test_a_mild_burst_is_found_worst_first(tmp_path, summary):
+    norms = noisy([1] * 400, 0.15)
+    norms[200:204] = [3.7, 3.9, 3.6, 3.8]
+    spikes = summary(write_log(tmp_path / "log", norms))["spikes"]
+    assert [spike["step"] for spike in spikes] == [202, 204, 201, 203]
+
+
+@pytest.mark.parametrize("level", [8, 0.2])
+def test_a_lasting_shift_is_named_and_is_no_spike(tmp_path, summary, level):
+    found = summary(write_log(tmp_path / "log", noisy([1] * 300 + [level] * 40)))
+    near = {"before": pytest.approx(1, rel=0.1), "after": pytest.approx(level, rel=0.1)}
+    assert (found["spikes"], found["shifts"]) == ([], [{"step": 301, **near}])
+
+
+def test_a_run_that_blows_up_at_its_end(tmp_path, summary):
+    found = summary(write_log(tmp_path / "log", [1] * 200 + [9, 80, 700, math.nan, math.nan]))
+    assert (spike_steps(found), found["nonfinite"], found["suggested_limit"]) == (
+        [201, 202, 203],
+        2,
+        1,
+    )
+
+
+def test_a_range_and_a_limit(tmp_path, summary, report):
+    log = write_log(tmp_path / "log", [1] * 30 + [9] + [1] * 29 + [7, 1.5] + [1] * 38)
+    found = summary(log, "--from", 61, "--to", 70, "--limit", 1)
+    assert (found["steps"], found["clipped"], spike_steps(found)) == (10, 1, [61])
+    assert found["above_limit"] == {"limit": 1, "steps": 2, "share": 0.2}
+    assert "above 1.5: 2 (2.0%)" in report(log, "--limit", 1.5)
+    assert "the log has steps 1 to 100" in report(log, "--from", 101)
+    assert "--limit must be" in report(log, "--limit", "nan")
+
+
+def test_the_extremes_of_float64(tmp_path, summary):
+    log = write_log(tmp_path / "log", [5e-324] * 20 + [1.7e308] + [5e-324] * 20)
+    assert spike_steps(summary(log, "--plot", tmp_path / "plot.svg")) == [21]
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.sets(st.integers(0, 499), max_size=10), st.integers(-100, 100), st.integers(0, 99))
+def test_planted_spikes_are_found_at_any_scale(places, exponent, seed):
+    norms = np.array(noisy([10.0**exponent] * 500, 0.1, seed))
+    places = {place + 1 for place in places if place % 2} & {*range(4, 500)}
+    norms[list(places)] *= 20
+    assert set(find(norms).spikes) == places

@@ -1,0 +1,197 @@
+"""Reading gradclip's own log, and blaming layers from it."""
+
+import fcntl
+import json
+import math
+import os
+import pty
+import struct
+import subprocess
+import sys
+import termios
+import threading
+import tracemalloc
+
+import pytest
+
+from step_logs import line, spike_steps, write_log
+
+VERSION_1 = (
+    '{"version": 1, "step": 1, "grad_norm": 5.0, "limit": 1.0, "factor": 0.2, "clipped": true, '
+    '"skipped": false, "nonfinite": [], "largest": {"head.weight": 4.0}}\n'
+)
+
+
+def around(spike, count=40, **usual):
+    """A steady log, with `spike` as the line of step 30."""
+    return "".join(spike if i == 30 else line(i, 1.0, **usual) for i in range(1, count + 1))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\n" + text.replace("\n", "\n \n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.rstrip(),
+        lambda text: text + text[:30],
+        lambda text: text.replace(', "grad_norm"', '.0, "grad_norm"').replace(": 1,", ": 1.0,"),
+        lambda text: text.replace("null", "NaN"),
+        lambda text: text.replace("null", "Infinity"),
+    ],
+)
+def test_a_log_as_users_and_tools_save_it(tmp_path, report, save):
+    norms = {900: 50.0, 950: math.nan}  # Past the first block of the file.
+    text = "".join(line(i, norms.get(i, 1.0), fields={"batch": f"é{i}"}) for i in range(1, 1001))
+    (tmp_path / "log").write_text(text)
+    clean = report(tmp_path / "log")
+    assert "step 900: 50, 50x its neighbours\n    batch=é900\n" in clean
+    assert "step 950: non-finite, skipped\n    batch=é950\n" in clean
+    (tmp_path / "log").write_bytes(save(text.replace("\\u00e9", "é")).encode())
+    assert report(tmp_path / "log") == clean
+
+
+@pytest.mark.parametrize(
+    ("damaged", "words"),
+    [
+        (VERSION_1[:30] + "\n", "line 2 is not valid JSON"),
+        (VERSION_1.rstrip() + VERSION_1, "line 2 is not valid JSON"),
+        (VERSION_1.replace('n": 1,', 'n": 2,', 1), "line 2 has version 2"),
+        (VERSION_1.replace("5.0", '"5"'), "line 2 has a bad grad_norm"),
+        (VERSION_1.replace("5.0", "-5"), "line 2 has a bad grad_norm"),
+        (VERSION_1.replace("5.0", "9" * 400), "line 2 has a bad grad_norm"),
+        (VERSION_1.replace("5.0", "9" * 5000), "line 2 has a number with too many digits"),
+        (VERSION_1.replace('p": 1', 'p": 1.5'), "line 2 has a bad step"),
+        (VERSION_1.replace('p": 1', 'p": ' + "9" * 400), "line 2 has a bad step"),
+        (VERSION_1.replace('"step"', '"stop"'), "line 2 has a missing or bad step"),
+        (VERSION_1.replace("true", "1"), "line 2 has a missing or bad clipped"),
+        ("[1]\n", "line 2 is not a step"),
+        ("x" * 2**21, "line 2 is longer"),
+    ],
+    ids=range(13),
+)
+def test_damage_is_reported_with_its_line(tmp_path, report, damaged, words):
+    (tmp_path / "log").write_text(VERSION_1 + damaged + VERSION_1)
+    assert words in report(tmp_path / "log")
+
+
+def test_missing_and_empty_files(tmp_path, report):
+    assert "No such file" in report(tmp_path / "log")
+    (tmp_path / "log").touch()
+    assert "holds no step" in report(tmp_path / "log")
+
+
+def test_a_rollback_drops_the_abandoned_steps(tmp_path, report, summary):
+    first = [line(i, 900.0 if i == 15 else 1.0) for i in range(1, 21)]
+    again = [line(i, 9.0 if i == 12 else 1.0, fields={"try": 2}) for i in range(11, 21)]
+    (tmp_path / "log").write_text("".join(first + again))
+    assert "steps: 20\nrollback: after step 20 to step 11;" in report(tmp_path / "log")
+    [spike] = summary(tmp_path / "log")["spikes"]
+    assert (spike["step"], spike["fields"]) == (12, {"try": 2})
+
+
+@pytest.mark.parametrize(
+    ("usual", "spike", "blamed"),
+    [
+        ({}, {"grew": {"a": 1.1, "stage1.b": 30}, "largest": {"a": 7}}, {"stage1.b": 30}),
+        ({"layers": {"a": 8, "b": 0.125}}, {"layers": {"a": 9, "b": 5}}, {"b": 40}),
+        ({"largest": {"a": 8, "c": 0.5}}, {"largest": {"b": 5, "a": 24}}, {"b": 10, "a": 3}),
+        ({"largest": {"stage0": 0.5}}, {"largest": {"stage0": 0.6}}, {}),
+        ({}, {"largest": {"log_history": 10**400, "b": "x"}, "layers": 3}, {}),
+    ],
+)
+def test_a_spike_is_blamed_on_what_grew(tmp_path, summary, usual, spike, blamed):
+    (tmp_path / "log").write_text(around(line(30, 9.0, **spike), **usual))
+    [found] = summary(tmp_path / "log")["spikes"]
+    assert list(found["layers"].items()) == list(blamed.items())
+
+
+def test_a_parameter_named_log_history(tmp_path, report):
+    (tmp_path / "log").write_text(VERSION_1.replace("head.weight", "log_history"))
+    assert "steps: 1\nclipped: 1 (100.0%)" in report(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (
+            {"last_nonfinite": "26.w", "nonfinite_count": 27, "parameter_count": 40},
+            "last non-finite: 26.w (27 of 40 parameters); every later parameter is finite",
+        ),
+        (
+            {"last_nonfinite": "b.w", "layers": {"a": None, "b": None, "c": 1, "d": 2}},
+            "last non-finite: b.w; finite from c on",
+        ),
+        ({"nonfinite_count": 40, "parameter_count": 40}, "all 40 parameters are non-finite"),
+        ({"nonfinite": ["a", "b"]}, "last non-finite: b;"),
+        ({}, "from 0.w on; the log does not say how far"),
+    ],
+)
+def test_a_nan_is_traced_to_where_the_finite_layers_end(tmp_path, report, keys, words):
+    keys = {"nonfinite": [f"{i}.w" for i in range(20)], **keys}
+    (tmp_path / "log").write_text(around(line(30, math.nan, **keys)))
+    assert f"step 30: non-finite, skipped\n    {words}" in report(tmp_path / "log")
+
+
+def test_skips_by_reason_and_replicas_that_differ(tmp_path, report):
+    (tmp_path / "log").write_text(
+        around(line(30, 9.0, skipped=True, skip_reason="SkipSpikes"))
+        + line(41, math.nan, skip_reason="overflow")
+        + line(42, 1.5, skipped=True, skip_reason="Mine", fields={"batch": "a\nb"})
+        + line(43, 1.0, replica_mismatches=[{"name": "head.w", "ranks": [3]}])
+    )
+    text = report(tmp_path / "log")
+    assert "skipped: 3 (7.0%)\n  SkipSpikes: 1\n  loss scale overflow: 1\n  Mine: 1\n" in text
+    assert "step 30: 9, 9x its neighbours, skipped by SkipSpikes" in text
+    assert text.endswith(
+        "other skipped or non-finite steps:\n  step 42: 1.5, skipped by Mine\n    batch='a\\nb'\n"
+        "replicas that differ:\n  step 43: head.w on ranks [3]\n"
+    )
+
+
+def test_two_optimizers_in_one_log(tmp_path, report, summary):
+    steps = [(i, name) for i in range(1, 41) for name in (0, "muon")]
+    text = (
+        line(i, 9.0 if (i, n) == (7, "muon") else 1.0, fields={"optimizer": n}) for i, n in steps
+    )
+    (tmp_path / "log").write_text("".join(text))
+    assert "optimizers '0', 'muon'; pick one with --key" in report(tmp_path / "log")
+    assert spike_steps(summary(tmp_path / "log", "--key", "0")) == []
+    [spike] = summary(tmp_path / "log", "--key", "muon")["spikes"]
+    assert (spike["step"], spike["fields"]) == (7, {"optimizer": "muon"})
+
+
+def test_a_pipe(tmp_path, summary):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=write_log, args=(tmp_path / "pipe", [1] * 9 + [8] + [1] * 9)).start()
+    assert spike_steps(summary(tmp_path / "pipe")) == [10]
+
+
+def test_a_step_takes_a_few_dozen_bytes(tmp_path, report):
+    def peak(count):
+        write_log(tmp_path / "log", [1.0] * count)
+        tracemalloc.start()
+        assert f"steps: {count:,}" in report(tmp_path / "log")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    small = peak(40_000)
+    assert (peak(80_000) - small) / 40_000 < 64
+
+
+def test_it_starts_without_torch_and_shows_progress_on_a_terminal(tmp_path):
+    script = """
+import sys
+from gradclip._cli import main
+assert main(["report", sys.argv[1], "--json"]) == 0
+assert not {"torch", "gradclip._native", "matplotlib"} & set(sys.modules)
+"""
+    terminal, stderr = pty.openpty()
+    fcntl.ioctl(stderr, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    command = [sys.executable, "-c", script, write_log(tmp_path / "log", [1.0] * 9)]
+    assert json.loads(subprocess.check_output(command, stderr=stderr))["steps"] == 9
+    os.close(stderr)
+    assert b"0%|" in os.read(terminal, 4096)
+    os.close(terminal)
