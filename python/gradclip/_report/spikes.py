@@ -104,12 +104,12 @@ def _spikes(logs: Array, before: Array, after: Array, noise: Array) -> dict[int,
 
 
 def _warm_up(logs: Array, before: Array) -> int:
-    """From a high level in the first tenth of the run, until it is near the later level."""
-    later = np.median(logs[len(logs) // 2 :])
+    """From a high level in the first tenth of the run, until it is near the usual level."""
+    usual = min(np.median(half) for half in np.array_split(logs, 2))
     peak = int(before[: len(logs) // 10 + 1].argmax())
-    if before[peak] < later + math.log(_SHIFT_RATIO):
+    if before[peak] < usual + math.log(_SHIFT_RATIO):
         return 0
-    settled = before[peak:] <= later + math.log(_SETTLED_RATIO)
+    settled = before[peak:] <= usual + math.log(_SETTLED_RATIO)
     return min(peak + int(settled.argmax()) if settled.any() else len(logs), len(logs) * 3 // 4)
 
 

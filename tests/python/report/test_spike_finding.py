@@ -66,6 +66,13 @@ def test_a_lasting_shift_is_named_and_is_no_spike(tmp_path, summary, level):
     assert (found["spikes"], found["shifts"]) == ([], [{"step": 301, **near}])
 
 
+def test_a_later_rise_does_not_cut_the_warm_up_short(tmp_path, summary):
+    levels = [0.5 + 6 * math.exp(-i / 12) for i in range(240)] + [4] * 160
+    found = summary(write_log(tmp_path / "log", noisy(levels)))
+    assert [shift["step"] for shift in found["shifts"]] == [241]
+    assert 40 < found["warm_up_until"] < 80
+
+
 def test_a_run_that_blows_up_at_its_end(tmp_path, summary):
     found = summary(write_log(tmp_path / "log", [1] * 200 + [9, 80, 700, math.nan, math.nan]))
     assert (spike_steps(found), found["nonfinite"], found["suggested_limit"]) == (

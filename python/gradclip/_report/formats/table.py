@@ -109,7 +109,7 @@ class Table:
             for name in filled
             if names.last_word(name) in words
             and names.run_of(name) in ("", names.run_of(norm))
-            and not names.is_held_out(name)
+            and not (names.is_held_out(name) or names.layer_of(name))
         ]
         return sorted(found, key=lambda name: -len(filled[name].rows))
 
