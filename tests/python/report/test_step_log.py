@@ -162,6 +162,11 @@ def test_two_optimizers_in_one_log(tmp_path, report, summary):
     assert (spike["step"], spike["fields"]) == (7, {"optimizer": "muon"})
 
 
+def test_a_change_of_optimizer_is_one_run(tmp_path, summary):
+    (tmp_path / "log").write_text(line(1, 1.0) + line(2, 1.0, fields={"optimizer": "sgd"}))
+    assert summary(tmp_path / "log")["steps"] == 2
+
+
 def test_a_pipe(tmp_path, summary):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=write_log, args=(tmp_path / "pipe", [1] * 9 + [8] + [1] * 9)).start()

@@ -34,8 +34,9 @@ def row_of(line: str) -> Record | None:
     skipped = row.pop("number of skipped iterations", "0") != "0"
     if skipped and not row.get("grad norm", "").strip("0."):
         row["grad norm"] = math.nan
-    if row.get("loss", "").rstrip("0") == "-1.":  # torchtitan's, on a stage without the loss.
-        del row["loss"]
+    # Beside Megatron's "lm loss" it is an auxiliary one. torchtitan prints -1 on an early stage.
+    if "lm loss" in row or row.get("loss", "").rstrip("0") == "-1.":
+        row.pop("loss", None)
     return row if "grad norm" in row or "grad_norm" in row else None
 
 

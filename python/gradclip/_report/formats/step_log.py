@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import operator
 import re
 from array import array
 from bisect import bisect_right
@@ -134,7 +135,9 @@ def read(path: Path, key: str | None) -> Run:
         clipped.extend([step.clipped for step in steps])
         mismatched.extend([1 if step.replica_mismatches else 0 for step in steps])
 
-    if (key is None and len(optimizers) > 1) or (key is not None and not numbers):
+    # A field of that name that merely changes during a run does not repeat step numbers.
+    mixed = len(optimizers) > 1 and any(map(operator.ge, numbers, numbers[1:]))
+    if mixed if key is None else not numbers:
         if optimizers == {None}:
             raise ValueError(f"--key {key!r} fits nothing: this log has one norm, grad_norm")
         names = ", ".join(sorted(repr(str(name)) for name in optimizers))
