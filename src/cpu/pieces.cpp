@@ -1,6 +1,7 @@
 #include "cpu/pieces.hpp"
 
 #include "core/formats.hpp"
+#include "cpu/stream.hpp"
 
 namespace gradclip::cpu {
 namespace {
@@ -14,25 +15,42 @@ void copy(char* strided, char* dense) {
   }
 }
 
-// Runs are short here, so they are copied inline, in units of a fixed size.
+// How far ahead to prefetch, in bytes: a whole number of steps, or of runs if those are short.
+std::int64_t reach_ahead(const View& view) {
+  const std::int64_t width = size_of(view.dtype);
+  const bool short_runs = view.dims.size() > 1 && view.dims[0].size * width < kAhead;
+  const std::int64_t step = std::max(view.dims[short_runs ? 1 : 0].step * width, width);
+  return step * std::max<std::int64_t>(kAhead / step, 16);
+}
+
+// Dense runs are short here, so they are copied inline, in units of a fixed size.
 template <Access access, std::int64_t Width>
 void transfer(const Slice& slice, char* dense) {
   char* const data = static_cast<char*>(slice.view.data);
   const std::int64_t step = slice.view.dims[0].step * Width;
+  const std::int64_t ahead = reach_ahead(slice.view);
+  const auto fetch = [ahead](const char* at) {
+    if constexpr (access == Access::read) prefetch(at, ahead);
+  };
   for_runs(slice.view, slice.begin, slice.end,
            [=](std::int64_t offset, std::int64_t count) mutable {
-             char* const run = data + offset * Width;
-             const std::int64_t bytes = count * Width;
-             if (step == Width && bytes >= 16) {
-               for (std::int64_t at = 0; at < bytes - 16; at += 16)
-                 copy<access, 16>(run + at, dense + at);
-               copy<access, 16>(run + bytes - 16, dense + bytes - 16);
+             char* run = data + offset * Width;
+             char* const stop = dense + count * Width;
+             if (step == Width && count * Width >= 16) {
+               for (; stop - dense > 16; run += 16, dense += 16) {
+                 fetch(run);
+                 copy<access, 16>(run, dense);
+               }
+               fetch(run);
+               copy<access, 16>(run + (stop - dense) - 16, stop - 16);
              } else {
-#pragma GCC unroll 4
-               for (std::int64_t i = 0; i < count; ++i)
-                 copy<access, Width>(run + i * step, dense + i * Width);
+               for (; stop - dense >= 4 * Width; run += 4 * step, dense += 4 * Width) {
+                 fetch(run);
+                 for (int i = 0; i < 4; ++i) copy<access, Width>(run + i * step, dense + i * Width);
+               }
+               for (; dense < stop; run += step, dense += Width) copy<access, Width>(run, dense);
              }
-             dense += bytes;
+             dense = stop;
            });
 }
 

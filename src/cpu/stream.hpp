@@ -12,6 +12,16 @@ struct VectorOf {
   typedef T Type __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using): GCC needs it.
 };
 
+// The caches that a prefetch can fill, as __builtin_prefetch numbers them.
+enum class Cache : int { first = 3, second = 2 };
+
+template <Cache cache = Cache::first>
+[[gnu::always_inline]] inline void prefetch(const char* at, std::int64_t ahead) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
+  const auto* target = reinterpret_cast<char*>(reinterpret_cast<std::uintptr_t>(at) + ahead);
+  __builtin_prefetch(target, 0, static_cast<int>(cache));
+}
+
 // Calls `body(at)` on each four vectors in bytes [begin, end) of a piece. The last few bytes go
 // through a copy that is filled up with `pad`.
 template <Access access, class Vector, class Body>
@@ -21,12 +31,18 @@ template <Access access, class Vector, class Body>
   char* const data = piece.data;
   const std::int64_t turn = piece.bytes - kAhead;
   const std::int64_t jump = piece.jump;
+  // The second cache can wait for more lines at a time than the first, so the inside of a large
+  // view comes from memory a tenth faster in two stages. Small views, often cached, come slower.
+  const bool two_stages = piece.bytes == kPieceBytes && jump == kAhead;
   std::int64_t at = begin;
   for (; at + kStride <= end; at += kStride) {
-    const auto ahead = reinterpret_cast<std::uintptr_t>(data + at) + (at < turn ? kAhead : jump);
     for (std::int64_t line = 0; line < kStride; line += 64) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
-      __builtin_prefetch(reinterpret_cast<char*>(ahead + line));
+      if (two_stages) {
+        prefetch<Cache::second>(data + at + line, 2 * kAhead);
+        prefetch(data + at + line, kAhead / 4);
+      } else {
+        prefetch(data + at + line, at < turn ? kAhead : jump);
+      }
     }
     body(data + at);
   }
