@@ -14,8 +14,8 @@ template <Access access, int Bytes>
   using Words = typename cpu::VectorOf<std::uint32_t, Bytes>::Type;
   Words seen{};
   cpu::stream<access>(
-      piece, 0, piece.bytes, Words{}, [&](char* at) __attribute__((always_inline)) {
-        for (int i = 0; i < 4; ++i) {
+      piece, 0, piece.bytes, Words{}, [&](char* at, auto count) __attribute__((always_inline)) {
+        for (int i = 0; i < count; ++i) {
           Words words;
           __builtin_memcpy(&words, at + i * Bytes, Bytes);
           if constexpr (access == Access::read) {

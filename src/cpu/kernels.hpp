@@ -29,8 +29,8 @@ struct KernelSet {
     const auto pad = reinterpret_cast<Words>(typename V::template Vector<Lane<F>>{} + first);
     auto least = V::template magnitudes<F>(pad);
     auto greatest = least;
-    stream<Access::read>(piece, 0, piece.bytes, pad, [&](const char* at) {
-      for (int i = 0; i < 4; ++i) {
+    stream<Access::read>(piece, 0, piece.bytes, pad, [&](const char* at, auto count) {
+      for (int i = 0; i < count; ++i) {
         const auto x = magnitudes_at<F>(at + i * kBytes);
         least = x < least ? x : least;
         greatest = x > greatest ? x : greatest;
@@ -48,8 +48,8 @@ struct KernelSet {
   template <class F>
   static void scale(const Piece& piece, double factor) {
     const auto narrow = static_cast<float>(factor);
-    stream<Access::write>(piece, 0, piece.bytes, Words{}, [&](char* at) {
-      for (int i = 0; i < 4; ++i, at += kBytes) {
+    stream<Access::write>(piece, 0, piece.bytes, Words{}, [&](char* at, auto count) {
+      for (int i = 0; i < count; ++i, at += kBytes) {
         if constexpr (F::kWidth == 64) {
           V::store(at, reinterpret_cast<Words>(reinterpret_cast<Doubles>(V::load(at)) * factor));
         } else if constexpr (F::kWidth == 32) {
@@ -69,14 +69,14 @@ struct KernelSet {
   static void clamp(const Piece& piece, std::uint64_t limit_bits) {
     const auto limit = static_cast<Lane<F>>(limit_bits);
     constexpr auto kInf = static_cast<Lane<F>>(F::kInf);
-    stream<Access::write>(piece, 0, piece.bytes, Words{}, [&](char* at) {
+    stream<Access::write>(piece, 0, piece.bytes, Words{}, [&](char* at, auto count) {
       auto greatest = magnitudes_at<F>(at);
-      for (int i = 1; i < 4; ++i) {
+      for (int i = 1; i < count; ++i) {
         const auto x = magnitudes_at<F>(at + i * kBytes);
         greatest = x > greatest ? x : greatest;
       }
       if (!Isa::any(reinterpret_cast<Words>(greatest > limit))) return;
-      for (int i = 0; i < 4; ++i) {
+      for (int i = 0; i < count; ++i) {
         const Words words = V::load(at + i * kBytes);
         const auto x = V::template magnitudes<F>(words);
         const auto held = x < limit ? x : limit;

@@ -37,13 +37,15 @@ void for_pieces_of_run(Piece run, Body& body) {
 // Long dense runs go to `body` where they lie. Anything else goes through a buffer.
 template <Access access, class Body>
 [[gnu::noinline]] void for_strided_pieces(const Slice& slice, Body& body) {
-  constexpr std::int64_t kShortestRun = 256;  // Bytes. Below this, a copy is cheaper than a call.
   const View& view = slice.view;
   const std::int64_t width = size_of(view.dtype);
   const Dim inner = view.dims[0];
   const std::int64_t run = inner.size * width;
+  // Copying a short run is cheaper than a kernel call, unless it must be copied back too and would
+  // fill whole vectors.
+  const bool worth_a_call = run >= 256 || (access == Access::write && run % 64 == 0);
   const bool cuts_pairs = view.complex && inner.size % 2 != 0;
-  if (inner.step == 1 && run >= kShortestRun && !cuts_pairs) {
+  if (inner.step == 1 && worth_a_call && !cuts_pairs) {
     const std::int64_t pitch = view.dims[1].step * width;
     const std::int64_t jump = run > kAhead ? pitch - run + kAhead : kAhead / run * pitch;
     return for_runs(view, slice.begin, slice.end, [&](std::int64_t offset, std::int64_t count) {

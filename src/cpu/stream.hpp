@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/table.hpp"
 
@@ -22,12 +23,16 @@ template <Cache cache = Cache::first>
   __builtin_prefetch(target, 0, static_cast<int>(cache));
 }
 
-// Calls `body(at)` on each four vectors in bytes [begin, end) of a piece. The last few bytes go
-// through a copy that is filled up with `pad`.
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+// Calls `body(at, count)` on bytes [begin, end) of a piece: on four vectors at a time, then on one.
+// The last few bytes go through a copy that is filled up with `pad`.
 template <Access access, class Vector, class Body>
 [[gnu::always_inline]] inline void stream(const Piece& piece, std::int64_t begin, std::int64_t end,
                                           const Vector& pad, Body body) {
-  constexpr std::int64_t kStride = 4 * sizeof(Vector);
+  constexpr std::int64_t kBytes = sizeof(Vector);
+  constexpr std::int64_t kStride = 4 * kBytes;
   char* const data = piece.data;
   const std::int64_t turn = piece.bytes - kAhead;
   const std::int64_t jump = piece.jump;
@@ -44,13 +49,18 @@ template <Access access, class Vector, class Body>
         prefetch(data + at + line, at < turn ? kAhead : jump);
       }
     }
-    body(data + at);
+    body(data + at, Count<4>{});
+  }
+  for (; at + kBytes <= end; at += kBytes) {
+    prefetch(data + at, jump);
+    body(data + at, Count<1>{});
   }
   if (at == end) return;
-  Vector copy[4] = {pad, pad, pad, pad};
-  __builtin_memcpy(copy, data + at, end - at);
-  body(reinterpret_cast<char*>(copy));
-  if constexpr (access == Access::write) __builtin_memcpy(data + at, copy, end - at);
+  prefetch(data + at, jump);
+  Vector copy = pad;
+  __builtin_memcpy(&copy, data + at, end - at);
+  body(reinterpret_cast<char*>(&copy), Count<1>{});
+  if constexpr (access == Access::write) __builtin_memcpy(data + at, &copy, end - at);
 }
 
 }  // namespace gradclip::cpu

@@ -30,7 +30,7 @@ class Sum {
   static constexpr double raised(double x) { return Power == 2 ? x * x : x; }
 
   // `terms(at, lanes)` adds the vector at `at` to one, two or four lanes, by its type. No term is
-  // negative, and each passes through at most 156 roundings: 128 in its lane, 3 + 16 to join lanes
+  // negative, and each passes through at most 159 roundings: 131 in its lane, 3 + 16 to join lanes
   // and blocks, 8 across the vector, and its own square if it is a float64. So the relative error
   // is below 2^-45.
   template <class Terms>
@@ -40,9 +40,10 @@ class Sum {
       Doubles lanes[8] = {};
       const std::int64_t stop = piece.bytes - done < kBlock ? piece.bytes : done + kBlock;
       stream<Access::read>(
-          piece, done, stop, Words{}, [&](const char* at) __attribute__((always_inline)) {
+          piece, done, stop,
+          Words{}, [&](const char* at, int count) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-            for (int i = 0; i < 4; ++i) terms(at + i * kBytes, &lanes[i * 64 / F::kWidth % 8]);
+            for (int i = 0; i < count; ++i) terms(at + i * kBytes, &lanes[i * 64 / F::kWidth % 8]);
           });
       total += ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3])) +
                ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]));
@@ -125,8 +126,8 @@ class Sum {
                              }
                            }) *
                        raised(0x1p128);
-    constexpr std::int64_t kStride = 4 * kBytes;  // `stream` pads with zeros up to this.
-    const std::int64_t terms = (piece.bytes + kStride - 1) / kStride * (kStride / 2);
+    // `stream` fills the last vector up with zeros.
+    const std::int64_t terms = (piece.bytes + kBytes - 1) / kBytes * (kBytes / 2);
     return sum == static_cast<double>(terms) * raised(0x1p-127) ? 0 : sum;
   }
 };

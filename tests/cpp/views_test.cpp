@@ -50,7 +50,7 @@ TEST(Views, BlocksAreMeasuredAndScaledWhereTheyLie) {
   std::mt19937 random(5);
   // Runs that are gathered, that are read in place, and that are longer than a piece or a task.
   const std::array<std::array<std::int64_t, 3>, 4> shapes{
-      {{9, 5, 4}, {40, 30, 7}, {300, 7, 3}, {40'000, 2, 2}}};
+      {{9, 5, 4}, {32, 30, 7}, {300, 7, 3}, {40'000, 2, 2}}};
   for (int trial = 0; trial < 160; ++trial) {
     const auto& shape = shapes[trial % 10 == 0 ? 3 : trial % 3];
     const DType dtype = kDTypes[random() % 4];
