@@ -29,7 +29,7 @@ void transfer(const Slice& slice, char* dense) {
   char* const data = static_cast<char*>(slice.view.data);
   const std::int64_t step = slice.view.dims[0].step * Width;
   const std::int64_t ahead = reach_ahead(slice.view);
-  const auto fetch = [ahead](const char* at) {
+  const auto fetch = [=](const char* at) {
     if constexpr (access == Access::read) prefetch(at, ahead);
   };
   for_runs(slice.view, slice.begin, slice.end,

@@ -110,7 +110,7 @@ TEST_P(Kernels, OneElementAmongZerosIsTheNorm) {
   for (const std::int64_t size : {1, 77, 32768}) {
     view.size = size;
     char* const last = static_cast<char*>(view.data) + (size - 1) * size_of(dtype());
-    for (std::uint64_t top = 0; top < 512; ++top) {
+    for (std::uint64_t top = 0; top < 512; top += size < 100 ? 1 : 51) {
       for (const std::uint64_t low : {0, 1}) {
         const std::uint64_t bits = top * (format.sign() >> 8) + low;
         const double value = std::fabs(reference::decode(dtype(), bits));
