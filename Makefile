@@ -17,7 +17,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bi
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
-	test-hosts test-pinned lint format bench gpu-check
+	test-hosts test-pinned lint format bench gpu-sim gpu-check
 
 demo: .venv/gradclip.done
 	$(BIN)/python examples/demo.py $(if $(MODEL),--model $(MODEL))
@@ -103,6 +103,15 @@ bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
 	$(BIN)/python benchmarks/chart.py build/bench.json build/speed.png
 	build/env/torchrec/bin/gradclip bench frameworks --rounds $(ROUNDS)
 
+build/gpu-sim.done: .venv/gradclip.done $(wildcard tests/gpu_sim/runtime/* tests/gpu_sim/device_headers/*)
+	$(BUILD) build/python --target sim_native
+	touch $@
+
+gpu-sim: .venv/test.done build/gpu-sim.done
+	$(BUILD) build/python --target sim_tests
+	build/python/tests/gpu_sim/sim_tests --gtest_brief=1
+	tests/gpu_sim/run -m pytest -q tests/gpu_sim
+
 gpu-check:
 	PYTHON=$(PYTHON) DEVICE=$(DEVICE) sh tests/gpu_check.sh
 
@@ -121,7 +130,7 @@ $(BIN)/uv:
 	@echo "Building gradclip"
 	@CUDAARCHS=$${CUDAARCHS:-80} $(INSTALL) --python .venv --no-build-isolation --no-deps --reinstall \
 		-e . -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
-		-Ccmake.define.GRADCLIP_WERROR=$(WERROR)
+		-Ccmake.define.GRADCLIP_WERROR=$(WERROR) -Ccmake.define.GRADCLIP_GPU_SIM=ON
 	@touch $@
 
 .PRECIOUS: build/env/%/requirements.done

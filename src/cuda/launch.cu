@@ -26,7 +26,7 @@ struct DeviceBlock {
 // __grid_constant__ lets threads index the table where it lies, without a copy of their own.
 template <class Kernel>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
-    run(const __grid_constant__ Kernel kernel) {
+    run(const Kernel __grid_constant__ kernel) {
   __shared__ std::int64_t shared[Kernel::kSharedWords];
   DeviceBlock block{static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x), shared};
   kernel.run(block);

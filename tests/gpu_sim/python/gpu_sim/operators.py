@@ -1,0 +1,190 @@
+"""Gives values to torch's CUDA operators, whose kernels the stand-in cannot run.
+
+Each operator is called twice. First its real CUDA form checks the arguments, allocates and launches,
+in a dry run that writes nothing. Then its CPU form computes, over the same memory.
+"""
+
+import ctypes
+import functools
+import numbers
+import re
+import warnings
+
+import numpy
+import torch
+from torch import Tensor
+
+from gpu_sim import runtime
+
+# These only allocate or describe memory, or need nothing but a copy.
+NO_KERNELS = re.compile(
+    "empty.*|resize.*|set_|is_.*|record_stream|_local_scalar_dense|_efficientzerotensor|_pin_memory"
+)
+# These call cuBLAS or the like, or read a kernel's result on the host. Each counts as one launch.
+CPU_ONLY = re.compile(
+    "(add|b|badd|addb)?mm_?|addmv_?|v?dot|_addmm_activation|_?linalg_(?!vector_norm).*|_cdist.*"
+    "|nonzero|masked_select|_?unique.*|embedding_dense_backward|_embedding_bag.*|bincount|equal"
+    "|multinomial|repeat_interleave|index|_index_put_impl_|sort|randperm|_coalesce|_to_dense"
+)
+# Their results have sizes that the host must wait for.
+WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
+
+_HOST_OFFSET = runtime.sim_host_offset()
+_CPU = torch.device("cpu")
+_kept = []  # The library, and the functions that graphs call.
+
+
+def _map(function, value):
+    if isinstance(value, (list, tuple)):
+        return [_map(function, each) for each in value]
+    if isinstance(value, dict):
+        return {name: _map(function, each) for name, each in value.items()}
+    return function(value)
+
+
+def _tensors(value):
+    found = []
+    _map(lambda each: found.append(each) if isinstance(each, Tensor) else None, value)
+    return found
+
+
+def _on_host(value):
+    """A CUDA tensor's own memory as a CPU tensor, and the CPU's form of any other argument."""
+    if isinstance(value, torch.device):
+        return _CPU
+    if isinstance(value, torch.Generator):
+        return None
+    if not isinstance(value, Tensor) or not value.is_cuda:
+        return value
+    if value.is_sparse:
+        return value.cpu()
+    storage = value.untyped_storage()
+    address = storage.data_ptr() + _HOST_OFFSET
+    memory = torch._C._construct_storage_from_data_pointer(address, _CPU, storage.nbytes())
+    alias = torch.empty(0, dtype=value.dtype, device=_CPU)
+    alias.set_(memory, value.storage_offset(), value.shape, value.stride())
+    torch._C._set_conj(alias, value.is_conj())
+    torch._C._set_neg(alias, value.is_neg())
+    return alias
+
+
+def _numbers_as_tensors(operator, args):
+    """In `x * 2` the operator takes a tensor, but Python is handed the number again."""
+    converted = list(args)
+    for i, (argument, value) in enumerate(zip(operator._schema.arguments, args, strict=False)):
+        if isinstance(argument.type, torch.TensorType) and isinstance(value, numbers.Number):
+            partner = next((t for t in _tensors(args) if t.dtype != torch.bool), value)
+            exact = torch.tensor(numpy.array(value), device=_CPU)
+            converted[i] = exact.to(torch.result_type(partner, value))
+    return converted
+
+
+def _stream(device):
+    return ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(device.index))
+
+
+def _queue(work, device):
+    """Does the work now, or each time that the graph being captured is replayed."""
+    if torch.cuda.is_current_stream_capturing():
+
+        def replay(_):
+            with torch.no_grad():
+                work()
+
+        _kept.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(replay))
+        runtime.cudaLaunchHostFunc(_stream(device), _kept[-1], None)
+    elif runtime.sim_computing():
+        work()
+
+
+def _fill_in(operator, args, kwargs, result):
+    if not torch._C._should_allow_numbers_as_tensors(operator._opname):
+        args = _numbers_as_tensors(operator, args)
+    host_args, host_kwargs = _map(_on_host, (args, kwargs))
+    targets = [] if operator._schema.is_mutable else _map(_on_host, _tensors(result))
+
+    def compute():
+        values = _tensors(operator(*host_args, **host_kwargs))
+        for target, value in zip(targets, values, strict=False):
+            target.copy_(value)
+
+    _queue(compute, next(t.device for t in _tensors((args, kwargs, result)) if t.is_cuda))
+
+
+def _without_cuda_form(operator, args, kwargs):
+    """Takes the results' shapes from the CPU's form too."""
+    name = operator._opname
+    device = next(t.device for t in _tensors((args, kwargs)) if t.is_cuda)
+    runtime.sim_count_kernel(name.encode(), _stream(device))
+    if WAITING.fullmatch(name):
+        torch.cuda.current_stream(device).synchronize()
+    if operator._schema.is_mutable and name.endswith("_"):
+        _fill_in(operator, args, kwargs, None)
+        return args[0]
+    outs = {a.name: kwargs.pop(a.name) for a in operator._schema.arguments if a.is_out}
+    fresh = {name: torch.empty(0, dtype=out.dtype, device=_CPU) for name, out in outs.items()}
+    host_args, host_kwargs = _map(_on_host, (args, kwargs))
+    compute = functools.partial(operator, *host_args, **host_kwargs, **fresh)
+    result = compute()
+    values = _tensors(result)
+    if not values or values[0].is_sparse:
+        return result.to(device) if values else result
+    made = [out.resize_(value.shape) for out, value in zip(outs.values(), values, strict=False)]
+    made = made or [torch.empty_like(value, device=device) for value in values]
+    targets = _map(_on_host, made)
+    again = torch.cuda.is_current_stream_capturing()
+    _queue(lambda: torch._foreach_copy_(targets, _tensors(compute()) if again else values), device)
+    return made[0] if isinstance(result, Tensor) else tuple(made)
+
+
+def _call(operator, real, cpu_only, keys, *args, **kwargs):
+    with torch._C.DisableTorchFunction():
+        nested = runtime.sim_set_dry_run(False)
+        try:
+            if "copy_" in operator._opname and any(t.is_cpu for t in _tensors(args)) and not nested:
+                return real(
+                    keys, *_numbers_as_tensors(operator, args), **kwargs
+                )  # The runtime copies, and a download lands late.
+            if not cpu_only:
+                runtime.sim_set_dry_run(True)
+                try:
+                    result = real(keys, *_numbers_as_tensors(operator, args), **kwargs)
+                except RuntimeError as error:
+                    # torch compiles some kernels at their first use, which needs a real driver.
+                    cpu_only = re.search("nvrtc|libcuda|driver|cublas", str(error), re.IGNORECASE)
+                    if not cpu_only:
+                        raise
+                runtime.sim_set_dry_run(False)
+            if cpu_only:
+                return _without_cuda_form(operator, args, kwargs)
+            if not nested:
+                _fill_in(operator, args, kwargs, result)
+            return result
+        finally:
+            runtime.sim_set_dry_run(nested)
+
+
+def install():
+    """Puts `_call` in the place of each of torch's CUDA operators."""
+    library = torch.library.Library("aten", "IMPL")
+    _kept.append(library)
+    names = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+    wanted = [(name, "CUDA") for name in sorted({*names, "aten::copy_"})]
+    wanted += [("aten::_coalesce", "SparseCUDA"), ("aten::_to_dense", "SparseCUDA")]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That a kernel is being replaced.
+        for name, key in wanted:
+            namespace, base, overload = re.fullmatch(r"(\w+)::(\w+)\.?(\w*)", name).groups()
+            if namespace != "aten" or NO_KERNELS.fullmatch(base):
+                continue
+            operator = getattr(getattr(torch.ops.aten, base), overload or "default")
+            if operator.is_view or torch.Tag.inplace_view in operator.tags:
+                continue
+            real = torch.library.get_kernel(operator, key).call_boxed
+            kernel = functools.partial(_call, operator, real, bool(CPU_ONLY.fullmatch(base)))
+            library.impl(operator, kernel, key, with_keyset=True, allow_override=True)
+    # These have no CPU form.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)

@@ -1,0 +1,70 @@
+// What the files of the stand-in CUDA runtime share. README.md says what it models.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <string>
+
+namespace sim {
+
+inline constexpr int kDevices = 2;
+
+// Held by every call that touches shared state, and while a kernel runs.
+std::unique_lock<std::recursive_mutex> lock();
+
+// Ends the process: on a real card this would be a crash or a silently wrong result.
+[[noreturn]] void fault(const std::string& what);
+
+// Makes `error` this thread's last error, and returns it.
+cudaError_t fail(cudaError_t error);
+
+// Adds a line to the list that the tests count.
+void note(const char* kind, const std::string& name, cudaStream_t stream);
+
+int current_device();
+
+// False while only launches are being counted: nothing is then computed or copied.
+bool computes();
+
+// Whether this thread is in one of torch's CUDA operators, whose values the CPU will fill in.
+bool in_dry_run();
+
+// Memory (memory.cpp).
+
+struct Allocation {
+  char* begin = nullptr;
+  std::size_t size = 0;
+  int device = -1;  // -1 for pinned host memory.
+  [[nodiscard]] bool holds(const void* address, std::size_t bytes) const {
+    const auto* first = static_cast<const char*>(address);
+    return first >= begin && first + bytes <= begin + size;
+  }
+};
+
+// The allocation that contains this address; an empty one for ordinary host memory.
+Allocation allocation_at(const void* address);
+bool is_device_address(const void* address);
+
+// Where the stand-in itself reads and writes these bytes. It faults if they leave their allocation.
+char* reach(const void* address, std::size_t bytes);
+
+// Device addresses can be used only between open and close, so host code that uses one crashes.
+void open_device_memory();
+void close_device_memory();
+
+// Streams (streams.cpp).
+
+// Runs `work` at once, or records it if the stream is being captured.
+void enqueue(cudaStream_t stream, std::function<void()> work);
+// The same for a kernel or a fill, which is counted, and which lets time pass for event queries.
+void launch(cudaStream_t stream, const char* kind, const std::string& name,
+            std::function<void()> work);
+bool is_capturing(cudaStream_t stream);
+int device_of(cudaStream_t stream);
+// Calls `done` once the host has learned that all work now in the stream has run.
+void when_finished(cudaStream_t stream, std::function<void()> done);
+
+}  // namespace sim
