@@ -67,7 +67,7 @@ def counted():
 
 @contextmanager
 def without_values():
-    """Nothing is computed in this block, so that it can hold tensors larger than the host's memory."""
+    """Nothing is computed in this block, so its tensors may be larger than the host's memory."""
     before = runtime.sim_set_computing(False)
     try:
         yield

@@ -1,7 +1,7 @@
 """Gives values to torch's CUDA operators, whose kernels the stand-in cannot run.
 
-Each operator is called twice. First its real CUDA form checks the arguments, allocates and launches,
-in a dry run that writes nothing. Then its CPU form computes, over the same memory.
+Each operator is called twice. First its real CUDA form checks the arguments, allocates and
+launches, in a dry run that writes nothing. Then its CPU form computes, over the same memory.
 """
 
 import ctypes
