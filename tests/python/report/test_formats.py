@@ -19,7 +19,8 @@ WANDB = '"train/global_step","a - _step","a - train/grad_norm","a - train/grad_n
 WANDB += rows('"{i}","{i}0","{n}","9"', "NaN")
 MEGATRON = "  clip_grad ........ 1.0\n  log_grad_norm .... False\n" + rows(
     "3: [2026-01-02 10:00:00] iteration {i:8}/     100 | consumed samples:  {i}0 | lm loss: "
-    "2.5E+00 | sop loss: 0.3 | loss scale: 1.0 | grad norm: {n} | number of skipped iterations:   0 |\n"
+    "2.5E+00 | sop loss: 0.3 | loss scale: 1.0 | "
+    "grad norm: {n} | number of skipped iterations:   0 |\n"
     " validation loss at iteration {i} | lm loss value: 4.2E-01 | "
 ).replace("grad norm: nan | number of skipped iterations:   0", "number of skipped iterations: 1")
 TITAN = "[rank{r}]:[titan] 2026-01-02 10:00:00,123 - root - INFO - \x1b[31mstep: {{i:2}}  \x1b[32m"
