@@ -17,20 +17,22 @@ find_package(Threads REQUIRED)
 # The error bounds assume IEEE arithmetic, whatever flags an enclosing project sets.
 set(GRADCLIP_FLAGS -Wall -Wextra -fno-fast-math $<$<BOOL:${GRADCLIP_WERROR}>:-Werror>)
 
+file(GLOB engine CONFIGURE_DEPENDS
+  src/api/*.cpp src/plan/*.cpp src/engine/*.cpp src/rules/*.cpp src/history/*.cpp)
 add_library(gradclip STATIC
-  src/core/clip.cpp src/core/partial_norm.cpp src/core/view.cpp
+  src/core/partial_norm.cpp src/core/view.cpp
   src/core/overlap.cpp src/core/runs.cpp src/cpu/pieces.cpp
   src/cpu/apply.cpp src/cpu/baseline.cpp src/cpu/dispatch.cpp src/cpu/measure.cpp
   src/cpu/plan.cpp src/cpu/rows.cpp src/cpu/tally.cpp
   src/cuda/executor.cpp src/cuda/passes.cpp src/cuda/row_passes.cpp
-  src/rules/adagc.cpp src/rules/agc.cpp src/rules/autoclip.cpp src/rules/state.cpp
-  src/rules/zclip.cpp)
+  ${engine})
 add_library(gradclip::gradclip ALIAS gradclip)
 set_target_properties(gradclip PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_compile_features(gradclip PUBLIC cxx_std_20)
 target_compile_options(gradclip PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${GRADCLIP_FLAGS}>")
 target_include_directories(gradclip PRIVATE src PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(gradclip SYSTEM PRIVATE third_party/nlohmann_json)
 target_link_libraries(gradclip PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 # No fused multiply-add in the rules: saved state then continues alike on every processor.

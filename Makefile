@@ -12,8 +12,9 @@ BUILD := cmake --build
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 # uv installs no bytecode, so without a cache each test process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
+STUBS := $(BIN)/python -m nanobind.stubgen --quiet --module gradclip._native
 MAKEFLAGS += --no-print-directory
-NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bindings -type f)
+NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bindings third_party -type f)
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
@@ -89,12 +90,14 @@ lint: .venv/test.done .venv/gradclip.done build/tools/bin/actionlint
 	@clang-format --dry-run --Werror $(CPP)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+	$(STUBS) -o build/_native.pyi && diff build/_native.pyi python/gradclip/_native.pyi
 	$(BIN)/mypy
 	build/tools/bin/actionlint .github/workflows/*.yml
 	sh .ci/tidy
 
-format: .venv/test.done
+format: .venv/test.done .venv/gradclip.done
 	@clang-format -i $(CPP)
+	$(STUBS) -o python/gradclip/_native.pyi
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format .
 

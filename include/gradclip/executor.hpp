@@ -20,7 +20,8 @@ struct Buffer {
   enum class Type : std::uint8_t { int64, float64, float32 };
   std::shared_ptr<Device> device;
   std::shared_ptr<void> owner;
-  void* base = nullptr;  // The address of the owner's first element; null if it has none, as on XLA.
+  void* base =
+      nullptr;  // The address of the owner's first element; null if it has none, as on XLA.
   Type type = Type::int64;
   std::int64_t offset = 0;
   std::int64_t size = 0;
@@ -62,7 +63,8 @@ struct FixedLimits {
   double order = 2;
   bool float64 = false;  // The total norm keeps float64 precision.
   bool skips = false;    // A non-finite element gives the clip factor 1, where it would give NaN.
-  double tolerance = 0;  // Unless Header::kChanged, a norm this much (relative) over a limit passes.
+  double tolerance =
+      0;  // Unless Header::kChanged, a norm this much (relative) over a limit passes.
   std::int64_t schedule = 0;  // This rank's digest for Header::kSchedule.
   bool shared = false;        // The header has been combined across ranks, so compare its settings.
   int count = 1;              // The message has one partial norm for each group.
@@ -90,8 +92,8 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] virtual bool is_capturing() const { return false; }
 
   virtual Buffer zeros(Buffer::Type type, std::int64_t size) = 0;
-  // `size` int64 words: the header, then zeros. If `loss_scale` is a buffer (float32 [1]), its digest
-  // replaces the header's two words at Header::kLossScale.
+  // `size` int64 words: the header, then zeros. If `loss_scale` is a buffer (float32 [1]), its
+  // digest replaces the header's two words at Header::kLossScale.
   virtual Buffer new_message(const Header& header, std::int64_t size, const Buffer& loss_scale) = 0;
   virtual Buffer upload(const Buffer& on_host) = 0;
   virtual std::unique_ptr<Download> download(std::vector<Buffer> buffers) = 0;
@@ -113,7 +115,7 @@ struct MeasureRequest {
   bool exact = false;       // As in MeasureOptions.
   bool flags_only = false;  // Note NaN and inf, but add nothing to the norm: these are replicas.
   Buffer total{};           // The words of a PartialNorm, which this pass adds to.
-  Buffer parts{};  // If set: zeroed float64, one for each index, as MeasureOptions::parts.
+  Buffer parts{};           // If set: zeroed float64, one for each index, as MeasureOptions::parts.
 };
 
 // Elements [begin, end) of a tensor, in row-major order, as `count` rows of equal length. The rows'
@@ -127,8 +129,8 @@ struct RowPiece {
   std::int64_t end = kWholeTensor;
 };
 
-// Some of a list's tensors, all on one device. Buffers that it is given lie on that device. Where two
-// tensors are the same memory, each is measured, but only the first is written.
+// Some of a list's tensors, all on one device. Buffers that it is given lie on that device. Where
+// two tensors are the same memory, each is measured, but only the first is written.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -152,7 +154,8 @@ class Executor {
 // The host's memory.
 std::shared_ptr<Device> host_device();
 
-// Executors over views. `writes` comes from `for_writing(reads)`, or is empty if nothing is written.
+// Executors over views. `writes` comes from `for_writing(reads)`, or is empty if nothing is
+// written.
 std::unique_ptr<Executor> cpu_executor(std::vector<View> reads, std::vector<View> writes);
 
 }  // namespace gradclip

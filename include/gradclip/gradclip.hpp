@@ -10,15 +10,13 @@
 #include <span>
 #include <vector>
 
+#include "gradclip/clipper.hpp"
 #include "gradclip/cpu.hpp"
 #include "gradclip/partial_norm.hpp"
 #include "gradclip/rules.hpp"
 #include "gradclip/view.hpp"
 
 namespace gradclip {
-
-// Combines `words` in place across the ranks that hold different gradients.
-using AllReduce = std::function<void(std::span<std::int64_t> words, Reduce how)>;
 
 struct NormOptions {
   double order = 2;

@@ -28,7 +28,8 @@ struct Header {
   std::array<std::int64_t, kWords> words{};
 };
 
-// The number of words in a message of `norms` partial norms, and so where norm number `norms` starts.
+// The number of words in a message of `norms` partial norms, and so where norm number `norms`
+// starts.
 constexpr std::int64_t message_words(std::int64_t norms) {
   return Header::kWords + norms * PartialNorm::kWords;
 }

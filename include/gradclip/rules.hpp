@@ -1,19 +1,67 @@
-// Adaptive rules: from norms to a limit or to factors. They touch no gradient and no other rank.
-// Zero and non-finite norms never start or lower a rule's state. Bad settings or state throw
-// std::invalid_argument and change nothing. A state is a fixed number of finite doubles.
+// The built-in rules. They touch no gradient and no other rank. Zero and non-finite norms never
+// start or lower a rule's state. Bad settings or state throw std::invalid_argument and change
+// nothing.
 #pragma once
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <unordered_map>
 #include <vector>
+
+#include "gradclip/rule.hpp"
 
 namespace gradclip {
 
-// The state of a rule, to save and restore.
-class RuleState {
+// Multiplies the gradients by min(1, max_norm / (norm + eps)). An infinite limit only measures.
+class Norm : public Rule {
+ public:
+  explicit Norm(double max_norm, double order = 2, double eps = 1e-6);
+  [[nodiscard]] std::string name() const override { return "Norm"; }
+  [[nodiscard]] Needs needs() const override { return {order_}; }
+  Action decide(const Measurements& /*measured*/) override { return action_; }
+  [[nodiscard]] std::optional<Action> fixed_action() const override { return action_; }
+
+ private:
+  Action action_;
+  double order_;
+};
+
+// Clamps each element to [-limit, limit]. `order` is that of the reported norm.
+class Value : public Rule {
+ public:
+  explicit Value(double limit, double order = 2);
+  [[nodiscard]] std::string name() const override { return "Value"; }
+  [[nodiscard]] Needs needs() const override { return {order_}; }
+  Action decide(const Measurements& /*measured*/) override { return action_; }
+  [[nodiscard]] std::optional<Action> fixed_action() const override { return action_; }
+
+ private:
+  Action action_;
+  double order_;
+};
+
+// Skips the step when the norm is above `max_norm`.
+class SkipAbove : public Rule {
+ public:
+  explicit SkipAbove(double max_norm, double order = 2);
+  [[nodiscard]] std::string name() const override { return "SkipAbove"; }
+  [[nodiscard]] Needs needs() const override { return {order_}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
+
+ private:
+  double max_norm_;
+  double order_;
+};
+
+// A rule whose state is a fixed number of finite doubles, none negative.
+class RuleState : public Rule {
  public:
   [[nodiscard]] const std::vector<double>& state() const { return state_; }
   void load(std::span<const double> state);
+  [[nodiscard]] Learned learned() const override { return {state_}; }
+  void restore(const Learned& learned) override { load(learned.values); }
 
  protected:
   explicit RuleState(std::size_t size) : state_(size) {}
@@ -26,6 +74,24 @@ class RuleState {
   std::vector<double> state_;
 };
 
+// Skips the step when the norm lies more than `sigmas` standard deviations above the mean of the
+// latest `window` norms that were not skipped. It starts once it has seen half a window.
+class SkipSpikes : public RuleState {
+ public:
+  // After this many skips in a row the rise is taken to last, and becomes the new level.
+  static constexpr int kLongestSpike = 8;
+  explicit SkipSpikes(std::int64_t window = 128, double sigmas = 6, double order = 2);
+  [[nodiscard]] std::string name() const override { return "SkipSpikes"; }
+  [[nodiscard]] Needs needs() const override { return {order_}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
+
+ private:
+  std::int64_t window_;
+  double sigmas_;
+  double order_;
+};
+
 // ZClip (arXiv 2504.02507): clips norms that lie far above their moving average.
 class ZClip : public RuleState {
  public:
@@ -35,24 +101,41 @@ class ZClip : public RuleState {
     std::int64_t warmup_steps = 25;
     double max_norm = 1;
     double eps = 1e-6;
+    double order = 2;
   };
   ZClip() : ZClip(Settings{}) {}
   explicit ZClip(const Settings& settings);
+  // Learns from this step's norm, and returns its limit.
   double limit(double norm);
+
+  [[nodiscard]] std::string name() const override { return "ZClip"; }
+  [[nodiscard]] Needs needs() const override { return {settings_.order}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
   Settings settings_;
+  int spikes_in_a_row_ = 0;
 };
 
 // AutoClip (arXiv 2007.14469): the limit is a percentile of the latest norms, this one included.
 class AutoClip : public RuleState {
  public:
   static constexpr std::int64_t kLongestHistory = 1'000'000;
-  explicit AutoClip(double percentile = 10, std::int64_t history = 10'000);
+  explicit AutoClip(double percentile = 10, std::int64_t history = 10'000, double order = 2,
+                    double eps = 1e-6);
+  // Learns from this step's norm, and returns its limit.
   double limit(double norm);
+
+  [[nodiscard]] std::string name() const override { return "AutoClip"; }
+  [[nodiscard]] Needs needs() const override { return {order_}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
   double percentile_;
+  double order_;
+  double eps_;
 };
 
 // AdaGC (arXiv 2502.11034): each tensor is held near the moving average of its own clipped norms.
@@ -64,24 +147,46 @@ class AdaGC : public RuleState {
     std::int64_t warmup_steps = 100;
     double warmup_norm = 1;
   };
+  // In a Clipper, averages go by name, and follow parameters that are added or reordered.
+  AdaGC() : AdaGC(0) {}
   explicit AdaGC(std::size_t tensors) : AdaGC(tensors, Settings{}) {}
   AdaGC(std::size_t tensors, const Settings& settings);
   // One factor for each tensor's norm. `total` is the norm of all gradients.
   std::vector<double> factors(std::span<const double> norms, double total);
 
+  [[nodiscard]] std::string name() const override { return "AdaGC"; }
+  [[nodiscard]] Needs needs() const override { return {.tensor_norms = true}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
+  [[nodiscard]] Learned learned() const override;
+  void restore(const Learned& learned) override;
+
  private:
+  void put_first(std::span<const std::string> names);
+  std::vector<double> leading_factors(std::span<const double> norms, double total);
+  std::string starving(std::span<const double> factors);
+
   Settings settings_;
+  std::vector<std::string> names_;  // Of the averages.
+  std::unordered_map<std::string, int> starved_steps_;
 };
 
 // AGC (arXiv 2102.06171): each output unit's gradient is held to a share of its weights' norm.
-class AGC {
+class AGC : public Rule {
  public:
   explicit AGC(double ratio = 0.01, double eps = 1e-3);
   // One factor a unit, from sums of squares as `row_squares` gives them.
   void factors(std::span<const double> weight_squares, std::span<const double> gradient_squares,
                std::span<double> out) const;
 
+  [[nodiscard]] std::string name() const override { return "AGC"; }
+  [[nodiscard]] Needs needs() const override { return {.row_norms = true}; }
+  Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::vector<Setting> settings() const override;
+
  private:
+  [[nodiscard]] double factor(double weight_norm, double gradient_norm) const;
+
   double ratio_;
   double eps_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/typing.h>
 
 namespace gradclip::python {
 
@@ -8,8 +9,11 @@ namespace nb = nanobind;
 
 void bind_floor(nb::module_& module);
 void bind_overlap(nb::module_& module);
-void bind_parameters(nb::module_& module);
 void bind_rules(nb::module_& module);
-void bind_views(nb::module_& module);
+void bind_engine(nb::module_& module);
+void bind_find(nb::module_& module);
+void bind_functions(nb::module_& module);
+void bind_local_tensors(nb::module_& module);
+void bind_plan(nb::module_& module);
 
 }  // namespace gradclip::python

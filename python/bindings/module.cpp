@@ -1,11 +1,31 @@
-// gradclip._native. Its types are declared in python/gradclip/_native.pyi.
+// gradclip._native. `make format` writes its types to python/gradclip/_native.pyi.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <system_error>
+
+#include "engine/gradients.hpp"
+#include "engine/header.hpp"
 #include "gradclip/cpu.hpp"
 #include "gradclip/cuda.hpp"
 #include "tensor.hpp"
+
+namespace {
+
+void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const gradclip::GradientError& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (const gradclip::RanksError& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nanobind::make_tuple(error.code().value(), error.what()).ptr());
+  }
+}
+
+}  // namespace
 
 NB_MODULE(_native, module) {
   using namespace gradclip;
@@ -14,9 +34,13 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // Frameworks keep a Clipper alive until the process ends.
   python::bind_floor(module);
   python::bind_overlap(module);
-  python::bind_parameters(module);
   python::bind_rules(module);
-  python::bind_views(module);
+  python::bind_find(module);
+  python::bind_plan(module);
+  python::bind_local_tensors(module);
+  python::bind_functions(module);
+  python::bind_engine(module);
+  nanobind::register_exception_translator(&translate);
 
   module.def("clip_factor", &clip_factor, "norm"_a, "max_norm"_a, "eps"_a);
   module.def("instruction_set", &instruction_set);
@@ -25,13 +49,7 @@ NB_MODULE(_native, module) {
   module.def("cuda_architectures", &cuda::architectures);
   module.def("cuda_obstacle", &cuda::obstacle, "device"_a);
 
-  module.attr("WORDS") = PartialNorm::kWords;
-  module.attr("NAN_WORD") = int{PartialNorm::kNan};
-  module.attr("INF_WORD") = int{PartialNorm::kInf};
-  module.attr("REFUSED_WORD") = int{PartialNorm::kRefused};
-  module.attr("ROUGH_WORD") = int{PartialNorm::kRough};
-  module.attr("KEY_WORD") = int{PartialNorm::kKey};
-  module.attr("FIRST_LIMB") = int{PartialNorm::kLimbs};
-  module.attr("UNIT_LIMB") = PartialNorm::kUnitLimb;
-  module.attr("SLOT_WORDS") = cuda::kSlotWords;
+  module.attr("MESSAGE_WORDS") = message_words(1);
+  module.attr("NORM_WORDS") = PartialNorm::kWords;
+  module.attr("FIRST_ROUGH_WORD") = message_words(0) + PartialNorm::kRough;
 }

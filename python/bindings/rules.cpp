@@ -1,55 +1,149 @@
-// The core's adaptive rules.
+// The built-in rules, and rules that are written in Python.
 #include "gradclip/rules.hpp"
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "tensor.hpp"
+#include <cmath>
+#include <stdexcept>
+
+#include "bindings.hpp"
 
 namespace gradclip::python {
+namespace {
+
+using namespace nb::literals;
+using Doubles = std::vector<double>;
+
+// Calls gradclip._rules.running.RunningRule. That is held weakly, since a user's rule may refer to
+// its Clipper, and the garbage collector cannot see through this class.
+class PythonRule : public Rule {
+ public:
+  // `built_in` is null, or has the state of the built-in rule that the user's derives from.
+  PythonRule(nb::handle rule, std::string name, Needs needs, std::shared_ptr<Rule> built_in)
+      : rule_(rule), name_(std::move(name)), needs_(needs), built_in_(std::move(built_in)) {}
+
+  [[nodiscard]] std::string name() const override { return name_; }
+  [[nodiscard]] Needs needs() const override { return needs_; }
+
+  Action decide(const Measurements& measured) override {
+    const auto list = [](auto values) {
+      return nb::cast(std::vector(values.begin(), values.end()));
+    };
+    const nb::object names = needs_.tensor_norms ? list(measured.names) : nb::list();
+    return nb::cast<Action>(
+        rule_().attr("decide")(measured.norm, names, list(measured.tensor_norms),
+                               list(measured.row_norms), list(measured.weight_row_norms)));
+  }
+
+  [[nodiscard]] std::vector<Setting> settings() const override {
+    return built_in_ ? built_in_->settings() : Rule::settings();
+  }
+  [[nodiscard]] Learned learned() const override {
+    return built_in_ ? built_in_->learned() : Learned{};
+  }
+  void restore(const Learned& learned) override {
+    if (built_in_) built_in_->restore(learned);
+  }
+  std::function<void()> checkpoint() override {
+    return [this, inherited = Rule::checkpoint(), own = rule_().attr("save")()] {
+      inherited();
+      if (const nb::object rule = rule_(); !rule.is_none()) rule.attr("load")(own);
+    };
+  }
+
+ private:
+  nb::weakref rule_;
+  std::string name_;
+  Needs needs_;
+  std::shared_ptr<Rule> built_in_;
+};
+
+// Of a run whose norms were recorded: each step's limit, and whether it is skipped.
+std::vector<std::pair<double, bool>> replay(const Rules& rules, const Doubles& norms) {
+  for (const auto& rule : rules) {
+    const std::optional<Action> fixed = rule->fixed_action();
+    if (rule->needs().tensor_norms || rule->needs().row_norms ||
+        (fixed && fixed->clamp != kInfinity)) {
+      throw std::invalid_argument(
+          rule->name() + " needs more than the global norm, which is all that a log holds");
+    }
+  }
+  std::vector<std::pair<double, bool>> steps;
+  for (double norm : norms) {
+    auto& [limit, skipped] = steps.emplace_back(kInfinity, !std::isfinite(norm));
+    std::vector<std::function<void()>> undo;
+    for (auto rule = rules.begin(); !skipped && rule != rules.end(); ++rule) {
+      // The last rule is never undone, which spares copying its state.
+      auto back = rule + 1 == rules.end() ? nullptr : (*rule)->checkpoint();
+      const Action action = (*rule)->decide({norm});
+      skipped = action.skip;
+      if (!skipped && back) undo.push_back(std::move(back));
+      limit = std::min(limit, action.limit);
+      norm *= clip_factor(norm, action.limit, action.eps);
+    }
+    for (const auto& each : skipped ? undo : decltype(undo){}) each();
+  }
+  return steps;
+}
+
+}  // namespace
 
 void bind_rules(nb::module_& module) {
-  using namespace nb::literals;
-  using Doubles = std::vector<double>;
-  nb::class_<RuleState>(module, "RuleState")
-      .def("state", &RuleState::state)
+  nb::class_<Needs>(module, "Needs")
+      .def(nb::init<double, bool, bool>(), "order"_a, "tensor_norms"_a, "row_norms"_a);
+  nb::class_<Action>(module, "Action")
+      .def(nb::init<bool, Doubles, double, double, double, std::string>(), "skip"_a, "factors"_a,
+           "limit"_a, "eps"_a, "clamp"_a, "warning"_a)
+      .def_ro("skip", &Action::skip)
+      .def_ro("factors", &Action::factors)
+      .def_ro("limit", &Action::limit)
+      .def_ro("clamp", &Action::clamp)
+      .def_ro("warning", &Action::warning);
+  nb::class_<Rule>(module, "Rule")
       .def(
-          "load", [](RuleState& self, const Doubles& state) { self.load(state); }, "state"_a);
-  nb::class_<ZClip, RuleState>(module, "ZClip")
+          "decide",
+          [](Rule& self, double norm, const std::vector<std::string>& names,
+             const Doubles& tensor_norms, const Doubles& row_norms,
+             const Doubles& weight_row_norms) {
+            return self.decide({norm, names, tensor_norms, row_norms, weight_row_norms});
+          },
+          "norm"_a, "names"_a, "tensor_norms"_a, "row_norms"_a, "weight_row_norms"_a);
+  nb::class_<PythonRule, Rule>(module, "PythonRule")
+      .def(nb::init<nb::handle, std::string, Needs, std::shared_ptr<Rule>>(), "rule"_a, "name"_a,
+           "needs"_a, "built_in"_a.none());
+
+  module.def("replay", &replay, "rules"_a, "norms"_a);
+
+  nb::class_<Norm, Rule>(module, "Norm")
+      .def(nb::init<double, double, double>(), "max_norm"_a, "order"_a, "eps"_a);
+  nb::class_<Value, Rule>(module, "Value").def(nb::init<double, double>(), "limit"_a, "order"_a);
+  nb::class_<SkipAbove, Rule>(module, "SkipAbove")
+      .def(nb::init<double, double>(), "max_norm"_a, "order"_a);
+  nb::class_<SkipSpikes, Rule>(module, "SkipSpikes")
+      .def(nb::init<std::int64_t, double, double>(), "window"_a, "sigmas"_a, "order"_a);
+  nb::class_<ZClip, Rule>(module, "ZClip")
       .def(
           "__init__",
           [](ZClip* self, double alpha, double z_threshold, std::int64_t warmup_steps,
-             double max_norm, double eps) {
-            new (self) ZClip({alpha, z_threshold, warmup_steps, max_norm, eps});
+             double max_norm, double order, double eps) {
+            new (self) ZClip({alpha, z_threshold, warmup_steps, max_norm, eps, order});
           },
-          "alpha"_a, "z_threshold"_a, "warmup_steps"_a, "max_norm"_a, "eps"_a)
-      .def("limit", &ZClip::limit, "norm"_a);
-  nb::class_<AutoClip, RuleState>(module, "AutoClip")
-      .def(nb::init<double, std::int64_t>(), "percentile"_a, "history"_a)
-      .def("limit", &AutoClip::limit, "norm"_a);
-  nb::class_<AdaGC, RuleState>(module, "AdaGC")
+          "alpha"_a, "z_threshold"_a, "warmup_steps"_a, "max_norm"_a, "order"_a, "eps"_a);
+  nb::class_<AutoClip, Rule>(module, "AutoClip")
+      .def(nb::init<double, std::int64_t, double, double>(), "percentile"_a, "history"_a, "order"_a,
+           "eps"_a);
+  nb::class_<AdaGC, Rule>(module, "AdaGC")
       .def(
           "__init__",
-          [](AdaGC* self, std::size_t tensors, double relative_limit, double beta,
-             std::int64_t warmup_steps, double warmup_norm) {
-            new (self) AdaGC(tensors, {relative_limit, beta, warmup_steps, warmup_norm});
+          [](AdaGC* self, double relative_limit, double beta, std::int64_t warmup_steps,
+             double warmup_norm) {
+            new (self) AdaGC(0, {relative_limit, beta, warmup_steps, warmup_norm});
           },
-          "tensors"_a, "relative_limit"_a, "beta"_a, "warmup_steps"_a, "warmup_norm"_a)
-      .def(
-          "factors",
-          [](AdaGC& self, const Doubles& norms, double total) {
-            return self.factors(norms, total);
-          },
-          "norms"_a, "total"_a);
-  nb::class_<AGC>(module, "AGC")
-      .def(nb::init<double, double>(), "ratio"_a, "eps"_a)
-      .def(
-          "factors",
-          [](const AGC& self, nb::handle weights, nb::handle gradients, nb::handle out) {
-            self.factors(Exported::array<double>(weights, kHost),
-                         Exported::array<double>(gradients, kHost),
-                         Exported::array<double>(out, kHost));
-          },
-          "weight_squares"_a, "gradient_squares"_a, "out"_a);
+          "relative_limit"_a, "beta"_a, "warmup_steps"_a, "warmup_norm"_a);
+  nb::class_<AGC, Rule>(module, "AGC").def(nb::init<double, double>(), "ratio"_a, "eps"_a);
 }
 
 }  // namespace gradclip::python

@@ -120,7 +120,7 @@ int Exported::device() const {
 
 // Conj and neg bits are dropped, and nothing depends on them: norms ignore signs, and scaling and
 // symmetric clamping commute with them.
-std::optional<View> Exported::view(std::vector<Dim>& dims) const {
+std::optional<View> Exported::view(std::vector<Dim>& dims, bool by_rows) const {
   const std::optional<DType> dtype = dtype_of(tensor_.dtype);
   if (!dtype) return {};
   const bool complex = tensor_.dtype.code == kDLComplex;
@@ -132,10 +132,12 @@ std::optional<View> Exported::view(std::vector<Dim>& dims) const {
 
   // The order of elements does not matter, so dimensions go in memory order, with stride 0 last.
   if (complex) dims.push_back({2, 1});
-  for (int i = 0; i < tensor_.ndim; ++i) {
+  for (int i = tensor_.ndim - 1; i >= 0; --i) {
     if (tensor_.shape[i] != 1) dims.push_back({tensor_.shape[i], tensor_.strides[i] * pair});
   }
-  std::ranges::sort(dims, {}, [](Dim dim) { return static_cast<std::uint64_t>(dim.step - 1); });
+  const auto sorted_end = dims.end() - (by_rows && tensor_.shape[0] != 1 ? 1 : 0);
+  std::ranges::sort(dims.begin(), sorted_end, {},
+                    [](Dim dim) { return static_cast<std::uint64_t>(dim.step - 1); });
   std::size_t last = 0;
   for (std::size_t i = 1; i < dims.size(); ++i) {
     if (dims[i].step == dims[last].size * dims[last].step) {

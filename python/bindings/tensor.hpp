@@ -32,7 +32,8 @@ class Exported {
   [[nodiscard]] int device() const;
 
   // Empty unless the dtype is one of the core's. A strided view's dimensions are put in `dims`.
-  [[nodiscard]] std::optional<View> view(std::vector<Dim>& dims) const;
+  // With `by_rows`, the tensor's dimension 0 stays outermost.
+  [[nodiscard]] std::optional<View> view(std::vector<Dim>& dims, bool by_rows = false) const;
 
   // The dense memory of a tensor that this package made. Throws if it is anything else.
   template <class T>

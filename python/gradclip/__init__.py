@@ -17,6 +17,14 @@ _MODULES = {
     "Report": "_clipper.report",
     "Rule": "_rules",
     "Value": "_rules",
+    "Action": "_rules",
+    "Measurements": "_rules",
+    "Needs": "_rules",
+    "SkipAbove": "_rules",
+    "SkipSpikes": "_rules",
+    "PendingClip": "_clipper.pending",
+    "Sharding": "_plan.sharding",
+    "scale_gradients_": "_functions",
     "ZClip": "_rules",
     "__version__": "_info",
     "attach": "integrations._attach",
@@ -42,18 +50,26 @@ sys.meta_path.insert(0, _TorchFirst)
 
 if TYPE_CHECKING:
     from gradclip._clipper.clipper import Clipper as Clipper
+    from gradclip._clipper.pending import PendingClip as PendingClip
     from gradclip._clipper.report import Report as Report
     from gradclip._functions import clip_grad_norm_ as clip_grad_norm_
     from gradclip._functions import clip_grad_value_ as clip_grad_value_
     from gradclip._functions import clip_grads_with_norm_ as clip_grads_with_norm_
     from gradclip._functions import get_total_norm as get_total_norm
+    from gradclip._functions import scale_gradients_ as scale_gradients_
     from gradclip._info import __version__ as __version__
     from gradclip._info import build_info as build_info
+    from gradclip._plan.sharding import Sharding as Sharding
     from gradclip._rules import AGC as AGC
+    from gradclip._rules import Action as Action
     from gradclip._rules import AdaGC as AdaGC
     from gradclip._rules import AutoClip as AutoClip
+    from gradclip._rules import Measurements as Measurements
+    from gradclip._rules import Needs as Needs
     from gradclip._rules import Norm as Norm
     from gradclip._rules import Rule as Rule
+    from gradclip._rules import SkipAbove as SkipAbove
+    from gradclip._rules import SkipSpikes as SkipSpikes
     from gradclip._rules import Value as Value
     from gradclip._rules import ZClip as ZClip
     from gradclip.integrations._attach import attach as attach

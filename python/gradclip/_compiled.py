@@ -7,14 +7,13 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 
-from gradclip._backends.base import Question
-from gradclip._flow import calls
-from gradclip._flow.find import Found, dtensor_type
-from gradclip._flow.layout import Told
+from gradclip._engine import calls
+from gradclip._engine.calls import LOCAL
+from gradclip._find.parameters import is_dtensor
+from gradclip._plan.sharding import ShardingOptions
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_LOCAL = Told(scope="local")
 
 
 def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -30,19 +29,22 @@ def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments
     return call
 
 
-def traced_gradients(parameters: Any, told: Told, own: bool = False) -> list[Tensor] | None:
+def traced_gradients(
+    parameters: Any, options: ShardingOptions, attribute: str | None
+) -> list[Tensor] | None:
     """The gradients, if the call is being compiled and is local. Otherwise None.
 
-    `parameters` is a list. With `own`, tensors in it are themselves the gradients.
+    `parameters` is a list. With no attribute, tensors in it are themselves the gradients.
     """
-    if not torch.compiler.is_compiling() or told.names_groups:
+    if not torch.compiler.is_compiling() or options.names_groups:
         return None
     if parameters and isinstance(parameters[0], nn.Module):
-        parameters, own = [p for module in parameters for p in module.parameters()], False
+        parameters = [p for module in parameters for p in module.parameters()]
+        attribute = attribute or "grad"
     grads = []
     for parameter in dict.fromkeys(parameters):
-        grad = parameter if own else parameter.grad
-        spread = isinstance(parameter, dtensor_type()) or isinstance(grad, dtensor_type())
+        grad = getattr(parameter, attribute, None) if attribute else parameter
+        spread = is_dtensor(parameter) or is_dtensor(grad)
         if spread or hasattr(parameter, "_fsdp_flattened"):
             return None
         if grad is not None:
@@ -50,8 +52,9 @@ def traced_gradients(parameters: Any, told: Told, own: bool = False) -> list[Ten
     return grads
 
 
-def _found(grads: list[Tensor]) -> Found:
-    return Found(grads, list(grads))
+def _distinct(grads: list[Tensor]) -> list[Tensor]:
+    """Two parameters with one gradient count twice, so each gets an object of its own."""
+    return [grad.detach() for grad in grads] if len(set(map(id, grads))) < len(grads) else grads
 
 
 def _norm_like(grads: list[Tensor], float64: bool) -> Tensor:
@@ -61,24 +64,26 @@ def _norm_like(grads: list[Tensor], float64: bool) -> Tensor:
 
 @torch.library.custom_op("gradclip::total_norm", mutates_args=())
 def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -> Tensor:
-    return calls.clip_norm(_found(grads), _LOCAL, Question(order, float64=float64), strict)
+    return calls.clip_norm(
+        _distinct(grads), None, LOCAL, order, float64=float64, error_if_nonfinite=strict
+    )
 
 
 @torch.library.custom_op("gradclip::clip_norm", mutates_args=("grads",))
 def clip_norm(
     grads: list[Tensor], order: float, max_norm: float, eps: float, strict: bool
 ) -> Tensor:
-    return calls.clip_norm(_found(grads), _LOCAL, Question(order, max_norm, eps), strict)
+    return calls.clip_norm(_distinct(grads), None, LOCAL, order, max_norm, eps, False, strict)
 
 
 @torch.library.custom_op("gradclip::clip_with_norm", mutates_args=("grads",))
 def clip_with_norm(grads: list[Tensor], norm: Tensor, max_norm: float, eps: float) -> None:
-    calls.clip_with_norm(_found(grads), norm, max_norm, eps)
+    calls.clip_with_norm(grads, None, norm, max_norm, eps)
 
 
 @torch.library.custom_op("gradclip::clip_value", mutates_args=("grads",))
 def clip_value(grads: list[Tensor], limit: float) -> None:
-    calls.clip_value(_found(grads), _LOCAL, limit)
+    calls.clip_value(grads, None, LOCAL, limit)
 
 
 total_norm.register_fake(lambda grads, order, float64, strict: _norm_like(grads, float64))

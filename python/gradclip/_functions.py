@@ -1,26 +1,20 @@
 """The four functions of torch.nn.utils, with the same signatures."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from gradclip import _compiled
 from gradclip._arguments import checked_eps, checked_limit, checked_order
-from gradclip._backends.base import Question
-from gradclip._flow import calls
-from gradclip._flow.find import Parameters, find, listed
-from gradclip._flow.layout import ReplicatedOver, Scope, ShardedOver, Told
+from gradclip._engine import calls
+from gradclip._find.parameters import Parameters, listed
+from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
 
-_Result = TypeVar("_Result")
-
-
-@_compiled.never_traced
-def _run(
-    call: Callable[..., _Result], items: list[Any], attribute: str | None, *arguments: Any
-) -> _Result:
-    return call(find(items, attribute), *arguments)
+_clip_norm = _compiled.never_traced(calls.clip_norm)
+_clip_with_norm = _compiled.never_traced(calls.clip_with_norm)
+_clip_value = _compiled.never_traced(calls.clip_value)
 
 
 def clip_grad_norm_(
@@ -34,6 +28,8 @@ def clip_grad_norm_(
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
     scope: Scope = "global",
+    layout: Layout | None = None,
+    grad_attr: str = "grad",
 ) -> Tensor:
     """Multiplies the gradients by ``min(1, max_norm / (norm + eps))``, and returns the norm.
 
@@ -47,24 +43,36 @@ def clip_grad_norm_(
         error_if_nonfinite: Raise RuntimeError if the norm is NaN or infinite.
         foreach: Has no effect; every call is batched.
         eps: Added to the norm before dividing.
-        sharded_over: A process group, a mesh or a sequence of them, whose ranks hold different
-            gradients, beyond what DTensor and FSDP say; or a mapping from parameter to such.
+        sharded_over: Ranks that hold different gradients, beyond what DTensor and FSDP say. For
+            pipeline stages, a process group or a mesh. For tensors that you shard by hand, a
+            mapping from parameter to group. Or a sequence of these.
         replicated_over: A mapping from parameter to a group whose copies of it count once.
         scope: ``"local"`` clips this rank's shards by their own norm, with no collective.
+        layout: A function from a parameter to its `Sharding`, or to None.
+        grad_attr: The attribute of a parameter that holds its gradient.
+
+    Raises:
+        ValueError: For a negative or NaN limit, or groups that contradict each other.
+        TypeError: For something that is no tensor, or a gradient that is not floating-point.
+        RuntimeError: For gradients that overlap or have been freed; and on the other ranks, when
+            one rank raises or ranks differ in `norm_type`.
     """
-    question = Question(
-        checked_order(norm_type), checked_limit(max_norm, "max_norm"), checked_eps(eps)
-    )
-    told = Told(sharded_over, replicated_over, scope)
+    order, error = 2.0, None
+    try:
+        order = checked_order(norm_type)
+        limit, eps = checked_limit(max_norm, "max_norm"), checked_eps(eps)
+    except (TypeError, ValueError) as bad:
+        limit, eps, error = math.inf, 0.0, bad
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
     items = listed(parameters, warn_at=3)
-    grads = _compiled.traced_gradients(items, told)
+    grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        return _run(calls.clip_norm, items, "grad", told, question, error_if_nonfinite)
+        return _clip_norm(
+            items, grad_attr, options, order, limit, eps, False, error_if_nonfinite, error
+        )
     if not grads:
         return torch.zeros((), dtype=torch.float32)
-    norm: Tensor = _compiled.clip_norm(
-        grads, question.order, question.max_norm, question.eps, error_if_nonfinite
-    )
+    norm: Tensor = _compiled.clip_norm(grads, order, limit, eps, error_if_nonfinite)
     return norm
 
 
@@ -78,21 +86,34 @@ def get_total_norm(
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
     scope: Scope = "global",
+    layout: Layout | None = None,
+    grad_attr: str | None = None,
 ) -> Tensor:
-    """Returns the norm of some tensors, or of a module's gradients; see `clip_grad_norm_`.
+    """Returns the norm of some tensors, or of a module's gradients.
 
-    ``dtype`` sets the result's dtype. float64 also gives float64's precision, in a local call.
+    Arguments and errors are as in `clip_grad_norm_`, and:
+
+    Args:
+        dtype: The result's dtype. float64 also gives float64's precision, in a local call.
+        grad_attr: If given, `tensors` are parameters, and this attribute holds their gradients.
     """
-    if dtype is not None and not dtype.is_floating_point:
-        raise TypeError(f"dtype must be a floating-point dtype, but it is {dtype}")
-    question = Question(checked_order(norm_type), float64=dtype == torch.float64)
-    told = Told(sharded_over, replicated_over, scope)
+    order, error = 2.0, None
+    try:
+        order = checked_order(norm_type)
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"dtype must be a floating-point dtype, but it is {dtype}")
+    except (TypeError, ValueError) as bad:
+        error = bad
+    float64 = dtype == torch.float64
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
     items = listed(tensors)
-    grads = _compiled.traced_gradients(items, told, own=True)
+    grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        norm = _run(calls.clip_norm, items, None, told, question, error_if_nonfinite)
+        norm = _clip_norm(
+            items, grad_attr, options, order, math.inf, 0.0, float64, error_if_nonfinite, error
+        )
     elif grads:
-        norm = _compiled.total_norm(grads, question.order, question.float64, error_if_nonfinite)
+        norm = _compiled.total_norm(grads, order, float64, error_if_nonfinite)
     else:
         norm = torch.zeros((), dtype=torch.float32)
     return norm if dtype is None else norm.to(dtype)
@@ -108,16 +129,20 @@ def clip_grads_with_norm_(
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
     scope: Scope = "global",
+    layout: Layout | None = None,
+    grad_attr: str = "grad",
 ) -> None:
     """Multiplies the gradients by ``min(1, max_norm / (total_norm + eps))``.
 
-    Every layout is scaled alike. Its keywords are accepted so that one set serves all calls.
+    Arguments and errors are as in `clip_grad_norm_`. It never communicates: every layout is scaled
+    alike, and the layout keywords are accepted so that one set serves all calls.
     """
     limit, eps = checked_limit(max_norm, "max_norm"), checked_eps(eps)
     items = listed(parameters)
-    grads = _compiled.traced_gradients(items, Told(sharded_over, replicated_over, scope))
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    grads = _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        _run(calls.clip_with_norm, items, "grad", total_norm, limit, eps)
+        _clip_with_norm(items, grad_attr, total_norm, limit, eps)
     elif grads:
         _compiled.clip_with_norm(grads, torch.as_tensor(total_norm).detach(), limit, eps)
 
@@ -130,16 +155,35 @@ def clip_grad_value_(
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
     scope: Scope = "global",
+    layout: Layout | None = None,
+    grad_attr: str = "grad",
 ) -> None:
     """Clamps each gradient element to ``[-clip_value, clip_value]``. NaN stays NaN.
 
-    It communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
+    Arguments and errors are as in `clip_grad_norm_`; complex gradients raise RuntimeError. It
+    communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
     """
-    limit = checked_limit(clip_value, "clip_value")
-    told = Told(sharded_over, replicated_over, scope)
+    error = None
+    try:
+        limit = checked_limit(clip_value, "clip_value")
+    except (TypeError, ValueError) as bad:
+        limit, error = math.inf, bad
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
     items = listed(parameters)
-    grads = _compiled.traced_gradients(items, told)
+    grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        _run(calls.clip_value, items, "grad", told, limit)
+        _clip_value(items, grad_attr, options, limit, error)
     elif grads:
         _compiled.clip_value(grads, limit)
+
+
+@_compiled.never_traced
+def scale_gradients_(tensors: Iterable[Tensor | None], factor: float) -> None:
+    """Multiplies tensors in place as a clip does, by the factor from `PendingClip.hand_off`.
+
+    Half types are multiplied in float32. Entries that are None are passed over. Errors are those
+    of `clip_grad_norm_`.
+    """
+    if factor != 1:
+        items = [tensor for tensor in listed(tensors) if tensor is not None]
+        calls.scale(items, None, checked_limit(factor, "factor"))

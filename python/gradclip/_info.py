@@ -3,8 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from gradclip import _native
-from gradclip._backends import cuda
+from gradclip import _cuda_kernels, _native
 
 __version__ = version("gradclip")
 
@@ -16,5 +15,5 @@ def build_info() -> dict[str, Any]:
         "instruction_set": _native.instruction_set(),
         "instruction_sets": _native.instruction_sets(),
         "cuda_architectures": _native.cuda_architectures(),
-        "cuda_kernels": cuda.switched_on(),
+        "cuda_kernels": _cuda_kernels.switched_on(),
     }

@@ -7,8 +7,8 @@
 
 namespace gradclip {
 
-// The digest of a loss scale, in operations that every device has. It is a square, so that scales in
-// a geometric row do not average to one of them.
+// The digest of a loss scale, in operations that every device has. It is a square, so that scales
+// in a geometric row do not average to one of them.
 GRADCLIP_SHARED std::int64_t loss_scale_digest(float scale) {
   const std::int64_t bits = bits_as<std::int64_t>(fabs(static_cast<double>(scale))) >> 29;
   const std::int64_t mixed = (bits + (bits >> 23) * 40503 + (bits >> 20) * 977) & 0xfffff;

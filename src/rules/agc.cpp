@@ -19,10 +19,26 @@ void AGC::factors(std::span<const double> weight_squares, std::span<const double
   require(weight_squares.size() == out.size() && gradient_squares.size() == out.size(),
           "AGC needs one weight sum and one gradient sum for each factor");
   for (std::size_t i = 0; i < out.size(); ++i) {
-    const double limit = ratio_ * std::max(std::sqrt(weight_squares[i]), eps_);
-    const double norm = std::sqrt(gradient_squares[i]);
-    out[i] = norm > limit ? limit / norm : 1;
+    out[i] = factor(std::sqrt(weight_squares[i]), std::sqrt(gradient_squares[i]));
   }
 }
+
+double AGC::factor(double weight_norm, double gradient_norm) const {
+  const double limit = ratio_ * std::max(weight_norm, eps_);
+  return gradient_norm > limit ? limit / gradient_norm : 1;
+}
+
+Action AGC::decide(const Measurements& measured) {
+  require(measured.weight_row_norms.size() == measured.row_norms.size(),
+          "AGC needs one weight norm for each row");
+  Action action;
+  action.factors.resize(measured.row_norms.size());
+  std::ranges::transform(
+      measured.weight_row_norms, measured.row_norms, action.factors.begin(),
+      [this](double weight, double gradient) { return factor(weight, gradient); });
+  return action;
+}
+
+std::vector<Setting> AGC::settings() const { return {{"ratio", ratio_}, {"eps", eps_}}; }
 
 }  // namespace gradclip

@@ -19,8 +19,8 @@ std::size_t state_size(std::int64_t history) {
 
 }  // namespace
 
-AutoClip::AutoClip(double percentile, std::int64_t history)
-    : RuleState(state_size(history)), percentile_(percentile) {
+AutoClip::AutoClip(double percentile, std::int64_t history, double order, double eps)
+    : RuleState(state_size(history)), percentile_(percentile), order_(order), eps_(eps) {
   require(percentile >= 0 && percentile <= 100, "AutoClip: percentile must lie between 0 and 100");
 }
 
@@ -37,6 +37,17 @@ double AutoClip::limit(double norm) {
   if (below + 1 == norms.end()) return *below;
   const double above = *std::min_element(below + 1, norms.end());
   return std::lerp(*below, above, position - std::floor(position));
+}
+
+Action AutoClip::decide(const Measurements& measured) {
+  return {.limit = limit(measured.norm), .eps = eps_};
+}
+
+std::vector<Setting> AutoClip::settings() const {
+  return {{"percentile", percentile_},
+          {"history", static_cast<double>(state().size() - 1), true, true},
+          {"norm_type", order_, false, true},
+          {"eps", eps_}};
 }
 
 }  // namespace gradclip

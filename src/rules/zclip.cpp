@@ -31,11 +31,33 @@ double ZClip::limit(double norm) {
   const double deviation = std::sqrt(variance);
   const double z = (norm - mean) / (deviation + settings_.eps);
   const bool spike = z > threshold;
+  spikes_in_a_row_ = spike ? std::min(spikes_in_a_row_ + 1, kStarvedSteps) : 0;
   const double kept = spike ? mean + threshold * threshold * deviation / z : norm;
   const double alpha = settings_.alpha;
   mean = alpha * mean + (1 - alpha) * kept;
   variance = held(alpha * variance + (1 - alpha) * (kept - mean) * (kept - mean));
   return spike ? std::min(kept, settings_.max_norm) : settings_.max_norm;
+}
+
+Action ZClip::decide(const Measurements& measured) {
+  Action action{.limit = limit(measured.norm), .eps = settings_.eps};
+  if (spikes_in_a_row_ == kStarvedSteps) {
+    action.warning =
+        "ZClip has taken " + std::to_string(kStarvedSteps) +
+        " steps in a row for spikes: the norm has risen for good, and the paper's rule does not "
+        "follow it. Start the rule afresh (a new ZClip, without the saved state), raise "
+        "z_threshold, or use AutoClip or [SkipSpikes(), Norm(...)], which do follow";
+  }
+  return action;
+}
+
+std::vector<Setting> ZClip::settings() const {
+  return {{"alpha", settings_.alpha, false, true},
+          {"z_threshold", settings_.z_threshold},
+          {"warmup_steps", static_cast<double>(settings_.warmup_steps), true},
+          {"max_norm", settings_.max_norm},
+          {"norm_type", settings_.order, false, true},
+          {"eps", settings_.eps}};
 }
 
 }  // namespace gradclip

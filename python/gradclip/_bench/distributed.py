@@ -29,7 +29,7 @@ def _by_hand(parameters: list[nn.Parameter]) -> Tensor:
 def _measure(rounds: int) -> Rows:
     mesh, rows = init_device_mesh("cpu", (dist.get_world_size(),)), []
 
-    message = torch.zeros(_native.WORDS, dtype=torch.int64)
+    message = torch.zeros(_native.MESSAGE_WORDS, dtype=torch.int64)
     bare: dict[str, Call] = {
         "message": partial(dist.all_reduce, message),
         "one number": partial(dist.all_reduce, message[:1]),

@@ -11,8 +11,8 @@ import torch
 from torch.nn.utils import clip_grad_norm_ as torch_clip
 
 import gradclip
-from gradclip._backends.cuda import switched_on
 from gradclip._bench.timing import Call, Workload, interleave, print_header, print_row, wall_time
+from gradclip._cuda_kernels import switched_on
 
 
 def _event_time(call: Call) -> float:

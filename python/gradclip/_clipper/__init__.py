@@ -1,5 +1,1 @@
-"""The Clipper: the flow, with rules, an optimizer step, a report and a history around it.
-
-source (parameters) -> catalog (names, groups) -> decision (one step's norms) -> runners (rules)
--> stepping (optimizers, loss scale) -> report -> ledger (counts, log)
-"""
+"""The Clipper: the engine, with torch's models, optimizers and loss scales around it."""

@@ -1,40 +1,25 @@
 """The Clipper class."""
 
 import os
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradclip._backends.base import Scalar
-from gradclip._clipper import stepping
-from gradclip._clipper.catalog import Catalog, GroupSpec
-from gradclip._clipper.decision import Decision
-from gradclip._clipper.ledger import Ledger, describe_nonfinite
-from gradclip._clipper.loss_scale import LossScale, parameters_of
+from gradclip._clipper.closures import step_with_closure
+from gradclip._clipper.groups import Group
+from gradclip._clipper.pending import PendingClip
+from gradclip._clipper.planner import model_items
 from gradclip._clipper.report import Report
-from gradclip._clipper.runners import runners_for
-from gradclip._clipper.source import Source
-from gradclip._clipper.state import State
+from gradclip._clipper.run import Run, Settings, listed_optimizers
 from gradclip._compiled import never_traced
-from gradclip._flow.find import Found, Parameters, find
-from gradclip._flow.layout import ReplicatedOver, Scope, ShardedOver, Told, lay_out
-from gradclip._history.log import StepLog
+from gradclip._find.parameters import Parameters
+from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
 from gradclip._rules import Rules
 
+Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
-
-
-class _Clipped(NamedTuple):
-    """The report of a `clip`, and one gradient by which to tell whether it still holds."""
-
-    report: Report
-    parameter: Tensor | None = None
-    gradient: Callable[[], Tensor | None] = lambda: None
-    version: int = 0
 
 
 class Clipper:
@@ -42,206 +27,210 @@ class Clipper:
 
     Args:
         model: A module, a list of modules (pipeline stages), parameters, or named parameters.
-        rule: A rule, a function from norm to limit, or a list of them, applied in order. With
-            none, it measures, reports and skips.
-        groups: Dicts with ``"params"`` (parameters, modules, or patterns for names), and either
-            a ``"rule"`` of their own or ``"exempt": True``.
-        sharded_over: As in `clip_grad_norm_`; so are `replicated_over` and `scope`.
+        rule: A rule, a function from norm to limit, text as in `Rule.parse`, or a list of them,
+            applied in order. With none, it measures, reports and skips.
+        groups: Dicts with ``"params"`` (parameters, modules, or patterns for names), either a
+            ``"rule"`` of their own or ``"exempt": True``, and optionally a ``"name"``.
+        sharded_over: As in `clip_grad_norm_`; so are `replicated_over`, `scope` and `layout`.
         grad_attr: The attribute of a parameter that holds its gradient.
-        error_if_nonfinite: Raise RuntimeError instead of skipping.
+        error_if_nonfinite: Raise RuntimeError instead of skipping a non-finite step.
         max_skips: Raise RuntimeError after this many skipped steps in a row; None for never.
         per_parameter: Report each parameter's norm. All ranks must agree on it.
+        layers: Report per-layer norms: of the modules this many levels down, or of the parameters
+            that match each of these patterns. All ranks must agree on it.
+        check_replicas: Compare the copies of replicated gradients in every so-manyth step.
         log: A JSON Lines file, to which rank 0 appends each step.
+        name: Written in each line of the log.
+        strict: The default for `load_state_dict`.
+
+    Raises:
+        ValueError, TypeError: For bad settings, or a `log` that is some other file.
     """
 
     def __init__(
         self,
-        model: Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor],
+        model: Model,
         rule: Rules = None,
         *,
         groups: Iterable[Mapping[str, Any]] = (),
         sharded_over: ShardedOver = None,
         replicated_over: ReplicatedOver = None,
         scope: Scope = "global",
+        layout: Layout | None = None,
         grad_attr: str = "grad",
         error_if_nonfinite: bool = False,
         max_skips: int | None = 100,
         per_parameter: bool = False,
+        layers: int | str | Sequence[str] | None = None,
+        check_replicas: int | None = None,
         log: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        strict: bool = True,
     ) -> None:
-        self._source = model if isinstance(model, Source) else Source.of(model)
-        self._source.attribute = grad_attr
-        self._told = Told(sharded_over, replicated_over, scope)
-        own = [GroupSpec.of(group, position) for position, group in enumerate(groups)]
-        self._specs = [GroupSpec("main", [], runners_for(rule)), *own, GroupSpec("", [], None)]
-        if len({spec.name for spec in self._specs}) < len(self._specs):
-            raise ValueError("groups need different names, and 'main' and '' are taken")
-        self._error_if_nonfinite = error_if_nonfinite
-        self._per_parameter = per_parameter
-        self._ledger = Ledger(None if log is None else StepLog(log), max_skips)
-        self._catalog: Catalog | None = None
-        self._clipped: _Clipped | None = None
-        if log is not None:
-            weakref.finalize(self, self._ledger.settle)  # The last steps may still be unread.
+        own = [Group.of(group, position) for position, group in enumerate(groups)]
+        settings = Settings(
+            [Group("main", [], rule), *own],
+            ShardingOptions(sharded_over, replicated_over, scope, layout),
+            grad_attr,
+            error_if_nonfinite,
+            max_skips,
+            per_parameter,
+            layers,
+            check_replicas,
+            None if log is None else os.path.abspath(log),
+            name,
+        )
+        self._strict = strict
+        self._run = Run(model_items(model), settings)
+
+    @property
+    def model(self) -> list[Any]:
+        """The modules or parameters. Assign anything that the constructor takes."""
+        return self._run.model[0]
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self._run.set_model(model_items(model))
 
     @never_traced
-    def clip(self, optimizer: Optimizers | None = None, *, scaler: Any = None) -> Report:
+    def prepare(
+        self,
+        optimizer: Optimizers | None = None,
+        *,
+        scaler: Any = None,
+        loss_scale: float | Tensor | None = None,
+        parameters: list[Tensor] | None = None,
+        gradients: Mapping[int, Tensor] | None = None,
+        rule: Rules = None,
+        same_step: bool = False,
+        error_if_nonfinite: bool | None = None,
+        fields: Mapping[str, Any] | None = None,
+        stepped: bool = True,
+    ) -> PendingClip:
+        """Measures, communicates and decides; counts the step and logs it. It clips nothing yet.
+
+        Args:
+            optimizer: One or several. Their parameters that the Clipper does not have are unscaled
+                and checked for NaN, but not clipped; or, with ``stepped=False``, left alone.
+            scaler: A GradScaler. It needs the optimizer.
+            loss_scale: What the gradients are scaled by, where there is no GradScaler.
+            parameters: Clip only these. The model then supplies names and layout.
+            gradients: This rank's gradients by ``id(parameter)``, where they are kept apart.
+            rule: The main group's rule for this call, such as a framework's present limit. It must
+                have no state, and need only the global norm.
+            same_step: If the last clip was applied, and its step has not ended, belong to that
+                step: one count and one log line. Unchanged gradients are then only checked, and a
+                `rule` that differs is applied as well. If they have changed on any rank, all ranks
+                decide again.
+            error_if_nonfinite: In place of the constructor's.
+            fields: Numbers, text or one-element tensors for the report and the log line. They make
+                the host wait for nothing.
+
+        Raises:
+            As `clip_grad_norm_` does, on all ranks; and RuntimeError if ranks differ in loss scale.
+        """
+        pending = self._run.prepare(
+            listed_optimizers(optimizer),
+            scaler,
+            fields,
+            same_step,
+            loss_scale,
+            parameters,
+            gradients,
+            rule,
+            error_if_nonfinite,
+            stepped,
+        )
+        pending._watch()
+        return pending
+
+    @never_traced
+    def clip(
+        self,
+        optimizer: Optimizers | None = None,
+        *,
+        scaler: Any = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> Report:
         """Clips without stepping. If the report says `skipped`, do not step.
 
         With a scaler it unscales too, and needs the optimizer; ``scaler.step`` or `step` follows.
+        It is ``prepare(...).apply()``.
         """
-        optimizers = _listed(optimizer)
-        loss_scale = LossScale(scaler, optimizers)
-        decision, report = self._decide(optimizers, loss_scale.in_memory, on_host=False)
-        decision.write()
-        loss_scale.note(decision.skip)
-        self._clipped = _Clipped(report)
-        for parameter in decision.found.parameters:
-            if (gradient := getattr(parameter, self._source.attribute, None)) is not None:
-                self._clipped = _Clipped(
-                    report, parameter, weakref.ref(gradient), gradient._version
-                )
-                break
-        self._ledger.raise_if_stuck()
-        return report
+        return self._run.prepare(listed_optimizers(optimizer), scaler, fields).apply()
 
-    @never_traced
     def step(
         self,
         optimizer: Optimizers,
         *,
         scaler: Any = None,
         closure: Callable[[], Any] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        step: Callable[..., object] | None = None,
+        **keywords: Any,
     ) -> Report:
-        """Clips, unless `clip` just has; steps or skips; and updates the scaler once.
+        """Clips; steps or skips; and updates the scaler once.
 
-        A `closure` computes the loss and the gradients. Each of its evaluations is clipped.
+        After `clip` it reads the gradients once more. It keeps that decision if they are as `clip`
+        left them, and decides again if not; either way the step counts once.
+
+        Args:
+            closure: Computes the loss and the gradients. Each of its evaluations is clipped.
+            step: Called with each optimizer, and any closure, in place of its own ``step``.
+            **keywords: Those of `prepare`, which describes the other arguments too.
         """
-        return self._step(_listed(optimizer), scaler, closure, lambda each, **kw: each.step(**kw))
+        if closure is None:
+            return self._prepare_step(optimizer, scaler, fields, keywords).step(step)
+        return step_with_closure(
+            listed_optimizers(optimizer),
+            closure,
+            lambda: self._prepare_step(optimizer, scaler, fields, keywords),
+            step,
+            scaler is not None and scaler.is_enabled(),
+        )
+
+    @never_traced
+    def _prepare_step(
+        self, optimizer: Optimizers, scaler: Any, fields: Any, keywords: dict[str, Any]
+    ) -> PendingClip:
+        optimizers = listed_optimizers(optimizer)
+        if not optimizers:
+            raise ValueError("step() needs an optimizer")
+        return self._run.prepare(optimizers, scaler, fields, **{"same_step": True, **keywords})
 
     def state_dict(self) -> dict[str, Any]:
         """The step count and what the rules have learned, as plain values. Never communicates."""
-        return self._state().save()
+        return self._run.save()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Raises ValueError, and changes nothing, for another rule, model or version."""
-        self._state().load(state)
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> None:
+        """Goes on from saved state. Limits, thresholds and caps may have changed since, and layers
+        may have been added or removed.
 
-    def _state(self) -> State:
-        found, catalog = self._find([])
-        return State(self._ledger, self._specs, catalog, found, self._told)
+        Args:
+            strict: Refuse state from another rule, or per-tensor state from a model whose layers
+                have other shapes. If False, what does not fit starts afresh, with a warning.
 
-    def _find(self, stepped: list[Tensor]) -> tuple[Found, Catalog]:
-        found, outside = self._source.find(stepped)
-        if self._catalog is None or not self._catalog.holds(found, outside):
-            source, own, lenient = self._source, self._specs[1:-1], self._told.staged
-            if own and source.only is not None:  # A group may lie in the rest of the model.
-                whole = find(source.items)
-                Catalog(whole, set(), source.entries(whole), own, lenient)
-                lenient = True
-            self._catalog = Catalog(found, outside, source.entries(found), own, lenient)
-        return found, self._catalog
+        Raises:
+            ValueError: For such state, damaged state, or a newer version. Nothing is changed.
+        """
+        self._run.load(state, self._strict if strict is None else strict)
 
-    @torch.no_grad()
-    def _decide(
-        self, optimizers: list[Any], scale_of: Callable[[Found], Scalar], on_host: bool
-    ) -> tuple[Decision, Report]:
-        """Runs the rules. The caller ends the decision with its `write` or `hand_off`."""
-        self._clipped = None
-        found, catalog = self._find([] if self._source.closed else parameters_of(optimizers))
-        if self._source.gradients is not None:
-            apart = self._source.gradients()
-            found.grads = [apart.get(id(parameter)) for parameter in found.parameters]
-        decision = Decision(
-            found,
-            lay_out(found, self._told),
-            catalog,
-            self._specs,
-            scale_of(found),
-            on_host=self._error_if_nonfinite or (on_host and found.device.type != "xla"),
-            unsplit=self._source.unsplit,
-        )
-        parts = decision.parts(self._per_parameter, cheap=self._ledger.log is not None)
-        decision.run_rules()
-        report = Report(self._ledger.steps + 1, decision.facts(parts), self._per_parameter)
-        if self._error_if_nonfinite and report.skipped:
-            raise RuntimeError(f"nothing was clipped or stepped: {describe_nonfinite(report)}")
-        self._ledger.add(report)
-        return decision, report
+    def flush(self) -> None:
+        """Waits for the reports that are still on a device, and logs them."""
+        self._run.flush()
 
-    def _just_clipped(self, loss_scale: LossScale) -> Report | None:
-        clipped, self._clipped = self._clipped, None
-        if clipped is None:
-            return None
-        if clipped.parameter is not None:
-            now: Any = getattr(clipped.parameter, self._source.attribute, None)
-            if now is None or now._version != clipped.version or now is not clipped.gradient():
-                return None
-        if loss_scale.outstanding:
-            raise RuntimeError(
-                "clip() saw gradients that were still scaled; call clip(optimizer, scaler=scaler)"
-            )
-        return clipped.report
+    def totals(self) -> dict[str, float]:
+        """The numbers of ``steps``, and of those ``skipped`` and ``clipped`` in this process; and
+        the ``largest_norm`` since this was last called. It waits for the device."""
+        totals = self._run.engine.take_totals()
+        return dict(zip(("steps", "skipped", "clipped", "largest_norm"), totals, strict=True))
 
-    def _step(
-        self,
-        optimizers: list[Any],
-        scaler: Any,
-        closure: Callable[[], Any] | None,
-        step: Callable[..., Any],
-    ) -> Report:
-        if not optimizers:
-            raise ValueError("step() needs an optimizer")
-        loss = None if closure is None else torch.enable_grad()(closure)()
-        loss_scale = LossScale(scaler, optimizers)
-        fused = self._source.attribute == "grad" and stepping.are_fused(optimizers)
-        report, factor = self._prepare(optimizers, loss_scale, fused)
+    def is_sharded(self, parameters: list[Tensor] | None = None) -> bool:
+        """Whether a call on these parameters would communicate. This one does not.
 
-        def evaluate_again() -> Any:
-            nonlocal report
-            if loss_scale.enabled:
-                raise RuntimeError("a scaler cannot serve an optimizer that repeats its closure")
-            assert closure is not None
-            again = torch.enable_grad()(closure)()
-            report, _ = self._prepare(optimizers, loss_scale, fused=False)
-            if report.skipped:
-                raise stepping.Abandoned(f"in the closure, {describe_nonfinite(report)}")
-            return again
-
-        for optimizer in optimizers:
-            with stepping.guard(optimizer, report, factor) as go:
-                if go and closure is not None:
-                    stepping.with_closure(partial(step, optimizer), optimizer, loss, evaluate_again)
-                elif go:
-                    step(optimizer)
-        loss_scale.update()
-        self._ledger.raise_if_stuck()
-        report.loss = loss
-        return report
-
-    def _prepare(
-        self, optimizers: list[Any], loss_scale: LossScale, fused: bool
-    ) -> tuple[Report, Scalar | None]:
-        """The report; and a factor, if fused optimizers are to take it and the skip."""
-        factor: Scalar | None = None
-        report = self._just_clipped(loss_scale)
-        if report is None:
-            decision, report = self._decide(optimizers, loss_scale.in_memory, on_host=not fused)
-            fused = fused and decision.worth_handing_off()
-            if fused and stepping.can_take_over(optimizers, decision.found):
-                factor = decision.hand_off()
-            else:
-                decision.write()
-        elif fused and report.norm.is_cuda and stepping.can_take_over(optimizers, Found([], [])):
-            factor = 1.0
-        loss_scale.note(report._facts.skip)
-        return report, factor
-
-
-def _listed(optimizer: Any) -> list[Any]:
-    optimizers = [] if optimizer is None else optimizer
-    optimizers = list(optimizers) if isinstance(optimizers, list | tuple) else [optimizers]
-    for each in optimizers:
-        if not callable(getattr(each, "step", None)):
-            raise TypeError(f"expected an optimizer, but got a {type(each).__name__}")
-    return optimizers
+        Raises the ValueError that such a call would raise for its layout.
+        """
+        plan = self._run.planner.plan_for_state(None if parameters is None else [parameters])
+        if plan.error:
+            raise ValueError(plan.error)
+        return plan.communicates

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradclip._backends.base import Scalar
-from gradclip._flow.find import Found
-from gradclip._flow.gradients import Gradients
+from gradclip._engine import calls
+from gradclip._find.parameters import Found
+from gradclip._portable import widest_dtype
 
 
 def parameters_of(optimizers: Sequence[Any]) -> list[Tensor]:
@@ -16,69 +16,165 @@ def parameters_of(optimizers: Sequence[Any]) -> list[Tensor]:
     return [parameter for group in groups for parameter in group["params"]]
 
 
+class ScalerRound:
+    """What has happened to the gradients of one backward pass.
+
+    A scaler forgets that in its `update`, and may change its scale, while another optimizer has yet
+    to step. This object remembers. It takes the place of the scaler's `scale` method, and so sees
+    the next backward pass begin.
+    """
+
+    def __init__(self, scaler: Any, original: Any = None) -> None:
+        self._scaler, self._original = scaler, original
+        self.carried: dict[int, Any] = {}  # The scaler's notes on optimizers that it has unscaled.
+        self.start()
+
+    @staticmethod
+    def of(scaler: Any) -> "ScalerRound":
+        known = vars(scaler).get("scale")
+        if not isinstance(known, ScalerRound):
+            known = scaler.scale = ScalerRound(scaler, known)
+        if known.notes is not scaler._per_optimizer_states:  # The user has called update().
+            known.start()
+        return known
+
+    def start(self) -> None:
+        self.notes = getattr(self._scaler, "_per_optimizer_states", {})
+        for key, note in self.carried.items():
+            if self.notes.get(key) is note:
+                del self.notes[key]
+        self.carried = {}
+        self.unscaled: set[int] = set()  # Parameters, by id.
+        self.stepped: set[int] = set()
+        self.before_update: tuple[Tensor, Tensor, list[Tensor]] | None = None
+        self.scaled_again = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.before_update is not None:
+            self.start()
+        self.scaled_again = bool(self.unscaled)
+        if self._original is not None:
+            return self._original(*args, **kwargs)
+        return type(self._scaler).scale(self._scaler, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScalerRound, (self._scaler, self._original)
+
+    def update(self, optimizers: Sequence[Any]) -> None:
+        """A second update in one round takes the first one's place, and covers both."""
+        scaler, notes = self._scaler, self._scaler._per_optimizer_states
+        flags = [flag.clone() for note in notes.values() for flag in _flags(note).values()]
+        if self.before_update is None:
+            self.before_update = scaler._scale.clone(), scaler._growth_tracker.clone(), flags
+        else:
+            scale, tracker, earlier = self.before_update
+            scaler._scale.copy_(scale)
+            scaler._growth_tracker.copy_(tracker)
+            _flags(notes[id(self)]).update({i: flag.clone() for i, flag in enumerate(earlier)})
+            earlier += flags
+        self.stepped.update(map(id, parameters_of(optimizers)))
+        done = set(map(id, optimizers))
+        self.carried = {k: n for k, n in notes.items() if k not in done and _is_unscaled(n)}
+        scaler.update()
+        self.notes = scaler._per_optimizer_states
+        self.notes.update(self.carried)
+
+
+def _flags(note: dict[str, Any]) -> dict[Any, Tensor]:
+    flags: dict[Any, Tensor] = note["found_inf_per_device"]
+    return flags
+
+
+def _is_unscaled(note: dict[str, Any]) -> bool:
+    return bool(note["stage"].name == "UNSCALED")
+
+
 class LossScale:
-    def __init__(self, scaler: Any, optimizers: Sequence[Any]) -> None:
-        self.enabled = scaler is not None and scaler.is_enabled()
-        self._scaler = scaler
-        self._optimizers = optimizers
-        self._states = []
-        if self.enabled:
-            if not optimizers:
-                raise ValueError("with a scaler, pass the optimizer too, or it is unscaled twice")
-            self._states = [scaler._per_optimizer_states[id(each)] for each in optimizers]
-        if any(state["stage"].name == "STEPPED" for state in self._states):
+    """One call's view of an enabled scaler."""
+
+    def __init__(self, scaler: Any, optimizers: Sequence[Any], found: Found) -> None:
+        if not optimizers:
+            raise ValueError("with a scaler, pass the optimizer too, or it is unscaled twice")
+        if scaler._scale is None:  # A stage without the loss never calls scale().
+            scaler._lazy_init_scale_growth_tracker(found.device)
+        self._scaler, self._optimizers, self._found = scaler, optimizers, found
+        self._round = ScalerRound.of(scaler)
+        stepped = self._round.stepped
+        if stepped and not stepped.isdisjoint(map(id, parameters_of(optimizers))):
+            self._round.start()
+        self._notes = [scaler._per_optimizer_states[id(each)] for each in optimizers]
+        if any(note["stage"].name == "STEPPED" for note in self._notes):
             raise RuntimeError("the scaler has already stepped this optimizer; call its update()")
+        pairs = zip(optimizers, self._notes, strict=True)
+        self._by_scaler = [optimizer for optimizer, note in pairs if _is_unscaled(note)]
 
     @property
-    def outstanding(self) -> bool:
-        """Whether some gradients are still scaled."""
-        return any(state["stage"].name == "READY" for state in self._states)
+    def is_outstanding(self) -> bool:
+        """Whether some optimizer's gradients are still scaled."""
+        return len(self._by_scaler) < len(self._optimizers)
 
-    def in_memory(self, found: Found) -> Scalar:
+    def check_not_mixed(self) -> None:
+        """For gradients that may have changed since they were last unscaled."""
+        mine = map(id, self._found.tensors.parameters)
+        if self._round.scaled_again and not self._round.unscaled.isdisjoint(mine):
+            raise RuntimeError(
+                "a backward pass has added scaled gradients to those that clip() had unscaled. "
+                "Clip after the last backward pass of a step, and end each step with "
+                "clipper.step() or scaler.update()"
+            )
+
+    def in_memory(self) -> float | Tensor:
         """The scale that all gradients carry. If only some do, those are unscaled now."""
-        if not self.enabled:
-            # A GradScaler leaves this on a fused optimizer while it steps it.
-            left = getattr(self._optimizers[0], "grad_scale", None) if self._optimizers else None
-            return left.reshape(()) if isinstance(left, Tensor) else 1.0
-        if self._scaler._scale is None:  # A stage without the loss never calls scale().
-            self._scaler._lazy_init_scale_growth_tracker(found.device)
-        scale: Tensor = self._scaler._scale.reshape(()).clone()
-        pairs = zip(self._optimizers, self._states, strict=True)
-        done = [optimizer for optimizer, state in pairs if state["stage"].name == "UNSCALED"]
-        if not done:
-            return scale
-        ids = set(map(id, parameters_of(done)))
-        grads = [
-            None if id(p) in ids else g for p, g in zip(found.parameters, found.grads, strict=True)
-        ]
-        if any(grad is not None for grad in grads):
-            rest = Gradients(Found(found.parameters, grads, found.plain), None, writable=True)
-            rest.scale(1 / scale.double())
-        for state in self._states:
-            if state["stage"].name == "READY":
-                self._mark(state, False)
+        this_round, tensors = self._round, self._found.tensors
+        now = self._scaler._scale
+        made_with = (
+            now if this_round.before_update is None else this_round.before_update[0]
+        ).clone()
+        if not this_round.unscaled and not self._by_scaler:
+            return _number(made_with)
+        if this_round.before_update is not None:
+            late = [each for each in self._by_scaler if id(each) not in this_round.carried]
+            if len(late) == len(self._optimizers) and this_round.unscaled.isdisjoint(
+                map(id, parameters_of(late))
+            ):
+                return _number(made_with / now)  # The scaler has divided by its new scale.
+        done = this_round.unscaled.union(map(id, parameters_of(self._by_scaler)))
+        pairs = list(zip(tensors.parameters, tensors.grads, strict=True))
+        rest = [grad for parameter, grad in pairs if grad is not None and id(parameter) not in done]
+        if done.isdisjoint(map(id, tensors.parameters)):
+            return _number(made_with)
+        if rest:
+            inverse = 1 / made_with.reshape(1).to(widest_dtype(made_with.device))
+            pair = torch.cat([inverse, torch.ones_like(inverse)])
+            calls.scale(rest, None, inverse.item() if inverse.is_cpu else pair)
+        this_round.unscaled.update(map(id, tensors.parameters))
         return 1.0
 
-    def note(self, skip: bool | Tensor) -> None:
-        """The gradients are unscaled. All ranks give the same `skip`, so all back off together."""
-        for state in self._states:
-            self._mark(state, skip)
-        for optimizer in self._optimizers:
-            if isinstance(getattr(optimizer, "grad_scale", None), Tensor):
-                optimizer.grad_scale = None
+    def note(self, overflowed: bool | Tensor, unscaled: bool) -> None:
+        """All ranks give the same `overflowed`, so all back off together."""
+        scale = self._scaler._scale
+        # Shaped as the scaler's own, which it adds up in place.
+        shape = (1,) if hasattr(self._scaler, "process_group") else ()
+        for note in self._notes:
+            if isinstance(overflowed, Tensor):
+                flag = overflowed.reshape(shape).to(scale.device, copy=True)
+            else:
+                flag = torch.full(shape, overflowed, dtype=torch.float32, device=scale.device)
+            note["found_inf_per_device"] = {scale.device: flag}
+            note["stage"] = type(note["stage"]).UNSCALED
+        if unscaled:
+            self._round.unscaled.update(map(id, self._found.tensors.parameters))
+            self._round.scaled_again = False
 
     def update(self) -> None:
-        if self.enabled:
-            self._scaler.update()
+        self._round.update(self._optimizers)
 
-    def _mark(self, state: dict[str, Any], skip: bool | Tensor) -> None:
-        device = self._scaler._scale.device
-        # Shaped as the scaler's own, which it adds up in place.
-        found_inf = torch.zeros(
-            (1,) if hasattr(self._scaler, "process_group") else (),
-            dtype=torch.float32,
-            device=device,
-        )
-        found_inf += skip.to(device) if isinstance(skip, Tensor) else skip
-        state["found_inf_per_device"] = {device: found_inf}
-        state["stage"] = type(state["stage"]).UNSCALED
+
+def _number(scale: Tensor) -> float | Tensor:
+    return scale.item() if scale.is_cpu else scale.reshape(1).float()
+
+
+def left_on(optimizers: Sequence[Any]) -> float | Tensor | None:
+    """The scale that a GradScaler leaves on a fused optimizer while it steps it."""
+    scale = vars(optimizers[0]).get("grad_scale") if hasattr(optimizers[0], "__dict__") else None
+    return _number(scale) if isinstance(scale, Tensor) else None

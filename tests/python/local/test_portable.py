@@ -4,13 +4,13 @@ import math
 
 import pytest
 import torch
+from gradclip._backends import cuda, host, portable, portable_message
+from gradclip._backends.base import CPU, Question
+from gradclip._backends.tensors import Tensors
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
 from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
-from gradclip._backends import cuda, host, portable, portable_message
-from gradclip._backends.base import CPU, Question
-from gradclip._backends.tensors import Tensors
 
 
 def foreign(values, dtype=torch.float32):

@@ -1,0 +1,45 @@
+// One call's tensors on this rank, shared out among the executors.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "engine/gradients.hpp"
+#include "plan/plan.hpp"
+#include "torch_device.hpp"
+
+namespace gradclip::python {
+
+struct LocalTensors {
+  // The CUDA kernels are left out unless `kernels`: they take only some orders.
+  LocalTensors(std::shared_ptr<const Plan> plan, bool kernels, bool by_rows)
+      : plan(std::move(plan)), kernels_(kernels), by_rows_(by_rows) {
+    gradients.present.resize(this->plan->parameters.size());
+  }
+
+  enum class Use : std::uint8_t { read, write, read_and_write, weights };
+  // Takes one tensor or None for each of the plan's parameters, and throws if one is unfit for its
+  // use. With `only_usual`, it takes none and returns false if a tensor's memory cannot be seen.
+  bool hold(const nb::list& tensors, Use use, bool only_usual);
+
+  // The same object for the same torch.device, throughout the call.
+  std::shared_ptr<TorchDevice> device_for(nb::handle device);
+
+  std::shared_ptr<const Plan> plan;
+  Gradients gradients;
+  bool has_repeats = false;  // Two parameters have one gradient buffer.
+  bool all_portable = true;
+
+ private:
+  struct Held;
+  void add(std::shared_ptr<Executor> executor, const std::shared_ptr<Held>& held, Use use);
+  void add_native(int index, std::vector<View> views, const std::shared_ptr<Held>& held, Use use,
+                  nb::dict& rest);
+  void add_portable(const nb::dict& rest, Use use);
+
+  bool kernels_;
+  bool by_rows_;
+  std::vector<std::shared_ptr<TorchDevice>> devices_;
+};
+
+}  // namespace gradclip::python

@@ -1,0 +1,100 @@
+// Layouts and plans, from the descriptions in gradclip/_plan/.
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+
+#include "engine/buffers.hpp"
+#include "plan/patterns.hpp"
+#include "torch_device.hpp"
+
+namespace gradclip::python {
+namespace {
+
+using namespace nb::literals;
+
+class TorchCommunicator : public Communicator {
+ public:
+  // `function(tensor, largest, on_host)` combines in place.
+  TorchCommunicator(nb::callable function, bool messages_on_host, bool is_gloo)
+      : function_(std::move(function)) {
+    on_host = messages_on_host;
+    favours_one_number = is_gloo && on_host;
+  }
+
+  void all_reduce(const Buffer& buffer, Reduce how) override {
+    if (buffer.size > 0) function_(tensor_of(buffer), how == Reduce::max, buffer.device->is_host());
+  }
+
+ private:
+  nb::callable function_;
+};
+
+Layout layout_of(int rank, const nb::list& spreads, nb::handle mapped, nb::handle stages,
+                 const nb::callable& fuse) {
+  std::map<const Communicator*, nb::object> originals;
+  const auto groups_of = [&](nb::handle groups) {
+    std::vector<ReduceGroup> result;
+    for (const nb::handle group : groups) {
+      result.push_back({nb::cast<Ranks>(group.attr("ranks")),
+                        nb::cast<std::shared_ptr<TorchCommunicator>>(group.attr("communicator"))});
+      originals[result.back().communicator.get()] = nb::borrow(group);
+    }
+    return result;
+  };
+  std::vector<Spread> kinds;
+  for (const nb::handle spread : spreads) {
+    kinds.push_back(
+        {nb::cast<Ranks>(spread.attr("mesh")), groups_of(spread.attr("mesh_groups")),
+         groups_of(spread.attr("mesh_shards")), nb::cast<bool>(spread.attr("first_copy")),
+         groups_of(spread.attr("sharded_over")), groups_of(spread.attr("replicated_over"))});
+  }
+  return lay_out(rank, kinds, groups_of(mapped), groups_of(stages),
+                 [&](const std::vector<ReduceGroup>& chain, const Ranks& ranks) {
+                   nb::list groups;
+                   for (const ReduceGroup& group : chain)
+                     groups.append(originals[group.communicator.get()]);
+                   return groups_of(fuse(groups, nb::tuple(nb::cast(ranks))));
+                 });
+}
+
+}  // namespace
+
+void bind_plan(nb::module_& module) {
+  nb::class_<TorchCommunicator>(module, "Communicator")
+      .def(nb::init<nb::callable, bool, bool>(), "function"_a, "on_host"_a, "is_gloo"_a);
+  nb::class_<Layout>(module, "Layout")
+      .def_rw("pipelined", &Layout::pipelined)
+      .def_rw("cut_by_caller", &Layout::cut_by_caller)
+      .def_rw("names_nothing", &Layout::names_nothing)
+      .def_ro("error", &Layout::error)
+      .def_prop_ro("communicates", &Layout::communicates);
+  module.def("lay_out", &layout_of, "rank"_a, "spreads"_a, "mapped"_a, "stages"_a, "fuse"_a);
+
+  nb::class_<RowBlock>(module, "RowBlock")
+      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>(), "first"_a, "count"_a,
+           "row_length"_a = 0);
+  nb::class_<RowMap>(module, "RowMap")
+      .def(nb::init<std::int64_t, bool, RowBlock, RowBlock, int>(), "rows"_a, "shared"_a,
+           "gradient"_a, "weight"_a, "weight_spread"_a);
+  nb::class_<ParameterInfo>(module, "ParameterInfo")
+      .def(nb::init<std::string, std::int64_t, int, int, bool>(), "name"_a, "size"_a, "spread"_a,
+           "group"_a = 0, "in_model"_a = true)
+      .def_ro("name", &ParameterInfo::name)
+      .def_ro("group", &ParameterInfo::group)
+      .def_rw("rows", &ParameterInfo::rows)
+      .def("put_in_group", &put_in_group, "group"_a);
+  nb::class_<Plan>(module, "Plan")
+      .def(
+          "__init__",
+          [](Plan* self, Layout layout, const std::vector<int>& spreads) {
+            std::vector<ParameterInfo> parameters(spreads.size());
+            for (std::size_t i = 0; i < spreads.size(); ++i) parameters[i].spread = spreads[i];
+            new (self) Plan(std::move(layout), std::move(parameters), 1, false);
+          },
+          "layout"_a, "spreads"_a)
+      .def("parameters", [](const Plan& self) { return self.parameters; });
+}
+
+}  // namespace gradclip::python

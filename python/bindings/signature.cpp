@@ -1,0 +1,52 @@
+#include "signature.hpp"
+
+#include <algorithm>
+
+#include "tensor.hpp"
+
+namespace gradclip::python {
+
+// Python hands out the same weak reference for as long as it and its object live.
+void Signature::identity(nb::handle object) {
+  const nb::object weak = nb::steal(PyWeakref_NewRef(object.ptr(), nullptr));
+  if (!weak.is_valid()) {  // Numbers, text and None.
+    PyErr_Clear();
+    return value(object);
+  }
+  address(weak);
+  value(weak);
+}
+
+void Signature::argument(nb::handle object) {
+  nb::handle previous;
+  const auto element = [&](nb::handle each) {  // Long runs of one group are the rule.
+    number(each.is(previous) ? 1 : 0);
+    if (!each.is(previous)) argument(each);
+    previous = each;
+  };
+  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+    const Py_ssize_t size = PySequence_Fast_GET_SIZE(object.ptr());
+    number(4 * size);
+    for (Py_ssize_t i = 0; i < size; ++i) element(PySequence_Fast_GET_ITEM(object.ptr(), i));
+  } else if (PyDict_Check(object.ptr())) {
+    number(4 * nb::len(object) + 1);
+    for (const auto [key, each] : nb::borrow<nb::dict>(object)) {
+      is_tensor(key) ? address(key) : identity(key);
+      element(each);
+    }
+  } else if (object.is_none() || PyLong_Check(object.ptr()) || PyUnicode_Check(object.ptr())) {
+    number(2);
+    value(object);
+  } else {
+    number(3);
+    identity(object);
+  }
+}
+
+bool Signature::operator==(const Signature& other) const {
+  return numbers_ == other.numbers_ &&
+         std::ranges::equal(objects_, other.objects_,
+                            [](nb::handle a, nb::handle b) { return a.is(b) || a.equal(b); });
+}
+
+}  // namespace gradclip::python

@@ -1,1 +1,0 @@
-"""The passes over memory: native on the CPU, native on CUDA, and portable everywhere else."""

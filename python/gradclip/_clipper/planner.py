@@ -1,0 +1,144 @@
+"""Finds a Clipper's parameters on each call, and plans anew when they have changed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from gradclip import _native
+from gradclip._clipper.groups import Group
+from gradclip._find.modules import unwrapped
+from gradclip._find.names import NamedParameter, named_parameters, shape_of
+from gradclip._find.parameters import Found, are_modules, find, listed
+from gradclip._plan.plan import Answers, Placed, Plan, PlanCache
+from gradclip._plan.rows import row_map
+from gradclip._plan.sharding import ShardingOptions
+
+
+def model_items(model: Any) -> tuple[list[Any], list[str]]:
+    """Modules or parameters, and the names that the caller gave, if any."""
+    items = list(listed(model.items() if isinstance(model, Mapping) else model, warn_at=5))
+    names = []
+    if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
+        names = [unwrapped(str(name)) for name, _ in items]
+        items = [parameter for _, parameter in items]
+    for i, item in enumerate(() if are_modules(items) else items):
+        if not isinstance(item, Tensor):
+            raise TypeError(f"expected tensors, but item {i} is of type {type(item).__name__}")
+    return items, names
+
+
+class Planner:
+    def __init__(
+        self,
+        model: tuple[list[Any], list[str]],
+        groups: Sequence[Group],
+        options: ShardingOptions,
+        engine: _native.Engine,
+        by_rows: bool,
+    ) -> None:
+        """`by_rows`: some rule needs row norms, so the plan depends on shapes."""
+        self.items, names = model
+        self._names = {id(p): name for p, name in zip(self.items[::-1], names[::-1], strict=False)}
+        self._groups, self._options, self._engine, self._by_rows = groups, options, engine, by_rows
+        self._plans = PlanCache(4)
+
+    def plan(self, found: Found) -> Plan:
+        shapes: Any = ()
+        if self._by_rows:
+            shapes = [str((shape_of(p), p.layout)) for p in found.tensors.parameters]
+        return self._plans.get(found, self._options, self._build, shapes)
+
+    def plan_for_state(self, only: list[list[Tensor]] | None) -> Plan:
+        """With the parameters' present sizes."""
+        found = find(self.items, only=only, apart={})
+        layout = self._options.layout
+        answers = list(map(layout, found.tensors.parameters)) if layout else []
+        return self._build(found, self._options, answers)
+
+    def _build(self, found: Found, options: ShardingOptions, answers: Answers) -> Plan:
+        tensors = found.tensors
+        placed = Placed(found, options, answers)
+        named = named_parameters(self.items, self._names, found)
+        places = [placed.places[each.owner] for each in named]
+        infos = [
+            _native.ParameterInfo(
+                each.name,
+                0 if placed.spreads.kinds[place].sharded_over else math.prod(each.shape),
+                place,
+                in_model=each.owner < tensors.in_model,
+            )
+            for each, place in zip(named, places, strict=True)
+        ]
+        others = self._sort_into_groups(found, named, infos, options.pipelined)
+        plan = Plan(self._engine.plan(placed.layout(), infos, others), False)
+        if self._by_rows:
+            groups = [info.group for info in plan.native.parameters()]
+            plan.by_rows = [i for i, group in enumerate(groups) if self._engine.needs_rows(group)]
+            self._map_rows(found, named, infos, placed, plan.by_rows)
+        layout = placed.layout()
+        if plan.by_rows:  # The weights may have added spreads.
+            plan.native = self._engine.plan(layout, infos, others)
+        plan.communicates, plan.error = layout.communicates, placed.error
+        plan.partial = placed.partial(places)
+        plan.cuts = {i: each.cut for i, each in enumerate(named) if each.cut is not None}
+        plan.owners = [each.owner for each in named] if plan.cuts else None
+        plan.spreads = [placed.spreads.kinds[place] for place in places]
+        return plan
+
+    def _map_rows(
+        self,
+        found: Found,
+        named: list[NamedParameter],
+        infos: list[_native.ParameterInfo],
+        placed: Placed,
+        chosen: list[int],
+    ) -> None:
+        parameters, grads = found.tensors.parameters, found.tensors.grads
+        try:
+            for i in chosen:
+                owner = named[i].owner
+                weight, grad = parameters[owner], grads[owner]
+                if self._options.scope == "local" and named[i].run is None:
+                    weight, grad = getattr(weight, "_local_tensor", weight), None
+                infos[i].rows = row_map(
+                    named[i], weight, grad, placed.spreads, placed.places[owner]
+                )
+        except ValueError as error:
+            placed.error = placed.error or str(error)
+
+    def _sort_into_groups(
+        self,
+        found: Found,
+        named: list[NamedParameter],
+        infos: list[_native.ParameterInfo],
+        lenient: bool,
+    ) -> list[str]:
+        """Places the members that are objects; the engine matches the patterns. Returns the names
+        of all the model's parameters, of which this call may have taken only some."""
+        if len(self._groups) == 1:
+            return []
+        whole = find(self.items, apart={})
+        everything = named_parameters(self.items, self._names, whole)
+        known = {id(each.module) for each in everything} | set(map(id, whole.tensors.parameters))
+        positions: dict[int, list[int]] = {}
+        for i, each in enumerate(named):
+            for key in (id(found.tensors.parameters[each.owner]), id(each.module)):
+                positions.setdefault(key, []).append(i)
+        for g, group in enumerate(self._groups):
+            for member in group.members:
+                if isinstance(member, str):
+                    continue
+                is_module = isinstance(member, nn.Module)
+                inner = [*member.modules(), *member.parameters()] if is_module else [member]
+                matches = [i for item in inner for i in positions.get(id(item), ())]
+                if not (matches or lenient or any(id(item) in known for item in inner)):
+                    raise ValueError(
+                        f"a {type(member).__name__} in the group {group.name!r} matches none of "
+                        "the model's parameters; sharding replaces parameters, so name them, or "
+                        "take them after wrapping"
+                    )
+                for i in matches:
+                    infos[i].put_in_group(g)
+        return [each.name for each in everything]

@@ -1,0 +1,1 @@
+"""Plan: reads who holds what off torch's objects, for src/plan/, and keeps the result."""

@@ -1,0 +1,142 @@
+"""Process groups as this rank sees them, and the chains of them that span a mesh."""
+
+import functools
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from gradclip import _native
+
+Ranks = tuple[int, ...]
+
+
+class ReduceGroup(NamedTuple):
+    """It does not keep its process group alive."""
+
+    ranks: Ranks  # In the order of their mesh, where they come from one.
+    group: "weakref.ref[Any]"
+    device_type: str  # Where its messages must lie. NCCL carries no CPU tensors.
+    communicator: _native.Communicator
+
+    def all_reduce(self, tensor: Tensor, largest: bool = False) -> None:
+        _all_reduce(self.group, self.device_type, tensor, largest, borrowed=False)
+
+
+class _GroupFacts(NamedTuple):
+    ranks: Ranks
+    backends: dict[str, str]  # By device type.
+    communicators: dict[str, _native.Communicator]  # The same; they remember earlier calls.
+
+
+_known: "weakref.WeakKeyDictionary[Any, _GroupFacts]" = weakref.WeakKeyDictionary()
+
+
+def _all_reduce(
+    reference: "weakref.ref[Any]", device_type: str, tensor: Tensor, largest: bool, borrowed: bool
+) -> None:
+    """In place. A `borrowed` tensor's memory may be gone before a failed collective lets go."""
+    group: Any = reference()
+    sent = tensor.clone() if borrowed else tensor
+    if largest and tensor.is_floating_point():
+        sent = tensor.nan_to_num(math.inf, math.inf)  # Gloo's MAX loses NaN.
+    bound = group.bound_device_id
+    if bound is not None and bound.type == device_type:
+        sent = sent.to(bound)
+    elif sent.device.type != device_type:
+        sent = sent.to(device_type)
+    dist.all_reduce(sent, dist.ReduceOp.MAX if largest else dist.ReduceOp.SUM, group)
+    if sent is not tensor:
+        tensor.copy_(sent)
+
+
+def _facts(group: Any) -> _GroupFacts:
+    if group not in dist.distributed_c10d._world.pg_map:
+        raise ValueError("a process group of these gradients has been destroyed; pass the new one")
+    if group not in _known:
+        entries = (entry.partition(":") for entry in dist.get_backend_config(group).split(","))
+        backends = {device: backend for device, _, backend in entries}
+        _known[group] = _GroupFacts(tuple(dist.get_process_group_ranks(group)), backends, {})
+    return _known[group]
+
+
+def _over(group: Any, device_type: str, order: Iterable[int] = ()) -> ReduceGroup:
+    ranks, backends, communicators = _facts(group)
+    reference = weakref.ref(group)
+    if device_type not in communicators:
+        function = functools.partial(_all_reduce, reference, device_type)
+        communicators[device_type] = _native.Communicator(
+            function, device_type == "cpu", backends[device_type] == "gloo"
+        )
+    members = set(ranks)
+    ordered = tuple(rank for rank in order if rank in members)
+    in_order = ordered if len(ordered) == len(ranks) else ranks
+    return ReduceGroup(in_order, reference, device_type, communicators[device_type])
+
+
+def reduce_group(group: Any, mesh_device: str = "", order: Iterable[int] = ()) -> ReduceGroup:
+    """The device follows from the group and the mesh, never from what this rank holds."""
+    backends = _facts(group).backends
+    device = "cpu"
+    if device not in backends:
+        device = mesh_device if mesh_device in backends else next(iter(backends))
+    elif mesh_device != "cpu" and len(set(backends.values())) > 1:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        if accelerator is not None and accelerator.type in backends:
+            device = accelerator.type
+    return _over(group, device, order)
+
+
+def ranks_of(mesh: Any) -> Ranks:
+    return tuple(mesh.mesh.flatten().tolist())
+
+
+def dimension_group(mesh: Any, dim: int) -> ReduceGroup:
+    return reduce_group(mesh.get_group(dim), mesh.device_type, ranks_of(mesh))
+
+
+def fused(groups: Sequence[ReduceGroup], ranks: Ranks = ()) -> list[ReduceGroup]:
+    """One existing group in place of orthogonal ones, if there is one with just their `ranks`.
+
+    Making a group is a collective over the whole world, so none is made. Each member of a group
+    knows it, and in the same order, so all of them choose alike.
+    """
+    if len(groups) < 2:
+        return list(groups)
+    size = math.prod(len(group.ranks) for group in groups)
+    device = groups[0].device_type
+    backend = _facts(groups[0].group()).backends[device]
+    for group, members in dist.distributed_c10d._world.pg_group_ranks.items():
+        if len(members) != size or not isinstance(group, dist.ProcessGroup):
+            continue
+        # Without a mesh's order, ranks find their places only along the separate groups.
+        in_order = bool(ranks) or all(list(g.ranks) == sorted(g.ranks) for g in groups)
+        same_ranks = set(members) == set(ranks) or size == dist.get_world_size()
+        if same_ranks and in_order and _facts(group).backends.get(device) == backend:
+            return [_over(group, device, ranks)]
+    return list(groups)
+
+
+def named_groups(value: Any, argument: str) -> list[ReduceGroup]:
+    """Those of a group, a mesh, or a sequence of them, as a caller names them."""
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return [group for item in value for group in named_groups(item, argument)]
+    is_mesh = hasattr(value, "get_coordinate")
+    outside = isinstance(value, int) and value == dist.GroupMember.NON_GROUP_MEMBER
+    if outside or (is_mesh and value.get_coordinate() is None):
+        raise ValueError(f"rank {dist.get_rank()} is not a member of the group in {argument}=")
+    if is_mesh:
+        dims = (dim for dim in range(value.ndim) if value.size(dim) > 1)
+        return fused([dimension_group(value, dim) for dim in dims], ranks_of(value))
+    if isinstance(value, dist.ProcessGroup):
+        group = reduce_group(value)
+        return [group] if len(group.ranks) > 1 else []
+    raise TypeError(
+        f"{argument}= takes process groups or device meshes, but got a {type(value).__name__}"
+    )

@@ -1,0 +1,65 @@
+"""Where this rank's weights and gradients lie among their parameter's rows."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from gradclip._find.names import NamedParameter
+from gradclip._find.parameters import is_dtensor
+from gradclip._native import RowBlock, RowMap
+from gradclip._plan.layouts import dtensor_layout
+from gradclip._plan.spreads import Spreads
+
+_ONE = RowBlock(0, 1)
+
+
+def row_map(
+    named: NamedParameter, weight: Tensor, grad: Tensor | None, spreads: Spreads, place: int
+) -> RowMap:
+    """`place` is the gradient's among the spreads. Raises ValueError if the rows are not known."""
+    spread, shape = spreads.kinds[place], named.shape
+    unknown_cut = spread.sharded_over and not spread.whole
+    described = is_dtensor(weight) or is_dtensor(grad) or named.run is not None
+    if unknown_cut or (spread.mesh_shards and not described) or weight.is_sparse:
+        raise ValueError(
+            f"AGC cannot tell the rows of {named.name!r}: it is sparse, or a sharded_over= mapping "
+            "or a layout does not say how it is cut"
+        )
+    rows, shared = shape[0] if len(shape) >= 2 else 1, bool(spread.mesh_shards)
+    if named.run is not None:
+        block = RowBlock(*named.run, max(math.prod(shape[1:]), 1)) if len(shape) >= 2 else _ONE
+        return RowMap(rows, shared, block, block, place)
+    grad = weight if grad is None else grad
+    weight_cuts, grad_cuts = _cuts(weight), _cuts(grad)
+    weight_place = spreads.place_of([dtensor_layout(weight)])
+    if len(shape) < 2:
+        return RowMap(1, bool(weight_cuts or grad_cuts), _ONE, _ONE, weight_place)
+    if weight_cuts == grad_cuts and all(cut.dim == 0 for _, cut in weight_cuts):
+        rows = len(getattr(weight, "_local_tensor", weight))
+        return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_place)
+    return RowMap(rows, True, _block(grad, named.name), _block(weight, named.name), weight_place)
+
+
+def _cuts(tensor: Any) -> list[tuple[int, Any]]:
+    """The mesh's dimensions that cut the tensor, each with its placement."""
+    if not is_dtensor(tensor):
+        return []
+    placed = enumerate(tensor._spec.placements)
+    return [(dim, p) for dim, p in placed if hasattr(p, "dim") and tensor._spec.mesh.size(dim) > 1]
+
+
+def _block(tensor: Any, name: str) -> RowBlock:
+    if not is_dtensor(tensor):
+        return RowBlock(0, len(tensor))
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    across_rows = [cut for _, cut in _cuts(tensor) if cut.dim == 0]
+    if across_rows and hasattr(across_rows[-1], "split_factor"):
+        raise ValueError(
+            f"AGC cannot tell the rows of {name!r}: this rank's rows do not follow each other, and "
+            "its gradient is placed otherwise; redistribute the gradient to the weight's placements"
+        )
+    spec = tensor._spec
+    shape, offset = compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)
+    return RowBlock(offset[0], shape[0] if math.prod(shape) else 0)

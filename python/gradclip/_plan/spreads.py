@@ -1,0 +1,108 @@
+"""From Shardings to the engine's Spreads (src/plan/layout.hpp): ranks and groups, for this rank."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch.distributed as dist
+
+from gradclip._plan.groups import (
+    Ranks,
+    ReduceGroup,
+    dimension_group,
+    fused,
+    named_groups,
+    ranks_of,
+    reduce_group,
+)
+from gradclip._plan.sharding import Sharding
+
+
+@dataclass(slots=True)
+class Spread:
+    mesh: Ranks = ()
+    mesh_groups: list[ReduceGroup] = field(default_factory=list)
+    mesh_shards: list[ReduceGroup] = field(default_factory=list)
+    first_copy: bool = True
+    sharded_over: list[ReduceGroup] = field(default_factory=list)
+    replicated_over: list[ReduceGroup] = field(default_factory=list)
+    whole: bool = False
+    partial: list[ReduceGroup] = field(default_factory=list)  # The gradient is a sum over these...
+    divisor: int = 1  # ...divided by this.
+    first_term: bool = True  # This rank comes first along all dimensions that sum.
+    outside: bool = False  # This rank is no part of the mesh.
+    error: str = ""
+
+
+class Spreads:
+    """Parameters fall into a few kinds, and each kind is worked out once."""
+
+    def __init__(self, device_type: str = "") -> None:
+        """`device_type` stands for the mesh's, where that is a process group."""
+        self.kinds = [Spread()]
+        self._device_type = device_type
+        self._places: dict[object, int] = {(None, (), ()): 0}
+        self._kept: list[object] = []  # So that the ids in the keys stay in use.
+
+    def place_of(self, shardings: Sequence[Sharding | None]) -> int:
+        """The position in `kinds` of all that these say together. The last mesh counts."""
+        given = [sharding for sharding in shardings if sharding is not None]
+        self._kept += given
+        placed = next((each for each in reversed(given) if each.mesh is not None), None)
+        pieces = [each.sharded_over for each in given if each.sharded_over is not None]
+        copies = [each.replicated_over for each in given if each.replicated_over is not None]
+        whole = any(each.whole for each in given)
+        on_mesh = placed and (id(placed.mesh), placed.placements and tuple(placed.placements))
+        key = (on_mesh, _ids(pieces), _ids(copies), *([True] if whole else []))
+        if key not in self._places:
+            spread = Spread() if placed is None else self._on_mesh(placed)
+            spread.sharded_over = named_groups(pieces, "sharded_over")
+            spread.replicated_over = named_groups(copies, "replicated_over")
+            spread.whole = whole
+            self._places[key] = len(self.kinds)
+            self.kinds.append(spread)
+        return self._places[key]
+
+    def _on_mesh(self, sharding: Sharding) -> Spread:
+        mesh = sharding.mesh
+        if isinstance(mesh, dist.ProcessGroup):
+            group = reduce_group(mesh, self._device_type)
+            groups = [group] if len(group.ranks) > 1 else []
+            return Spread(group.ranks, groups, groups)
+        if not hasattr(mesh, "get_coordinate") or len(sharding.placements or ()) != mesh.ndim:
+            raise TypeError("a Sharding needs a device mesh, and a placement for each dimension")
+        coordinate = mesh.get_coordinate()
+        if coordinate is None:
+            return Spread(first_copy=False, outside=True)
+        spread = Spread(ranks_of(mesh))
+        for dim, placement in enumerate(sharding.placements or ()):
+            if mesh.size(dim) > 1:
+                _add_dimension(spread, dimension_group(mesh, dim), placement, coordinate[dim] == 0)
+        whole_mesh = len(spread.partial) == len(spread.mesh_groups)
+        spread.partial = fused(spread.partial, spread.mesh if whole_mesh else ())
+        return spread
+
+
+def _ids(groups: Any) -> Any:
+    return tuple(map(_ids, groups)) if isinstance(groups, list | tuple) else id(groups)
+
+
+def _add_dimension(spread: Spread, group: ReduceGroup, placement: Any, first: bool) -> None:
+    spread.mesh_groups.append(group)
+    if hasattr(placement, "dim"):  # Shard, or the strided shard of FSDP2 over TP.
+        spread.mesh_shards.append(group)
+        return
+    spread.first_copy = spread.first_copy and first
+    if placement.is_replicate():
+        return
+    if type(placement).__name__ != "Partial" or placement.reduce_op not in ("sum", "avg"):
+        spread.error = (
+            f"a gradient has the placement {placement!r}; redistribute it to Shard, Replicate, or "
+            "a Partial sum or average"
+        )
+        return
+    spread.partial.append(group)
+    if placement.reduce_op == "avg":
+        spread.divisor *= len(group.ranks)
+    else:
+        spread.first_term = spread.first_term and first

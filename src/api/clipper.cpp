@@ -1,0 +1,181 @@
+// The C++ Clipper: turns the caller's views and all-reduce into what the engine takes.
+#include "gradclip/clipper.hpp"
+
+#include <iostream>
+#include <numeric>
+
+#include "api/views.hpp"
+#include "core/require.hpp"
+#include "engine/engine.hpp"
+#include "history/json.hpp"
+
+namespace gradclip {
+namespace {
+
+class CallersAllReduce : public Communicator {
+ public:
+  // `device` is where the function takes its words.
+  CallersAllReduce(AllReduce function, std::shared_ptr<Device> device)
+      : function_(std::move(function)), device_(std::move(device)) {
+    on_host = device_->is_host();
+  }
+
+  void all_reduce(const Buffer& buffer, Reduce how) override {
+    Buffer words = buffer.device == device_ ? buffer : device_->upload(buffer);
+    function_({words.data<std::int64_t>(), static_cast<std::size_t>(words.size)}, how);
+    if (buffer.device == device_) return;
+    Downloads({&words}).wait();
+    std::ranges::copy(elements<std::int64_t>(words), buffer.data<std::int64_t>());
+  }
+
+ private:
+  AllReduce function_;
+  std::shared_ptr<Device> device_;
+};
+
+std::vector<GroupSpec> specs_of(Rules rules, const std::vector<Group>& groups) {
+  std::vector<GroupSpec> specs{{"main", {}, std::move(rules)}};
+  for (const Group& group : groups) {
+    specs.push_back({group.name, group.patterns, group.rules, group.exempt});
+  }
+  return specs;
+}
+
+ParameterInfo info_of(const Parameter& parameter) {
+  ParameterInfo info{.name = parameter.name, .spread = parameter.replicated ? 1 : 0};
+  info.rows.rows = info.rows.gradient.count = info.rows.weight.count = parameter.rows;
+  return info;
+}
+
+std::vector<View> views_of(const std::vector<Parameter>& parameters, View Parameter::*member) {
+  std::vector<View> views(parameters.size());
+  std::ranges::transform(parameters, views.begin(), member);
+  return views;
+}
+
+}  // namespace
+
+struct PendingClip::Impl {
+  PendingWrites writes;
+};
+
+Report PendingClip::report() const { return Report(impl_->writes.report); }
+
+Report PendingClip::apply() {
+  impl_->writes.apply(true);
+  return report();
+}
+
+double PendingClip::hand_off() { return impl_->writes.hand_off(); }
+
+struct Clipper::Impl {
+  Impl(Rules rules, ClipperOptions its_options)
+      : options(std::move(its_options)),
+        engine(specs_of(std::move(rules), options.groups),
+               {options.per_parameter, options.layer_depth, options.layer_patterns, options.log, "",
+                options.max_skips}) {
+    require(options.rank >= 0 && options.rank < options.ranks, "rank must lie below ranks");
+    require(options.ranks == 1 || options.all_reduce, "several ranks need an all_reduce");
+    require(options.queue || !options.all_reduce_on_device, "all_reduce_on_device needs a queue");
+    if (options.queue) memory = {options.queue, cuda::device(*options.queue)};
+    Spread replicas;
+    std::vector<ReduceGroup> stages;
+    if (options.all_reduce) {
+      const auto device = options.all_reduce_on_device ? memory.device : host_device();
+      stages.push_back(
+          {Ranks(options.ranks), std::make_shared<CallersAllReduce>(options.all_reduce, device)});
+      std::iota(stages[0].ranks.begin(), stages[0].ranks.end(), 0);
+      replicas.replicated_over = stages;
+    }
+    layout = lay_out(options.rank, std::vector<Spread>{{}, replicas}, {}, stages, {});
+    layout.pipelined = options.ranks > 1;
+  }
+
+  std::shared_ptr<const Plan> plan_for(const std::vector<Parameter>& parameters) {
+    const auto alike = [](const Parameter& a, const Parameter& b) {
+      return a.name == b.name && a.rows == b.rows && a.replicated == b.replicated;
+    };
+    if (plan == nullptr || !std::ranges::equal(parameters, planned, alike)) {
+      std::vector<ParameterInfo> infos(parameters.size());
+      std::ranges::transform(parameters, infos.begin(), info_of);
+      plan = engine.plan(layout, std::move(infos));
+      planned = parameters;
+    }
+    return plan;
+  }
+
+  Gradients gradients_of(const std::vector<Parameter>& parameters,
+                         const std::string& fields) const {
+    const std::vector<View> views = views_of(parameters, &Parameter::gradient);
+    Gradients gradients = memory.gradients(views, true);
+    try {
+      if (gradients.deferred_error) return gradients;
+      if (!fields.empty()) merged_objects(fields, "");
+      if (plan->groups.size() > 2 || !plan->groups.back().tensors.empty()) {
+        check_repeats(*plan, views, for_writing(views));
+      }
+      for (std::size_t i = 0; i < parameters.size(); ++i) {
+        const Parameter& each = parameters[i];
+        if (!engine.needs_rows(plan->parameters[i].group) || each.gradient.size == 0) continue;
+        require(each.rows > 0 && each.gradient.size % each.rows == 0 &&
+                    each.weight.size == each.gradient.size,
+                "a rule needs row norms, so each gradient needs weights of its size, and rows that "
+                "divide it");
+        if (!gradients.weights.empty()) continue;
+        gradients.weights = {memory.executor(views_of(parameters, &Parameter::weight), false)};
+      }
+    } catch (const std::invalid_argument&) {
+      gradients.refuse();
+    }
+    return gradients;
+  }
+
+  void pass_on_news() {
+    for (const std::string& warning : engine.tracker.take_warnings()) {
+      options.warn ? options.warn(warning) : void(std::cerr << "warning: " << warning << '\n');
+    }
+    engine.tracker.raise_if_stuck();
+  }
+
+  ClipperOptions options;
+  Memory memory;
+  Engine engine;
+  Layout layout;
+  std::vector<Parameter> planned;  // Their views are not used.
+  std::shared_ptr<const Plan> plan;
+};
+
+Clipper::Clipper(Rules rules, ClipperOptions options)
+    : impl_(std::make_unique<Impl>(std::move(rules), std::move(options))) {}
+Clipper::~Clipper() = default;
+Clipper::Clipper(Clipper&& other) noexcept = default;
+Clipper& Clipper::operator=(Clipper&& other) noexcept = default;
+
+PendingClip Clipper::prepare(const std::vector<Parameter>& parameters, const StepOptions& options) {
+  const std::shared_ptr<const Plan> plan = impl_->plan_for(parameters);
+  const StepInput input{.loss_scale = {options.loss_scale},
+                        .under_scaler = options.loss_scale != 1,
+                        .error_if_nonfinite = impl_->options.error_if_nonfinite,
+                        .writes_log = impl_->options.rank == 0,
+                        .fields = options.fields};
+  PendingWrites writes =
+      impl_->engine.prepare(plan, impl_->gradients_of(parameters, options.fields), input);
+  impl_->pass_on_news();
+  return PendingClip(std::make_shared<PendingClip::Impl>(PendingClip::Impl{std::move(writes)}));
+}
+
+Report Clipper::clip(const std::vector<Parameter>& parameters, const StepOptions& options) {
+  return prepare(parameters, options).apply();
+}
+
+std::string Clipper::save_state(const std::vector<Parameter>& parameters) {
+  return impl_->engine.save_state(*impl_->plan_for(parameters));
+}
+
+void Clipper::load_state(const std::string& state, const std::vector<Parameter>& parameters,
+                         bool strict) {
+  impl_->engine.load_state(state, *impl_->plan_for(parameters), strict);
+  impl_->pass_on_news();
+}
+
+}  // namespace gradclip

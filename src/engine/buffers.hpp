@@ -1,0 +1,68 @@
+// Buffers, as the host sees them.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "gradclip/executor.hpp"
+
+namespace gradclip {
+
+template <class T>
+std::span<T> elements(const Buffer& on_host) {
+  return {on_host.data<T>(), static_cast<std::size_t>(on_host.size)};
+}
+
+inline Buffer holding(std::vector<double> values) {
+  const auto owner = std::make_shared<std::vector<double>>(std::move(values));
+  return {host_device(), owner, owner->data(), Buffer::Type::float64, 0, std::ssize(*owner)};
+}
+
+// Brings buffers to the host, with one wait for each device. `wait` replaces them where they stand.
+class Downloads {
+ public:
+  explicit Downloads(const std::vector<Buffer*>& buffers) {
+    for (Buffer* buffer : buffers) {
+      if (!*buffer || (buffer->device->is_host() && buffer->type != Buffer::Type::float32))
+        continue;
+      auto its = std::ranges::find(by_device_, buffer->device, &FromDevice::device);
+      if (its == by_device_.end()) its = by_device_.insert(its, {buffer->device, {}, {}});
+      its->targets.push_back(buffer);
+    }
+    for (FromDevice& each : by_device_) {
+      if (!each.device->is_capturing()) each.start();  // A graph's buffers are read after a replay.
+    }
+  }
+
+  [[nodiscard]] bool ready() const {
+    return std::ranges::all_of(
+        by_device_, [](const FromDevice& each) { return each.download && each.download->ready(); });
+  }
+
+  void wait() {
+    for (FromDevice& each : by_device_) {
+      if (!each.download) each.start();
+      const std::vector<Buffer> arrived = each.download->wait();
+      for (std::size_t i = 0; i < arrived.size(); ++i) *each.targets[i] = arrived[i];
+    }
+    by_device_.clear();
+  }
+
+ private:
+  struct FromDevice {
+    std::shared_ptr<Device> device;
+    std::vector<Buffer*> targets;
+    std::unique_ptr<Download> download;
+
+    void start() {
+      std::vector<Buffer> sources(targets.size());
+      std::ranges::transform(targets, sources.begin(), [](const Buffer* each) { return *each; });
+      download = device->download(std::move(sources));
+    }
+  };
+  std::vector<FromDevice> by_device_;
+};
+
+}  // namespace gradclip

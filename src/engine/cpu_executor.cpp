@@ -1,0 +1,113 @@
+// The CPU kernels, as an Executor.
+#include <algorithm>
+#include <cstring>
+
+#include "core/formats.hpp"
+#include "core/runs.hpp"
+#include "engine/buffers.hpp"
+#include "gradclip/cpu.hpp"
+
+namespace gradclip {
+namespace {
+
+std::vector<View> chosen(const std::vector<View>& views, TensorIndices tensors) {
+  std::vector<View> result(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (static_cast<std::size_t>(tensors[i]) < views.size()) result[i] = views[tensors[i]];
+  }
+  return result;
+}
+
+// Pieces of a tensor are cut from dense ones only.
+std::pair<std::vector<View>, std::vector<Rows>> cut(const std::vector<View>& views,
+                                                    std::span<const RowPiece> pieces) {
+  std::pair<std::vector<View>, std::vector<Rows>> result;
+  for (const RowPiece& piece : pieces) {
+    if (static_cast<std::size_t>(piece.tensor) >= views.size()) continue;
+    View view = views[piece.tensor];
+    if (view.size == 0) continue;
+    if (piece.end != RowPiece::kWholeTensor) {
+      const std::int64_t scalars = view.complex ? 2 : 1;
+      view.data = static_cast<char*>(view.data) + piece.begin * scalars * size_of(view.dtype);
+      view.size = (piece.end - piece.begin) * scalars;
+    }
+    result.first.push_back(view);
+    result.second.push_back({piece.first, piece.count});
+  }
+  return result;
+}
+
+class CpuExecutor : public Executor {
+ public:
+  CpuExecutor(std::vector<View> reads, std::vector<View> writes, std::vector<char> memory = {})
+      : reads_(std::move(reads)), writes_(std::move(writes)), memory_(std::move(memory)) {}
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return host_device(); }
+
+  void measure(TensorIndices tensors, const MeasureRequest& request) override {
+    const std::vector<View> views = chosen(reads_, tensors);
+    std::vector<double> parts(request.parts ? views.size() : 0);
+    const PartialNorm mine =
+        gradclip::measure(views, {request.order, request.exact, request.peak.value, parts});
+    const std::span<std::int64_t> total = elements<std::int64_t>(request.total);
+    const int words = request.flags_only ? PartialNorm::kInf + 1 : PartialNorm::kWords;
+    const bool sum = reduction(request.order) == Reduce::sum;
+    for (int i = 0; i < words; ++i) {
+      total[i] = sum ? total[i] + mine.words[i] : larger(total[i], mine.words[i]);
+    }
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (views[i].size != 0) request.parts.data<double>()[i] = parts[i];
+    }
+  }
+
+  void scale(TensorIndices tensors, const Scalar& factor) override {
+    gradclip::scale(chosen(writes_, tensors), factor.value);
+  }
+
+  void clamp(TensorIndices tensors, double limit) override {
+    gradclip::clamp(chosen(writes_, tensors), limit);
+  }
+
+  void row_squares(std::span<const RowPiece> pieces, const Buffer& sums) override {
+    const auto [views, rows] = cut(reads_, pieces);
+    gradclip::row_squares(views, rows, elements<double>(sums));
+  }
+
+  void scale_rows(std::span<const RowPiece> pieces, const Buffer& factors) override {
+    const auto [views, rows] = cut(writes_, pieces);
+    gradclip::scale_rows(views, rows, elements<double>(factors));
+  }
+
+  std::unique_ptr<Executor> copy(std::int32_t tensor) override {
+    const View view = chosen(reads_, {&tensor, 1})[0];
+    if (view.size == 0) return nullptr;
+    const std::int64_t width = size_of(view.dtype);
+    std::vector<char> memory(view.size * width);
+    const std::int64_t step = view.dims.empty() ? 1 : view.dims[0].step;
+    char* next = memory.data();
+    const auto take = [&](std::int64_t offset, std::int64_t count) {
+      const std::int64_t dense = step == 1 ? count : 1;
+      for (std::int64_t i = 0; i < count; i += dense, next += dense * width) {
+        std::memcpy(next, static_cast<char*>(view.data) + (offset + i * step) * width,
+                    dense * width);
+      }
+    };
+    view.dims.empty() ? take(0, view.size) : for_runs(view, 0, view.size, take);
+    std::vector<View> views(tensor + 1);
+    views[tensor] = {memory.data(), view.size, view.dtype, view.complex};
+    return std::make_unique<CpuExecutor>(views, views, std::move(memory));
+  }
+
+ private:
+  std::vector<View> reads_;
+  std::vector<View> writes_;
+  std::vector<char> memory_;  // Of a copy.
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> cpu_executor(std::vector<View> reads, std::vector<View> writes) {
+  return std::make_unique<CpuExecutor>(std::move(reads), std::move(writes));
+}
+
+}  // namespace gradclip

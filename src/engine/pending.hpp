@@ -1,0 +1,35 @@
+// A step that has been decided on, and whose writes are still to be made.
+#pragma once
+
+#include "engine/writes.hpp"
+#include "history/report.hpp"
+
+namespace gradclip {
+
+struct PendingWrites {
+  std::shared_ptr<const Plan> plan;
+  Gradients gradients;
+  std::shared_ptr<ReportSource> report;
+  bool float64 = false;    // The norm has float64's precision.
+  bool is_repeat = false;  // The step's earlier decision stands, report and all.
+
+  // For each group, these and then one factor. On the host, that is `factors[g] / loss_scale`.
+  std::vector<std::vector<Write>> writes;
+  std::vector<double> factors;
+  double loss_scale = 1;
+  // Or else a device has decided: its factors come first, and then any clamps in `writes`.
+  DeviceDecision on_device;
+
+  // Each of these makes the writes once. `written` then says whether there were any.
+  void apply(bool unscale);
+  // Leaves the last write to the caller: returns the factor that all gradients still need.
+  double hand_off();
+  // Whether one factor does it all, so that a fused optimizer can take the place of `apply`.
+  [[nodiscard]] bool is_one_factor() const;
+  bool written = false;
+
+ private:
+  void write_group(std::size_t group, const Scalar& factor);
+};
+
+}  // namespace gradclip

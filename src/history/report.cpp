@@ -1,0 +1,46 @@
+#include "history/report.hpp"
+
+#include <utility>
+
+#include "core/names.hpp"
+#include "history/json.hpp"
+
+namespace gradclip {
+
+bool StepStats::clipped() const { return std::ranges::any_of(groups, &GroupStats::clipped); }
+
+void ReportSource::send() {
+  std::vector<Buffer*> away;
+  for (Buffer& buffer : buffers_) away.push_back(&buffer);
+  if (!away.empty()) downloads_.emplace(away);
+}
+
+const StepRecord& ReportSource::read() {
+  if (downloads_) downloads_->wait();
+  downloads_.reset();
+  for (const Completion& completion : std::exchange(completions_, {})) completion(record);
+  buffers_.clear();
+  return record;
+}
+
+bool Report::ready() const { return source_->ready(); }
+
+const StepStats& Report::stats() const { return source_->read(); }
+
+std::string Report::json() const { return report_json(source_->read()); }
+
+std::string describe_skip(const StepStats& stats) {
+  if (stats.skip_reason == "refused") return "a rank refused its gradients, or ranks disagree";
+  if (!stats.overflowed()) {
+    const std::string blame =
+        stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";
+    return "the rule " + stats.skip_reason + " asked for it, at a norm of " +
+           json_number(static_cast<float>(stats.norm)) + blame;
+  }
+  if (stats.nonfinite.empty()) {
+    return "a gradient is non-finite on another rank, or would overflow when unscaled";
+  }
+  return "the gradients of " + some_names(stats.nonfinite) + " are non-finite";
+}
+
+}  // namespace gradclip

@@ -1,0 +1,85 @@
+#include "plan/patterns.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "core/names.hpp"
+
+namespace gradclip {
+namespace {
+
+// "blocks.3.attention.weight" lies in "blocks.3" at depth 2. A parameter of the root is its own
+// layer.
+std::string module_at(const std::string& name, int depth) {
+  std::size_t end = name.find('.');
+  while (end != std::string::npos && --depth > 0 && name.find('.', end + 1) != std::string::npos) {
+    end = name.find('.', end + 1);
+  }
+  return name.substr(0, end);
+}
+
+}  // namespace
+
+NameIndex::NameIndex(std::vector<std::string> names)
+    : names_(std::move(names)), sorted_(names_.size()) {
+  std::iota(sorted_.begin(), sorted_.end(), 0);
+  std::ranges::sort(sorted_, [&](int a, int b) { return names_[a] < names_[b]; });
+}
+
+std::vector<std::int32_t> NameIndex::matches(const std::string& pattern) const {
+  // Only names with the pattern's start are looked at, and only those with its next letters tried.
+  const std::string start = pattern.substr(0, pattern.find_first_of("*?["));
+  const std::size_t after = std::min(pattern.find_first_not_of("*?", start.size()), pattern.size());
+  const std::string next = pattern.substr(after, pattern.find_first_of("*?[", after) - after);
+  auto candidate = std::ranges::partition_point(sorted_, [&](int i) { return names_[i] < start; });
+  std::vector<std::int32_t> found;
+  for (; candidate != sorted_.end() && names_[*candidate].starts_with(start); ++candidate) {
+    const std::string& name = names_[*candidate];
+    if (name.find(next) == std::string::npos) continue;
+    if (name == pattern || fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0) {
+      found.push_back(*candidate);
+    }
+  }
+  return found;
+}
+
+void put_in_group(ParameterInfo& parameter, int group) {
+  if (parameter.group != 0 && parameter.group != group) {
+    throw std::invalid_argument("the parameter " + in_quotes(parameter.name) + " is in two groups");
+  }
+  parameter.group = group;
+}
+
+Layers layers_of(const std::vector<ParameterInfo>& parameters, int depth,
+                 const std::vector<std::string>& patterns) {
+  Layers layers{patterns, {}, !patterns.empty()};
+  if (layers.by_pattern) {
+    std::vector<std::string> names(parameters.size());
+    std::ranges::transform(parameters, names.begin(), &ParameterInfo::name);
+    const NameIndex index(std::move(names));
+    for (const std::string& pattern : patterns) {
+      // A module's name stands for all that it holds.
+      std::vector<std::int32_t> tensors = index.matches(pattern);
+      if (tensors.empty()) tensors = index.matches(pattern + ".*");
+      layers.tensors.push_back(std::move(tensors));
+    }
+    return layers;
+  }
+  std::unordered_map<std::string, std::size_t> places;
+  for (std::int32_t i = 0; depth > 0 && i < std::ssize(parameters); ++i) {
+    if (!parameters[i].in_model) continue;
+    const auto [place, fresh] = places.emplace(module_at(parameters[i].name, depth), places.size());
+    if (fresh) {
+      layers.names.push_back(place->first);
+      layers.tensors.emplace_back();
+    }
+    layers.tensors[place->second].push_back(i);
+  }
+  return layers;
+}
+
+}  // namespace gradclip

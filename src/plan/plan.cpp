@@ -1,0 +1,85 @@
+#include "plan/plan.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/digest.hpp"
+
+namespace gradclip {
+namespace {
+
+void tell_apart(std::vector<ParameterInfo>& parameters) {
+  std::unordered_map<std::string, int> uses;
+  for (ParameterInfo& parameter : parameters) {
+    while (!parameter.name.empty() && ++uses[parameter.name] > 1) {
+      const int use = uses[parameter.name];
+      parameter.name.append(1, '#').append(std::to_string(use));
+    }
+  }
+}
+
+// The batch of this role among those from `first` on.
+Batch& batch_for(std::vector<Batch>& batches, std::size_t first, const ShardRole& role) {
+  const int tie = role.counted ? role.tie : 0;
+  for (Batch& batch : std::span(batches).subspan(first)) {
+    if (batch.counted == role.counted && batch.tie == tie) return batch;
+  }
+  return batches.emplace_back(Batch{role.counted, tie, 0, {}});
+}
+
+}  // namespace
+
+Plan::Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int group_count,
+           bool joins_pieces, Layers its_layers)
+    : layout(std::move(its_layout)),
+      parameters(std::move(its_parameters)),
+      groups(group_count),
+      layers(std::move(its_layers)),
+      places(parameters.size()),
+      compares_pieces(joins_pieces && layout.cut_by_caller && !layout.shards.empty()),
+      parts_are_whole(joins_pieces || !layout.cut_by_caller) {
+  tell_apart(parameters);
+  for (std::int32_t i = 0; i < std::ssize(parameters); ++i) {
+    groups[parameters[i].group].tensors.push_back(i);
+    groups[parameters[i].group].names.push_back(parameters[i].name);
+  }
+  const auto is_joined = [&](std::int32_t i) {
+    return !layout.shards.empty() && (role(i).cut_by_caller ? joins_pieces : role(i).in_mesh);
+  };
+
+  Digest digest;
+  for (GroupPlan& group : groups) {
+    const std::int64_t first = parts;
+    for (const std::int32_t i : group.tensors) {
+      if (!is_joined(i)) continue;
+      digest.add(parameters[i].name);
+      places[i] = {parts, parts};
+      if (role(i).leads) {
+        Batch& batch = batch_for(group.batches, 0, role(i));
+        batch.first_part = first;
+        batch.tensors.resize(parts - first, kNoTensor);
+        batch.tensors.push_back(i);
+      }
+      ++parts;
+    }
+  }
+  joined_parts = parts;
+  pieces_digest = digest.value();
+
+  for (GroupPlan& group : groups) {
+    const std::size_t first = group.batches.size();
+    for (const std::int32_t i : group.tensors) {
+      if (is_joined(i) && role(i).leads) continue;
+      batch_for(group.batches, first, role(i)).tensors.push_back(i);
+    }
+    for (Batch& batch : std::span(group.batches).subspan(first)) {
+      batch.first_part = parts;
+      for (const std::int32_t i : batch.tensors) {
+        if (!is_joined(i)) places[i].whole = parts;
+        places[i].local = parts++;
+      }
+    }
+  }
+}
+
+}  // namespace gradclip
