@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 _MODULES = {
     "AGC": "_rules",
     "AdaGC": "_rules",
+    "Attachment": "_attachment.attachment",
     "AutoClip": "_rules",
     "Clipper": "_clipper.clipper",
-    "Handle": "integrations._handle",
+    "Handle": "_attachment.attachment",
     "Norm": "_rules",
     "Report": "_clipper.report",
     "Rule": "_rules",
@@ -33,6 +34,7 @@ _MODULES = {
     "clip_grad_value_": "_functions",
     "clip_grads_with_norm_": "_functions",
     "get_total_norm": "_functions",
+    "register_adapter": "integrations._attach",
 }
 
 
@@ -49,6 +51,8 @@ class _TorchFirst:
 sys.meta_path.insert(0, _TorchFirst)
 
 if TYPE_CHECKING:
+    from gradclip._attachment.attachment import Attachment as Attachment
+    from gradclip._attachment.attachment import Handle as Handle
     from gradclip._clipper.clipper import Clipper as Clipper
     from gradclip._clipper.pending import PendingClip as PendingClip
     from gradclip._clipper.report import Report as Report
@@ -73,7 +77,7 @@ if TYPE_CHECKING:
     from gradclip._rules import Value as Value
     from gradclip._rules import ZClip as ZClip
     from gradclip.integrations._attach import attach as attach
-    from gradclip.integrations._handle import Handle as Handle
+    from gradclip.integrations._attach import register_adapter as register_adapter
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULES)
 

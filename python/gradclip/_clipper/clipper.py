@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradclip import _checkpoints
 from gradclip._clipper.closures import step_with_closure
 from gradclip._clipper.groups import Group
 from gradclip._clipper.pending import PendingClip
@@ -200,7 +201,7 @@ class Clipper:
 
     def state_dict(self) -> dict[str, Any]:
         """The step count and what the rules have learned, as plain values. Never communicates."""
-        return self._run.save()
+        return _checkpoints.for_saving(self._run.save(), self._run.stages)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> None:
         """Goes on from saved state. Limits, thresholds and caps may have changed since, and layers
@@ -213,7 +214,11 @@ class Clipper:
         Raises:
             ValueError: For such state, damaged state, or a newer version. Nothing is changed.
         """
-        self._run.load(state, self._strict if strict is None else strict)
+        strict = self._strict if strict is None else strict
+        if _checkpoints.was_absent(state):
+            _checkpoints.refuse_or_warn(strict)
+        else:
+            self._run.load(_checkpoints.for_loading(state, self._run.stages), strict)
 
     def flush(self) -> None:
         """Waits for the reports that are still on a device, and logs them."""

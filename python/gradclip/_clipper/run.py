@@ -92,6 +92,10 @@ class Run:
         if settings.log is not None:
             weakref.finalize(self, self.engine.settle, True)  # The last steps may still be unread.
 
+    @property
+    def stages(self) -> list[Any]:
+        return self._settings.sharding.stages
+
     def set_model(self, model: tuple[list[Any], list[str]]) -> None:
         self.model, settings = model, self._settings
         by_rows = any(rule.needs.row_norms for rule in self._rules.values())

@@ -1,1 +1,1 @@
-"""Adapters behind `gradclip.attach`. Each describes a layout and calls the Clipper."""
+"""The adapters behind `gradclip.attach`. They use only gradclip's public names."""

@@ -7,22 +7,22 @@ from typing import Any
 
 from torch import Tensor
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._clipper.loss_scale import LossScale, parameters_of
-from gradclip._clipper.report import Report
-from gradclip._flow.find import listed
-from gradclip.integrations._deepspeed import EngineHooks
-from gradclip.integrations._handle import Attachment
+from gradclip import Attachment
+from gradclip.integrations._accelerate_clips import Clips
+from gradclip.integrations._callers import called_from
+
+_BACKWARDS_BEFORE_WARNING = 10
 
 
 class AcceleratorHooks:
-    """`limit` gives a trainer's limit, for steps before which nobody asks to clip."""
+    """A trainer gives its `limit`, for steps before which nobody asks to clip, and its `fields`."""
 
     def __init__(
         self,
         attachment: Attachment,
         accelerator: Any,
         limit: Callable[[], float | None] = lambda: None,
+        fields: Callable[[], dict[str, Any]] = dict,
     ) -> None:
         attachment.require(accelerator, "_optimizers", "_models", "scaler")
         kind = accelerator.distributed_type.value
@@ -31,13 +31,17 @@ class AcceleratorHooks:
         self._attachment = attachment
         self._accelerator = accelerator
         self._limit = limit
+        self._fields = fields
         self._deepspeed = kind == "DEEPSPEED"
-        self._engine: EngineHooks | None = None
-        self._reports: dict[int, dict[str, Report]] = {}  # Since each optimizer's last step.
+        self._engine: Any = None  # The hooks on DeepSpeed's engine.
+        self._clips = Clips(attachment, accelerator)
+        self._accumulated_loss: Tensor | float = 0.0
+        self._unclipped_backwards = 0
         attachment.wrap(accelerator, "clip_grad_norm_", self._clip_grad_norm)
         attachment.wrap(accelerator, "clip_grad_value_", self._clip_grad_value)
         attachment.wrap(accelerator, "prepare", self._prepare)
         attachment.wrap(accelerator, "prepare_optimizer", self._prepare)
+        attachment.wrap(accelerator, "backward", self._backward)
         self._hook_prepared()
 
     def _prepare(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -46,19 +50,41 @@ class AcceleratorHooks:
         return prepared
 
     def _hook_prepared(self) -> None:
+        attachment = self._attachment
         if not self._deepspeed:
             for optimizer in self._accelerator._optimizers:
-                if not self._attachment.holds(optimizer):
-                    self._attachment.require(optimizer, "_is_overflow")
-                    self._attachment.wrap(optimizer, "step", partial(self._step, optimizer))
+                if not attachment.holds(optimizer):
+                    attachment.require(optimizer, "_is_overflow")
+                    attachment.wrap(optimizer, "step", partial(self._step, optimizer))
+                    attachment.wrap(optimizer, "zero_grad", partial(self._zero_grad, optimizer))
             return
         engine = getattr(self._accelerator.deepspeed_engine_wrapped, "engine", None)
-        if engine is not None and engine.optimizer and not self._attachment.holds(engine):
-            self._engine = EngineHooks(self._attachment, engine)
+        if engine is not None and engine.optimizer and not attachment.holds(engine):
+            from gradclip.integrations._deepspeed import EngineHooks
+
+            self._engine = EngineHooks(attachment, engine)
             self._engine.ask(self._limit())
             for optimizer in self._accelerator._optimizers:  # It asks only once, when it is made.
                 optimizer.__has_overflow__ = True
                 vars(optimizer.optimizer).setdefault("overflow", False)
+
+    def _backward(self, original: Any, loss: Any, **kwargs: Any) -> Any:
+        attachment, accelerator = self._attachment, self._accelerator
+        if attachment.options.get("log") is not None and loss.dim() == 0:
+            # Transformers divides by the number of micro-batches itself, and says so to DeepSpeed.
+            divided = not kwargs.get("scale_wrt_gas", True)
+            share = loss.detach() / (1 if divided else accelerator.gradient_accumulation_steps)
+            total = self._accumulated_loss + getattr(share, "_local_tensor", share)
+            self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
+            attachment.fields.update(self._fields(), loss=total)
+        if attachment.report is None and not accelerator._optimizers:
+            self._unclipped_backwards += accelerator.sync_gradients
+            if self._unclipped_backwards == _BACKWARDS_BEFORE_WARNING and attachment.rule:
+                attachment.warn_once(
+                    "nothing has been clipped, since no optimizer went through "
+                    "accelerator.prepare. Prepare it, or call accelerator.clip_grad_norm_"
+                )
+        return original(loss, **kwargs)
 
     def _clip_grad_norm(
         self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2
@@ -68,18 +94,17 @@ class AcceleratorHooks:
     def _clip_grad_value(self, _: Any, parameters: Any, clip_value: float) -> None:
         self._clip(parameters, clip_value, "value", 2)
 
-    def _clip(self, parameters: Any, *settings: Any) -> Tensor | float | None:
+    def _clip(
+        self, parameters: Any, limit: float, algorithm: str, norm_type: float
+    ) -> Tensor | float | None:
         if not self._accelerator.sync_gradients:
             return None  # Still accumulating.
         if self._deepspeed:
-            return self._already_clipped(settings)
-        clipper, key, reached = self._clipper(listed(parameters, warn_at=5), *settings)
-        inner = [self._accelerator._optimizers[i].optimizer for i in reached]
-        scaler = self._accelerator.scaler if inner else None
-        report = self._attachment.report = clipper.clip(inner, scaler=scaler)
-        for i in reached:
-            self._reports.setdefault(i, {})[key] = report
-        return report.norm
+            return self._already_clipped((limit, algorithm, norm_type))
+        listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+        if not listed:
+            self._attachment.warn_once("`parameters` is empty, so nothing is clipped")
+        return self._clips.clip(listed, limit=limit, algorithm=algorithm, norm_type=norm_type)
 
     def _already_clipped(self, settings: tuple[Any, ...]) -> float | None:
         """DeepSpeed clips and steps inside accelerator.backward, before this call."""
@@ -94,37 +119,23 @@ class AcceleratorHooks:
             )
         return float(report.norm)
 
-    def _clipper(self, parameters: list[Tensor], *settings: Any) -> tuple[Clipper, str, list[int]]:
-        """The key is where the parameters begin in each optimizer that has any of them."""
-        ids = set(map(id, parameters))
-        starts = {}
-        for i, optimizer in enumerate(self._accelerator._optimizers):
-            places = (at for at, p in enumerate(parameters_of([optimizer])) if id(p) in ids)
-            if (start := next(places, None)) is not None:
-                starts[i] = start
-        key = ",".join(f"{i}:{start}" for i, start in starts.items())
-        source = self._attachment.source(self._accelerator._models or parameters, only=parameters)
-        return self._attachment.clipper(key, source, *settings), key, list(starts)
-
     def _step(self, optimizer: Any, original: Any, closure: Any = None) -> Any:
-        if not self._accelerator.sync_gradients or optimizer not in self._accelerator._optimizers:
+        accelerator = self._accelerator
+        if not accelerator.sync_gradients or optimizer not in accelerator._optimizers:
             return original(closure)
-        parameters, scaler = parameters_of([optimizer]), self._accelerator.scaler
-        index = self._accelerator._optimizers.index(optimizer)
-        if closure is not None:
-            clipper = self._clipper(parameters, self._limit())[0]
-            report = clipper.step(optimizer.optimizer, scaler=scaler, closure=closure)
-            self._reports.pop(index, None)
-            self._attachment.report, optimizer._is_overflow = report, report.skipped
-            return None
-        if index not in self._reports:
-            self._clip(parameters, self._limit(), "norm", 2)
-        skip = any(report.skipped for report in self._reports.pop(index, {}).values())
-        # Told again, since another optimizer's step has the scaler forget what it unscaled.
-        loss_scale = LossScale(scaler, [optimizer.optimizer])
-        loss_scale.note(skip)
-        optimizer._is_overflow = skip
-        return loss_scale.update() if skip else original()
+        # torch.distributed.checkpoint creates an optimizer's state by a step with zero gradients.
+        if not optimizer.state and called_from("_init_optim_state"):
+            return original(closure)
+        limit = self._limit()
+        optimizer._is_overflow = self._clips.step(
+            optimizer, original, closure, math.inf if limit is None else limit
+        )
+        return None
+
+    def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._accelerator.sync_gradients:
+            self._clips.end(optimizer)  # The user may have dropped this step, on seeing its norm.
+        return original(*args, **kwargs)
 
 
 def install(attachment: Attachment, accelerator: Any) -> None:

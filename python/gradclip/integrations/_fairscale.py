@@ -1,54 +1,94 @@
 """FairScale's OSS. Each parameter's gradient is valid on the one rank that steps it."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._clipper.loss_scale import parameters_of
-from gradclip.integrations._handle import Attachment
+from gradclip import Attachment, Sharding
+from gradclip.integrations._optimizer_step import OptimizerStep
+from gradclip.integrations._parameters import parameters_of
 
 
-def install(attachment: Attachment, optimizer: Any) -> None:
-    attachment.require(optimizer, "_param_to_rank", "rank", "group")
-    if optimizer.world_size != dist.get_world_size() and "sharded_over" not in attachment.options:
+class _OwnGradients(Mapping[int, Tensor]):
+    """This rank's gradients, by their parameter's id. It stays true while a closure runs."""
+
+    def __init__(self, optimizer: Any) -> None:
+        owners = optimizer._param_to_rank.items()
+        self._owned = {id(p): p for p, rank in owners if rank == optimizer.rank}
+
+    def __getitem__(self, key: int) -> Tensor:
+        gradient: Tensor | None = self._owned[key].grad
+        if gradient is None:
+            raise KeyError(key)
+        return gradient
+
+    def __iter__(self) -> Iterator[int]:
+        return (key for key, parameter in self._owned.items() if parameter.grad is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _layout(attachment: Attachment, optimizer: Any) -> dict[str, Any]:
+    given = attachment.options.get("sharded_over")
+    if isinstance(given, Mapping):
+        del attachment.options["sharded_over"]
+        return {"layout": {p: Sharding(groups, whole=True) for p, groups in given.items()}.get}
+    if "sharded_over" in attachment.options:
+        return {}
+    if optimizer.world_size != dist.get_world_size():
         raise ValueError(
             "this OSS covers only some ranks; say with sharded_over= which ranks, its own "
             "included, hold different gradients"
         )
-    group = optimizer.group
-    owners: dict[Tensor, Any] = {}
+    sharding = Sharding(optimizer.group, whole=True)
+    return {"layout": lambda _: sharding}
 
-    def owned() -> dict[int, Tensor]:
-        ranks = optimizer._param_to_rank.items()
-        return {id(p): p.grad for p, rank in ranks if rank == optimizer.rank and p.grad is not None}
 
-    def clipper(*settings: Any) -> Clipper:
+def install(attachment: Attachment, optimizer: Any) -> None:
+    attachment.require(optimizer, "_param_to_rank", "rank", "group")
+    layout = _layout(attachment, optimizer)
+    asked: dict[str, Any] = {}  # The latest clip since the last step.
+
+    def arguments() -> dict[str, Any]:
         parameters = parameters_of([optimizer])
-        owners.update(dict.fromkeys(parameters, group))
-        source = attachment.source(parameters, only=parameters, gradients=owned, unsplit=True)
-        return attachment.clipper("0", source, *settings, sharded_over=owners)
+        return {
+            "key": "0",
+            "default_model": parameters,
+            "optimizer": optimizer,
+            "parameters": parameters,
+            "gradients": _OwnGradients(optimizer),
+            "layout_keywords": layout,
+            **asked,
+        }
+
+    def clip(**settings: Any) -> Tensor:
+        call = {**arguments(), "norm_type": 2.0, **settings}
+        report = attachment.prepare(**call, same_step=bool(asked)).apply()
+        asked.clear()
+        asked.update(settings)
+        return report.norm
 
     def clip_grad_norm(
         _: Any, max_norm: float, norm_type: float = 2.0, filter_params_fn: Any = None
     ) -> Tensor:
         if filter_params_fn is not None:
             raise ValueError("gradclip counts copies once through replicated_over=, not a filter")
-        attachment.report = clipper(max_norm, "norm", norm_type).clip()
-        return attachment.report.norm
+        return clip(limit=max_norm, algorithm="norm", norm_type=norm_type)
 
     def clip_grad_value(clip_value: float) -> None:
-        attachment.report = clipper(clip_value, "value").clip()
+        clip(limit=clip_value, algorithm="value")
 
-    def step(original: Any, closure: Any = None, **kwargs: Any) -> Any:
-        report = attachment.report = clipper()._step(
-            [optimizer], None, closure, lambda _, **given: original(**given, **kwargs)
-        )
-        return report.loss
+    def step(original: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return hook(optimizer, original, *args, **kwargs)
+        finally:
+            asked.clear()
 
+    hook = OptimizerStep(attachment, [optimizer], arguments)
     attachment.wrap(optimizer, "clip_grad_norm", clip_grad_norm)
+    attachment.add(optimizer, "clip_grad_value", clip_grad_value)
     attachment.wrap(optimizer, "step", step)
     attachment.travel_with(optimizer)
-    optimizer.clip_grad_value = clip_grad_value
-    attachment.on_detach(lambda: delattr(optimizer, "clip_grad_value"))

@@ -1,31 +1,65 @@
-"""Any torch optimizer: its step clips first. This also serves torch_xla, where xm.optimizer_step
-averages the gradients and then calls step."""
+"""Any torch optimizer, or a list of them that share one norm: `step` clips first.
 
+This also serves torch_xla, where xm.optimizer_step averages the gradients and then calls step.
+"""
+
+from functools import partial
 from typing import Any
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._clipper.loss_scale import parameters_of
-from gradclip.integrations._handle import Attachment
+from torch.optim import Optimizer
+
+from gradclip import Attachment, attach
+from gradclip.integrations._attach import adapter_for
+from gradclip.integrations._optimizer_step import OptimizerStep
+from gradclip.integrations._parameters import parameters_of
 
 _WRAPPERS = ("AcceleratedOptimizer", "LightningOptimizer", "_FabricOptimizer")
 
 
 def install(attachment: Attachment, optimizer: Any) -> None:
-    if any(kind.__name__ in _WRAPPERS for kind in type(optimizer).__mro__):
-        raise TypeError("attach to the Accelerator, Fabric or Trainer that wrapped this optimizer")
+    install_list(attachment, [optimizer])
+    attachment.on_copy(
+        optimizer, _attached_copy, lambda: (attachment.keywords, attachment.state_dict())
+    )
+
+
+def install_list(attachment: Attachment, given: Any) -> None:
+    optimizers = list(dict.fromkeys(given))
+    _check(attachment, optimizers)
+
+    def arguments() -> dict[str, Any]:
+        parameters = parameters_of(optimizers)
+        # The user's model may have more parameters than the optimizers.
+        only = {} if attachment.model is None else {"parameters": parameters}
+        return {"key": "0", "default_model": parameters, "optimizer": optimizers, **only}
+
+    attachment.clipper("0", parameters_of(optimizers))  # So that a bad model or state fails now.
+    hook = OptimizerStep(attachment, optimizers, arguments)
+    for optimizer in optimizers:
+        attachment.wrap(optimizer, "step", partial(hook, optimizer))
+        for inner in [each for each in vars(optimizer).values() if isinstance(each, Optimizer)]:
+            hook.watch_inner(inner)
+    attachment.travel_with(optimizers[0])
+
+
+def _check(attachment: Attachment, optimizers: list[Any]) -> None:
+    if not optimizers:
+        raise ValueError("the list of optimizers is empty")
+    for optimizer in optimizers:
+        if any(kind.__name__ in _WRAPPERS for kind in type(optimizer).__mro__):
+            raise TypeError(
+                "attach to the Accelerator, Fabric or Trainer that wrapped this optimizer"
+            )
+        if adapter_for(optimizer) is not install:
+            raise TypeError(
+                f"a list may hold only plain torch optimizers, not a {type(optimizer).__name__}"
+            )
     if attachment.rule is None:
         raise ValueError("an optimizer has no limit of its own; pass rule=, such as Norm(1.0)")
+    if attachment.wants_limit:
+        raise ValueError("an optimizer has no limit for 'auto' to stand for; give a number")
 
-    def clipper() -> Clipper:
-        parameters = parameters_of([optimizer])
-        return attachment.clipper("0", attachment.source(parameters, only=parameters))
 
-    def step(original: Any, closure: Any = None, **kwargs: Any) -> Any:
-        report = attachment.report = clipper()._step(
-            [optimizer], None, closure, lambda _, **given: original(**given, **kwargs)
-        )
-        return report.loss
-
-    clipper()  # So that the state has its keys before the first step.
-    attachment.wrap(optimizer, "step", step)
-    attachment.travel_with(optimizer)
+def _attached_copy(optimizer: Any, options: dict[str, Any], state: Any) -> Any:
+    attach(optimizer, **options).load_state_dict(state)
+    return optimizer

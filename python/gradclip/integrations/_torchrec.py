@@ -1,14 +1,12 @@
 """TorchRec's GradientClippingOptimizer."""
 
-import warnings
 from typing import Any
 
 from torch import Tensor
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._flow.find import find
-from gradclip._flow.layout import Told, lay_out
-from gradclip.integrations._handle import Attachment
+from gradclip import Attachment, Clipper
+from gradclip.integrations._optimizer_step import OptimizerStep
+from gradclip.integrations._parameters import parameters_of
 
 
 def _dense(optimizer: Any) -> list[Tensor]:
@@ -20,44 +18,65 @@ def _dense(optimizer: Any) -> list[Tensor]:
         inner = [optimizer._optimizer]
     if inner:
         return [parameter for each in inner for parameter in _dense(each)]
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    return parameters_of([optimizer])
+
+
+def _is_sharded(parameters: list[Tensor]) -> bool:
+    try:
+        return Clipper(parameters).is_sharded()
+    except ValueError:  # Shards that do not name their group, as FSDP1's.
+        return True
+
+
+def _layout(attachment: Attachment, optimizer: Any, parameters: list[Tensor]) -> dict[str, Any]:
+    if "sharded_over" in attachment.options or "scope" in attachment.options:
+        return {}
+    if optimizer._enable_global_grad_clip:
+        given = optimizer._sharded_params.items()
+        return {"sharded_over": {p: groups for groups, ps in given for p in ps} or None}
+    if _is_sharded(parameters):
+        attachment.warn_once(
+            "these gradients are sharded, and with enable_global_grad_clip=False each rank "
+            "clips, and skips, by the norm of its own shard"
+        )
+    return {"scope": "local"}
 
 
 def install(attachment: Attachment, optimizer: Any) -> None:
     attachment.require(optimizer, "_clipping", "_max_gradient", "_norm_type", "_optimizer")
     attachment.require(optimizer, "_enable_global_grad_clip", "_sharded_params", "_step_num")
     parameters = _dense(optimizer)
-    source = attachment.source(optimizer.params, only=parameters, closed=True)
-    given = optimizer._sharded_params.items()
-    layout: dict[str, Any] = {"sharded_over": {p: pgs for pgs, ps in given for p in ps} or None}
-    if "sharded_over" in attachment.options or "scope" in attachment.options:
-        layout = {}
-    elif not optimizer._enable_global_grad_clip:
-        layout = {"scope": "local"}
-        found = lay_out(find(parameters), Told())
-        if found.axes or found.refusal:
-            warnings.warn(
-                "these gradients are sharded, and with enable_global_grad_clip=False each rank "
-                "clips, and skips, by the norm of its own shard",
-                stacklevel=3,
-            )
-    elif refusal := lay_out(source.find([])[0], Told(**layout)).refusal:
-        raise ValueError(f"gradclip.attach needs model= or param_to_pgs here: {refusal}")
+    dense = set(map(id, parameters))
+    named = {name: p for name, p in optimizer.params.items() if id(p) in dense}
+    layout = _layout(attachment, optimizer, parameters)
+    clipper = attachment.clipper("0", named, **layout)
+    try:
+        clipper.is_sharded(parameters)
+    except ValueError as error:
+        raise ValueError(f"gradclip.attach needs model= or param_to_pgs here: {error}") from None
 
-    def clipper() -> Clipper:
-        limit = optimizer._max_gradient if optimizer._clipping.value != "none" else 0
-        return attachment.clipper(
-            "0", source, limit, optimizer._clipping, optimizer._norm_type, **layout
-        )
+    def arguments() -> dict[str, Any]:
+        return {
+            "key": "0",
+            "default_model": named,
+            "optimizer": optimizer,
+            "limit": optimizer._max_gradient if optimizer._clipping.value != "none" else 0,
+            "algorithm": optimizer._clipping,
+            "norm_type": optimizer._norm_type,
+            "layout_keywords": layout,
+            "parameters": parameters,
+            "stepped": False,
+        }
 
-    def step(original: Any, closure: Any = None) -> None:
+    def step(original: Any, *args: Any, **kwargs: Any) -> None:
         if optimizer._step_num == 0 and any(parameter.is_meta for parameter in parameters):
-            original(closure)  # A dry run, as in planning.
+            original(*args, **kwargs)  # A dry run, as in planning.
             return
-        attachment.report = clipper().step(optimizer._optimizer, closure=closure)
-        optimizer._last_total_grad_norm = attachment.report.norm
+        hook(optimizer, optimizer._optimizer.step, *args, **kwargs)
+        if attachment.report is not None:
+            optimizer._last_total_grad_norm = attachment.report.norm
         optimizer._step_num += 1
 
-    clipper()
+    hook = OptimizerStep(attachment, [optimizer], arguments)
     attachment.wrap(optimizer, "step", step)
     attachment.travel_with(optimizer)
