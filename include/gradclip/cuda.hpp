@@ -29,6 +29,12 @@ std::vector<std::string> architectures();
 // Why the kernels cannot run on this device; empty if they can.
 std::string obstacle(int device);
 
+// Runs the kernels over every dtype, awkward lengths and alignments, NaN and inf, and compares with
+// the CPU's bits. Returns what went wrong, or nothing. `memory` is kSelfTestBytes of the device's,
+// at a multiple of 16. Unlike the passes, it waits for the stream, so it cannot be captured.
+inline constexpr std::int64_t kSelfTestBytes = 3 << 19;
+std::string self_test(const Queue& queue, void* memory);
+
 // Whether the kernels take this view. Any pass over one that they do not take throws
 // std::invalid_argument before it queues anything, as does an order other than 1, 2 and ±inf.
 bool supports(const View& view);

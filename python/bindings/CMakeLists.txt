@@ -12,6 +12,7 @@ find_path(dlpack_dir dlpack.h PATHS ${packages} PATH_SUFFIXES include/dlpack inc
 configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  cuda.cpp
   engine.cpp find.cpp functions.cpp handles.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
   portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
 target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})

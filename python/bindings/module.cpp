@@ -8,7 +8,6 @@
 #include "engine/gradients.hpp"
 #include "engine/header.hpp"
 #include "gradclip/cpu.hpp"
-#include "gradclip/cuda.hpp"
 #include "tensor.hpp"
 
 namespace {
@@ -32,6 +31,7 @@ NB_MODULE(_native, module) {
   using namespace nanobind::literals;
   python::load_torch();
   nanobind::set_leak_warnings(false);  // Frameworks keep a Clipper alive until the process ends.
+  python::bind_cuda(module);
   python::bind_floor(module);
   python::bind_overlap(module);
   python::bind_rules(module);
@@ -46,8 +46,6 @@ NB_MODULE(_native, module) {
   module.def("instruction_set", &instruction_set);
   module.def("instruction_sets", &instruction_sets);
   module.def("use_instruction_set", &use_instruction_set, "name"_a);
-  module.def("cuda_architectures", &cuda::architectures);
-  module.def("cuda_obstacle", &cuda::obstacle, "device"_a);
 
   module.attr("MESSAGE_WORDS") = message_words(1);
   module.attr("NORM_WORDS") = PartialNorm::kWords;

@@ -1,32 +1,74 @@
-"""Whether gradclip's CUDA kernels run on a device."""
+"""Whether a CUDA device takes the native kernels. Each must first pass a self-test."""
 
-import functools
 import os
+import threading
 import warnings
+
+import torch
 
 from gradclip import _native
 
 SWITCH = "GRADCLIP_CUDA_KERNELS"
 
+_obstacles: dict[int, str] = {}  # By device index. Empty for a device that has passed.
+_warned: set[str] = set()
+_lock = threading.Lock()
+
 
 def switched_on() -> bool:
-    value = os.environ.get(SWITCH) or "0"
+    """False if GRADCLIP_CUDA_KERNELS is 0. Raises ValueError unless it is 0, 1 or empty."""
+    value = os.environ.get(SWITCH, "").strip() or "1"
     if value not in ("0", "1"):
         raise ValueError(f"{SWITCH} must be 0 or 1, but it is {value!r}")
     return value == "1"
 
 
-@functools.cache
-def _runs_on(index: int) -> bool:
-    obstacle = _native.cuda_obstacle(index)
-    if obstacle:
+def usable(index: int) -> bool:
+    """Whether the kernels serve cuda:`index` now. If they cannot, one warning says why."""
+    if not switched_on() or torch.version.hip:
+        return False
+    if index not in _obstacles and _is_capturing(index):
+        return False  # The self-test waits for the device, so it is left for a later call.
+    try:
+        reason = obstacle(index)
+    except torch.OutOfMemoryError:
+        return False  # The next call tries again.
+    if reason and reason not in _warned:
+        _warned.add(reason)
         warnings.warn(
-            f"gradclip's kernels cannot run on cuda:{index} ({obstacle}); it takes the slower, "
-            "portable path there",
+            f"gradclip takes its slower, portable path on cuda:{index}, because {reason}. "
+            f"Set {SWITCH}=0 to choose that path without this warning.",
             stacklevel=1,
         )
-    return not obstacle
+    return not reason
 
 
-def usable(index: int) -> bool:
-    return switched_on() and _runs_on(index)
+def obstacle(index: int) -> str:
+    """Why the kernels cannot serve this device; empty if they can. Tests each device once."""
+    if index not in _obstacles:
+        with _lock:
+            if index not in _obstacles:
+                _obstacles[index] = _examine(index)
+    return _obstacles[index]
+
+
+def _is_capturing(index: int) -> bool:
+    if torch.cuda.is_current_stream_capturing():
+        return True
+    with torch.cuda.device(index):
+        return bool(torch.cuda.is_current_stream_capturing())
+
+
+def _examine(index: int) -> str:
+    if not _native.cuda_architectures():
+        return "it was built without nvcc (install a release wheel, or build again with nvcc)"
+    if error := _native.cuda_obstacle(index):
+        return f"its kernels cannot load there ({error}; is the driver or the card too old?)"
+    # Raw memory from torch's allocator: under a dispatch mode, a tensor might have none.
+    stream = torch.cuda.current_stream(index).cuda_stream
+    memory = torch.cuda.caching_allocator_alloc(_native.CUDA_SELF_TEST_BYTES, index, stream)
+    try:
+        error = _native.cuda_self_test(index, stream, memory)
+    finally:
+        torch.cuda.caching_allocator_delete(memory)
+    return error and f"its kernels failed there ({error}; please report this)"

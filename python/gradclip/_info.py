@@ -3,6 +3,8 @@
 from importlib.metadata import version
 from typing import Any
 
+import torch
+
 from gradclip import _cuda_kernels, _native
 
 __version__ = version("gradclip")
@@ -17,3 +19,28 @@ def build_info() -> dict[str, Any]:
         "cuda_architectures": _native.cuda_architectures(),
         "cuda_kernels": _cuda_kernels.switched_on(),
     }
+
+
+def device_paths() -> dict[str, str]:
+    """For each device of this machine, which path it takes and why. It tests each CUDA device."""
+    paths = {"cpu": f"native kernels, for {_native.instruction_set()}"}
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return paths
+    for index in range(torch.accelerator.device_count()):
+        reason = _why_portable(accelerator.type, index)
+        paths[f"{accelerator.type}:{index}"] = (
+            f"portable path, because {reason}" if reason else "native kernels; self-test passed"
+        )
+    return paths
+
+
+def _why_portable(kind: str, index: int) -> str:
+    if kind != "cuda" or torch.version.hip:
+        return "the kernels are for NVIDIA's cards"
+    if not _cuda_kernels.switched_on():
+        return f"{_cuda_kernels.SWITCH} is 0"
+    try:
+        return _cuda_kernels.obstacle(index)
+    except RuntimeError as error:
+        return f"the device cannot be tested now ({str(error).splitlines()[0]})"

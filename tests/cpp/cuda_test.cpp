@@ -108,6 +108,10 @@ TEST(Cuda, WritesMatchTheCpu) {
   }
 }
 
+TEST(Cuda, TheSelfTestPasses) {
+  EXPECT_EQ(cuda::self_test(kQueue, gpu_allocate(cuda::kSelfTestBytes).get()), "");
+}
+
 TEST(Cuda, RefusesWhatItsKernelsCannotTake) {
   const GpuModel wide({{{DType::float64, {1}}}});
   const GpuModel unaligned({{{DType::float32, {1}, 1}}});

@@ -18,7 +18,7 @@ target_include_directories(sim_runtime SYSTEM PUBLIC ${cuda_headers})
 
 # Linked ahead of libgradclip, these take the place of nvcc's object, or of absent.cpp.
 set(kernels ${PROJECT_SOURCE_DIR}/src/cuda/launch.cu)
-add_library(sim_kernels OBJECT ${kernels})
+add_library(sim_kernels OBJECT ${kernels} ${PROJECT_SOURCE_DIR}/src/cuda/device.cpp)
 set_target_properties(sim_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(sim_kernels PRIVATE
   device_headers ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

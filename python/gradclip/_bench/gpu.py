@@ -11,8 +11,8 @@ import torch
 from torch.nn.utils import clip_grad_norm_ as torch_clip
 
 import gradclip
+from gradclip import _cuda_kernels
 from gradclip._bench.timing import Call, Workload, interleave, print_header, print_row, wall_time
-from gradclip._cuda_kernels import switched_on
 
 
 def _event_time(call: Call) -> float:
@@ -57,7 +57,7 @@ def run(rounds: int) -> list[dict[str, Any]]:
         raise ValueError("the gpu benchmark needs a CUDA device, and torch sees none")
     clocks = {"events": _event_time, "wall": _wall_time} if real else {"wall": wall_time}
     size, large = ("a billion", [(4096, 4096)] * 60) if real else ("8,192", [(64, 64)] * 2)
-    path = "native kernels" if switched_on() else "portable path"
+    path = "native kernels" if real and _cuda_kernels.usable(0) else "portable path"
     print(f"{torch.cuda.get_device_name()}, {path}" if real else "a trial on the CPU")
     print_header(
         "gradients",
