@@ -2,14 +2,16 @@
 
 import math
 import statistics
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module, util
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from gradclip import AGC, AutoClip, Clipper, Norm, ZClip, _native
+from gradclip import AGC, AutoClip, Clipper, Norm, SkipSpikes, ZClip, _native
 from gradclip._bench import training
 from gradclip._bench.timing import (
     Call,
@@ -61,7 +63,13 @@ def _median_and_error(values: Sequence[float]) -> tuple[float, float]:
     return median, 1.86 * deviation / math.sqrt(len(values))
 
 
-def _added(work: Workload, name: str, rounds: int) -> list[dict[str, Any]]:
+def _with_every_option(work: Workload, log: Path) -> Clipper:
+    named = [(f"blocks.{i // 12}.weight_{i % 12}", p) for i, p in enumerate(work.parameters)]
+    rules = [SkipSpikes(), ZClip()]
+    return Clipper(named, rules, per_parameter=True, layers=2, log=log, check_replicas=100)
+
+
+def _added(work: Workload, name: str, rounds: int, log: Path) -> list[dict[str, Any]]:
     """The time outside the step is read directly. Only the change inside it, which is a fused
     optimizer writing the gradients back, is a difference of large times."""
     make, share = OPTIMIZERS[name]
@@ -75,11 +83,14 @@ def _added(work: Workload, name: str, rounds: int) -> list[dict[str, Any]]:
         "clipping": partial(Clipper(work.parameters, Norm(1.0)).step, optimizer),
     }
     if name == "fused AdamW":
+        contenders["clipping, every option on"] = partial(
+            _with_every_option(work, log).step, optimizer
+        )
         contenders["torch"] = lambda: (
             torch.nn.utils.clip_grad_norm_(work.parameters, 1.0),
             optimizer.step(),
         )
-    times = in_turn(contenders, work.refill, math.ceil(share * rounds), timer.split)
+    times = in_turn(contenders, work.refill, max(3, math.ceil(share * rounds)), timer.split)
     reads = [split.outside for split in times.pop("read")[1:]]
     alone = [split.inside for split in times.pop("step alone")[1:]]
     rows = []
@@ -123,11 +134,14 @@ def _reported(clipper: Clipper) -> dict[str, Any]:
 def run(rounds: int) -> list[dict[str, Any]]:
     work, rows = Workload(gpt2_shapes(), torch.float32), []
     print_header("GPT-2 fp32", "case", "ms", "reads added outside the step", "and inside it")
-    for name in OPTIMIZERS:
-        for row in _added(work, name, rounds):
-            reads = ("{:.2f} ± {:.2f}".format(*row[f"reads {at}"]) for at in ("outside", "inside"))
-            print_row(name, row["case"], 1e3 * row["seconds"], *reads)
-            rows.append(row)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in OPTIMIZERS:
+            for row in _added(work, name, rounds, Path(folder, "steps.jsonl")):
+                reads = (
+                    "{:.2f} ± {:.2f}".format(*row[f"reads {at}"]) for at in ("outside", "inside")
+                )
+                print_row(name, row["case"], 1e3 * row["seconds"], *reads)
+                rows.append(row)
     seconds = _rules(work, math.ceil(rounds / 2))
     print_header("rule", "ms", "time / Norm", "× faster: timm")
     for name in ("ZClip", "AutoClip", "per-parameter norms", "AGC"):
