@@ -10,6 +10,14 @@ def use_gloo_alone():
     importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None
 
 
+def fp16(**settings):
+    """DeepSpeed refuses fp16 on most CPUs, though torch computes it on all."""
+    from deepspeed.accelerator import get_accelerator
+
+    get_accelerator().is_fp16_supported = lambda: True
+    return {"enabled": True, "initial_scale_power": 6, "hysteresis": 1, **settings}
+
+
 def config(stage, offload=False, bf16=False, **more):
     use_gloo_alone()
     zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
@@ -31,3 +39,9 @@ def weights(module):
 
     with deepspeed.zero.GatheredParameters(list(module.parameters())):
         return {name: p.detach().clone() for name, p in module.named_parameters()}
+
+
+def loss_scale(engine):
+    optimizer = engine.optimizer
+    half = getattr(optimizer, "loss_scale_config", None)
+    return optimizer.loss_scale if half is None else half.cur_scale

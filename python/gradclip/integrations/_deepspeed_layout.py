@@ -1,22 +1,25 @@
-"""Where DeepSpeed keeps this rank's piece of each parameter's gradient, by the parameter's id.
+"""Which ranks hold which gradients under DeepSpeed: ZeRO, experts, tensor shards and stages."""
 
-Padding is left out: its zeros would be the norm of order -inf.
-"""
-
+import re
+from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from gradclip import Sharding
+
+_EXPERT_NUMBER = re.compile(r"(?<=\bdeepspeed_experts\.)\d+")
 
 
 def check_supported(engine: Any) -> None:
-    optimizer, mpu = engine.optimizer, engine.mpu
-    model_ranks = getattr(mpu, "get_model_parallel_world_size", lambda: 1)()
-    parameters = list(engine.module.parameters())
+    optimizer, parameters = engine.optimizer, list(engine.module.parameters())
+    folding = getattr(engine, "_autoep_folding_spec", None)
     obstacles = {
         "an engine without an optimizer": optimizer is None,
-        "pipeline or tensor parallelism": engine.pipeline_parallelism or model_ranks > 1,
-        "mixture-of-experts layers": engine.has_moe_layers
-        or any(hasattr(p, "allreduce") for p in parameters),
+        "AutoEP folded with tensor parallelism": folding is not None and folding.tp_size > 1,
+        "a fused QKV weight whose key and value rows are on all tensor-parallel ranks": any(
+            hasattr(p, "_ds_replicated_kv_reducer") for p in parameters
+        ),
         "Muon, which replaces gradients by updates": any(
             getattr(p, "use_muon", False) for p in parameters
         ),
@@ -29,53 +32,75 @@ def check_supported(engine: Any) -> None:
             raise RuntimeError(f"gradclip cannot clip under DeepSpeed with {obstacle}")
 
 
-def own_gradients(groups: list[dict[str, Any]]) -> dict[int, Tensor]:
-    return {id(p): p.grad for group in groups for p in group["params"] if p.grad is not None}
+class EngineLayout:
+    """What a Clipper needs to know of an engine.
+
+    Args:
+        partitions: The parameters of DeepSpeed's optimizer wrapper, each with the group over which
+            ZeRO cuts its gradient, or None.
+
+    Attributes:
+        model: The module, or with DeepSpeed's `MoE` layers its named parameters.
+        parameters: Those to clip, if the optimizer has more than the module.
+        keywords: For the Clipper.
+        cuts_rows: Whether some rank holds only a part of a gradient.
+    """
+
+    def __init__(self, engine: Any, partitions: dict[Tensor, Any]) -> None:
+        from deepspeed.utils import bwc
+
+        module, mpu = engine.module, engine.mpu
+        self._partitions = partitions
+        self._tensor_group = None
+        if bwc.bwc_tensor_model_parallel_world_size(mpu) > 1:
+            self._tensor_group = bwc.bwc_tensor_model_parallel_group(mpu)
+        self._tied = dict(getattr(module, "get_tied_weights_and_groups", list)())
+        self._shardings: dict[Tensor, Sharding] = {}
+        named = dict(self._with_all_experts(module))
+        own = set(module.parameters())
+        outside = [parameter for parameter in partitions if parameter not in own]
+        for parameter in outside:
+            self._describe(parameter, parameter)
+        self.model = named if len(named) > len(own) else module
+        self.parameters = [*named.values(), *outside] if outside else None
+        self.keywords: dict[str, Any] = {"layout": self._shardings.get} if self._shardings else {}
+        if bwc.bwc_pipeline_parallel_world_size(mpu) > 1:
+            self.keywords["sharded_over"] = bwc.bwc_pipeline_parallel_group(mpu)
+        self.cuts_rows = any(s.sharded_over and not s.whole for s in self._shardings.values())
+
+    def _with_all_experts(self, module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        """Each rank numbers its experts from 0. Here they get the numbers that DeepSpeed's
+        checkpoints use, and other ranks' experts get stand-ins without memory or gradient, so that
+        every expert has its own name, norm and state on all ranks."""
+        for name, parameter in module.named_parameters():
+            group, number = _expert_group(parameter), _EXPERT_NUMBER.search(name)
+            if group is None or number is None:
+                yield name, self._describe(parameter, parameter)
+                continue
+            before, after = name[: number.start()], name[number.end() :]
+            count = len(module.get_submodule(before.rstrip(".")))  # type: ignore[arg-type]
+            for rank in range(group.size()):
+                held = parameter
+                if rank != group.rank():
+                    held = nn.Parameter(parameter.new_zeros(()).expand(parameter.shape))
+                self._describe(held, parameter, on_one_rank=True)
+                yield f"{before}{rank * count + int(number[0])}{after}", held
+
+    def _describe(self, held: Tensor, like: Tensor, on_one_rank: bool = False) -> Tensor:
+        marks = (getattr(like, mark, False) for mark in ("model_parallel", "tensor_model_parallel"))
+        cuts = [self._partitions.get(like), self._tensor_group if any(marks) else None]
+        groups = tuple(group for group in (*cuts, _expert_group(like)) if group is not None)
+        if groups or like in self._tied:
+            whole = on_one_rank and len(groups) == 1
+            self._shardings[held] = Sharding(groups or None, self._tied.get(like), whole)
+        return held
 
 
-def bf16_gradients(optimizer: Any) -> dict[int, Tensor]:
-    return {
-        id(parameter): optimizer.fp32_groups_gradients[i][j]
-        for i, group in enumerate(optimizer.bf16_groups)
-        for j, parameter in enumerate(group)
-        if optimizer.fp32_groups_has_gradients[i][j]
-    }
+def _expert_group(parameter: Tensor) -> Any:
+    """The ranks that hold other experts of the same layer, if there are any."""
+    if getattr(parameter, "allreduce", True):
+        return None
+    from deepspeed.utils import groups
 
-
-def stage_2_groups(optimizer: Any) -> dict[Tensor, Any]:
-    pairs = zip(optimizer.bit16_groups, optimizer.real_dp_process_group, strict=True)
-    return {parameter: group for parameters, group in pairs for parameter in parameters}
-
-
-def stage_2_gradients(optimizer: Any) -> dict[int, Tensor]:
-    gradients: dict[int, Tensor] = {}
-    for i, parameters in enumerate(optimizer.params_in_partition):
-        if optimizer.cpu_offload:
-            flat = optimizer.single_partition_of_fp32_groups[i].grad
-            places = (optimizer.grad_position[optimizer.get_param_id(p)] for p in parameters)
-            pieces = [flat[first : first + size] for _, _, first, size in places]
-        else:
-            pieces = [g for g in optimizer.averaged_gradients[i] if not hasattr(g, "_zero_padding")]
-        gradients.update(zip(map(id, parameters), pieces, strict=False))
-    return gradients
-
-
-def stage_3_groups(optimizer: Any) -> dict[Tensor, Any]:
-    pairs = zip(optimizer.fp16_groups, optimizer.sub_group_process_groups, strict=True)
-    return {parameter: group for parameters, group in pairs for parameter in parameters}
-
-
-def stage_3_gradients(optimizer: Any) -> dict[int, Tensor]:
-    gradients: dict[int, Tensor] = {}
-    for i, parameters in enumerate(optimizer.fp16_groups):
-        if optimizer.offload_optimizer:
-            sizes = [parameter.partition_numel() for parameter in parameters]
-            pieces = optimizer.fp32_partitioned_groups_flat[i].grad[: sum(sizes)].split(sizes)
-        else:
-            pieces = optimizer.averaged_gradients[i]
-        rank = optimizer.sub_group_process_groups[i].rank()
-        for parameter, piece in zip(parameters, pieces, strict=True):
-            size = piece.numel()
-            real = parameter.ds_numel - rank * size
-            gradients[id(parameter)] = piece if real >= size else piece[: max(real, 0)]
-    return gradients
+    group = groups._get_expert_parallel_group(parameter.group_name)  # type: ignore[attr-defined]
+    return group if group.size() > 1 else None

@@ -3,50 +3,55 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
-from torch.optim import Optimizer
+from torch import Tensor, nn
 
-from gradclip._clipper.clipper import Clipper
-from gradclip._clipper.loss_scale import parameters_of
+from gradclip import Attachment
 from gradclip.integrations._deepspeed import EngineHooks
-from gradclip.integrations._handle import KEY, Attachment
-from gradclip.integrations._lightning_trainer import check_plugin
+from gradclip.integrations._lightning_steps import Steps, check_plugin
+from gradclip.integrations._parameters import parameters_of
+
+KEY = Attachment.STATE_KEY
 
 
-class _Hooks:
+class _Hooks(Steps):
     def __init__(self, attachment: Attachment, fabric: Any) -> None:
-        self._attachment = attachment
-        self._fabric = fabric
+        super().__init__(attachment, fabric.strategy.precision)
+        self._strategy = fabric.strategy
         self._modules: list[Any] = []  # Those that were set up or clipped since attaching.
-        self._optimizers: list[Any] = []  # In the order of their first use, which is their key.
-        self._engine: EngineHooks | None = None
+        self._keys: dict[Any, str] = {}  # Optimizers are numbered in the order of their first use.
+        self._engines: dict[Any, EngineHooks] = {}
 
     def setup(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        self._note(result[0] if isinstance(result, tuple) else result)
+        for each in result if isinstance(result, tuple) else (result,):
+            if isinstance(each, nn.Module):
+                self._note(each)
+            elif hasattr(each, "_strategy") and not self._engines:
+                self.watch(each.optimizer)
         return result
 
-    def _note(self, module: Any) -> None:
+    def _note(self, module: Any) -> EngineHooks | None:
+        """Gives the module's hooks, if it is a DeepSpeed engine that trains."""
         inner = getattr(module, "_forward_module", module)
+        if hasattr(inner, "zero_optimization") and inner.optimizer and inner not in self._engines:
+            key = str(len(self._engines))
+            name = f"optimizer_{key}"
+            self._engines[inner] = EngineHooks(self.attachment, inner, key, name, self.loss)
         if not any(inner in known.modules() for known in self._modules):
             self._modules.append(inner)
-        if (
-            hasattr(inner, "zero_optimization")
-            and inner.optimizer
-            and not self._attachment.holds(inner)
-        ):
-            self._engine = EngineHooks(self._attachment, inner)
+        return self._engines.get(inner)
 
-    def _clipper(self, optimizer: Any, *settings: Any) -> Clipper:
-        if optimizer not in self._optimizers:
-            self._optimizers.append(optimizer)
-        parameters = parameters_of([optimizer])
-        source = self._attachment.source(self._modules or parameters, only=parameters)
-        return self._attachment.clipper(str(self._optimizers.index(optimizer)), source, *settings)
+    def locate(self, optimizer: Any) -> tuple[str, str | None, Any]:
+        if optimizer not in self._keys:
+            numbers = map(str, range(len(self._keys) + 1))
+            self._keys[optimizer] = next(n for n in numbers if n not in self._keys.values())
+            self.watch(optimizer)
+        key = self._keys[optimizer]
+        return key, f"optimizer_{key}", self._modules or parameters_of([optimizer])
 
-    @property
-    def _scaler(self) -> Any:
-        return getattr(self._fabric.strategy.precision, "scaler", None)
+    def backward(self, original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> None:
+        self.loss.add(tensor)
+        original(tensor, *args, **kwargs)
 
     def clip_gradients(
         self,
@@ -60,52 +65,68 @@ class _Hooks:
     ) -> Tensor | None:
         if (clip_val is None) == (max_norm is None):
             raise ValueError("pass either clip_val or max_norm")
-        settings = (
-            (max_norm, "norm", norm_type) if clip_val is None else (clip_val, "value", norm_type)
-        )
-        self._note(module)
-        if self._engine is not None:
-            self._engine.ask(*settings)  # It clips inside its step.
+        limit, algorithm = (max_norm, "norm") if clip_val is None else (clip_val, "value")
+        if (engine := self._note(module)) is not None:
+            engine.ask(limit, algorithm, norm_type)  # It clips inside its step.
             return None
-        optimizer = optimizer.optimizer if hasattr(optimizer, "_strategy") else optimizer
-        clipper = self._clipper(optimizer, *settings)
-        always = self._attachment.options.get("error_if_nonfinite", False)
-        clipper._error_if_nonfinite = error_if_nonfinite or always
-        report = self._attachment.report = clipper.clip(optimizer, scaler=self._scaler)
+        report = self.clip(
+            _raw(optimizer),
+            limit=limit,
+            algorithm=algorithm,
+            norm_type=norm_type,
+            error_if_nonfinite=error_if_nonfinite or None,
+        )
         return report.norm if clip_val is None else None
 
-    def optimizer_step(self, original: Any, optimizer: Any, closure: Any = None) -> Any:
-        if getattr(self._fabric.strategy, "_deepspeed_engine", None) is not None:
-            self._note(self._fabric.strategy._deepspeed_engine)
-            return original(optimizer)
-        report = self._clipper(optimizer).step(optimizer, scaler=self._scaler, closure=closure)
-        self._attachment.report = report
-        return report.loss
+    def optimizer_step(self, original: Any, optimizer: Any, **kwargs: Any) -> Any:
+        if (latest := getattr(self._strategy, "_deepspeed_engine", None)) is None:
+            self.loss.close()
+            return self.step(optimizer, optimizer.step, **kwargs)
+        self._note(latest)
+        output = original(optimizer, **kwargs)
+        for hooks in self._engines.values():
+            if hooks.take_report() is not None:
+                hooks.ask(None)  # A call to clip_gradients holds for one step.
+        return output
 
     def save(
         self, original: Any, path: Any, state: dict[str, Any], *args: Any, **kwargs: Any
     ) -> None:
-        extra = {KEY: self._attachment.state_dict()} if _has_optimizer(state) else {}
-        original(path, {**state, **extra}, *args, **kwargs)
+        if optimizers := _optimizers(state):
+            keys = {name: self._keys[o] for name, o in optimizers.items() if o in self._keys}
+            state = {**state, KEY: {**self.attachment.state_dict(), "optimizers": keys}}
+        original(path, state, *args, **kwargs)
 
     def load(self, original: Any, path: Any, state: Any = None, *args: Any, **kwargs: Any) -> Any:
         rest = original(path, state, *args, **kwargs)
-        if _has_optimizer(state):
-            self._attachment.resume(rest.pop(KEY, None))
+        if optimizers := _optimizers(state):
+            saved = rest.pop(KEY, None)
+            self.attachment.resume(saved)
+            # After resuming, the optimizers may come into use in another order.
+            keys = (saved or {}).get("optimizers", {})
+            known = {o: keys[name] for name, o in optimizers.items() if name in keys}
+            others = {o: key for o, key in self._keys.items() if key not in known.values()}
+            self._keys = {**others, **known}
+            for optimizer in known:
+                self.watch(optimizer)
         return rest
 
 
-def _has_optimizer(state: Any) -> bool:
-    """A checkpoint of weights alone neither carries nor restores the rule's state."""
-    values = state.values() if isinstance(state, Mapping) else ()
-    return any(isinstance(value, Optimizer) or hasattr(value, "param_groups") for value in values)
+def _raw(optimizer: Any) -> Any:
+    return optimizer.optimizer if hasattr(optimizer, "_strategy") else optimizer
+
+
+def _optimizers(state: Any) -> dict[str, Any]:
+    """A checkpoint without any neither carries nor restores the rule's state."""
+    items = state.items() if isinstance(state, Mapping) else ()
+    return {name: _raw(value) for name, value in items if hasattr(value, "param_groups")}
 
 
 def install(attachment: Attachment, fabric: Any) -> None:
     check_plugin(fabric.strategy.precision)
     hooks = _Hooks(attachment, fabric)
-    for name in ("setup", "setup_module"):
+    for name in ("setup", "setup_module", "setup_optimizers"):
         attachment.wrap(fabric, name, hooks.setup)
-    for name in ("clip_gradients", "save", "load"):
+    for name in ("backward", "clip_gradients", "save", "load"):
         attachment.wrap(fabric, name, getattr(hooks, name))
     attachment.wrap(fabric.strategy, "optimizer_step", hooks.optimizer_step)

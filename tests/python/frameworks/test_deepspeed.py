@@ -84,7 +84,7 @@ def test_huge_gradients_the_loss_scale_and_padding(stage, offload):
     assert_matches([n and n / 1e20 for n in norms], zero.weights(engine.module), reference())
 
     engine = engine_for(stage, offload=offload)
-    engine.optimizer.loss_scaler.cur_scale = 1024.0  # fp16 itself does not run on a CPU.
+    engine.optimizer.loss_scaler.cur_scale = 1024.0
     assert_matches(train(engine, gradclip.attach(engine)), zero.weights(engine.module), reference())
 
     engine = engine_for(stage, offload=offload, gradient_clipping=0)

@@ -1,6 +1,7 @@
 """Lightning Fabric."""
 
 import math
+import pickle
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 import cpu_strategies
 import gradclip
 import zero
+from fitting import lines
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
@@ -89,3 +91,66 @@ def test_a_rule_needs_no_call_and_travels_in_checkpoints(tmp_path):
         norms += train(fabric, handle, model, optimizer, steps)
         fabric.save(tmp_path / "state", state)
     assert_matches(norms, gathered(net), reference(paper))
+
+
+def test_two_optimizers_are_named_and_keep_their_state_in_any_order(tmp_path):
+    def run(order, resume):
+        fabric, net = Fabric(accelerator="cpu"), Net()
+        handle = gradclip.attach(fabric, rule=adaptive()[0], log=tmp_path / "log")
+        model, *both = fabric.setup(net, sgd(net.first.parameters()), sgd(net.second.parameters()))
+        state = {"model": model, "first": both[0], "second": both[1]}
+        if resume:
+            fabric.load(tmp_path / "state", state)
+        for name in order:
+            model.zero_grad()
+            losses.append(model(**batches()[0])["loss"])
+            fabric.backward(losses[-1])
+            state[name].step()
+        fabric.save(tmp_path / "state", state)
+        handle.detach()
+
+    losses = []
+    run(["second", "second", "first"], resume=False)
+    run(["first", "second"], resume=True)
+    logged = lines(tmp_path / "log")
+    assert [(line["name"][-1], line["step"]) for line in logged] == [
+        *[("0", 1), ("0", 2), ("1", 1)],
+        *[("1", 2), ("0", 3)],
+    ]
+    assert [line["fields"]["loss"] for line in logged] == pytest.approx([x.item() for x in losses])
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_raw_or_unprepared_optimizer_heeds_the_skip(prepared):
+    fabric, net = Fabric(accelerator="cpu"), Net()
+    handle, optimizer = gradclip.attach(fabric), sgd(net.parameters())
+    model = fabric.setup(net, optimizer)[0] if prepared else fabric.setup(net)
+    norms = train(fabric, handle, model, optimizer, max_norm=LIMIT)
+    assert_matches(norms, gathered(net), reference())
+
+
+def test_an_attached_fabric_is_not_sent_to_spawned_workers_in_silence():
+    fabric = Fabric(accelerator="cpu")
+    gradclip.attach(fabric)
+    with pytest.raises(TypeError, match="attach to the copy"):
+        pickle.dumps(fabric)
+
+
+@on_ranks(2, pool="deepspeed")
+def test_two_deepspeed_engines_have_their_own_limits():
+    plugins = [TorchElasticEnvironment()]
+    fabric = Fabric(accelerator="cpu", strategy=strategy_for("zero3"), devices=2, plugins=plugins)
+    fabric.launch()
+    handle, nets, norms = gradclip.attach(fabric), (Net(), Net()), ([], [])
+    pairs = [fabric.setup(net, sgd(net.parameters())) for net in nets]
+    for batch in batches(fabric.global_rank, 2):
+        for (model, optimizer), limit, seen in zip(
+            pairs, ("max_norm", "clip_val"), norms, strict=True
+        ):
+            fabric.backward(model(**batch)["loss"], model=model)
+            fabric.clip_gradients(model, optimizer, **{limit: LIMIT})
+            optimizer.step()
+            seen.append(handle.report.grad_norm)
+    assert handle.report.step == 6
+    for net, algorithm, seen in zip(nets, ("norm", "value"), norms, strict=True):
+        assert_matches(seen, zero.weights(net), reference(algorithm))

@@ -20,16 +20,12 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 import cpu_strategies
 import gradclip
 import zero
+from fitting import QUIET, loader
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, samples, sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(num_workers|many workers|LeafSpec)")
-QUIET = {"accelerator": "cpu", "max_epochs": 1, "log_every_n_steps": 1, "logger": False}
-QUIET["use_distributed_sampler"] = False
-QUIET |= dict.fromkeys(
-    ["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False
-)
 
 
 class Steps:
@@ -75,10 +71,6 @@ class Cli(Module):
 
     def train_dataloader(self):
         return loader(batches())
-
-
-def loader(ready):
-    return torch.utils.data.DataLoader(ready, batch_size=None)
 
 
 def trainer_for(**options):
