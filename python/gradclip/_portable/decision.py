@@ -55,8 +55,6 @@ def decide(
         wide = scaled / scale if scaled.dtype == torch.float64 else value * norms.unit
 
     fine, coarse = _factor(wide[:count], value[:count], norms.unit[:count], limits, epsilons)
-    if norms.refused is not None:
-        _set_to_one(fine, coarse, norms.refused[:count])
     if tolerance:
         near = _product(fine, coarse) * (1 + tolerance) >= 1
         _set_to_one(fine, coarse, near & (message[header.CHANGED] == 0))
@@ -66,9 +64,8 @@ def decide(
         if wide.dtype == torch.float64 and not all(exempt):
             forbids = forbids | (wide[:count] == _column(_ceilings(exempt), wide))
         if scale is not None:
-            forbids = forbids | _may_overflow(
-                message, scaled[:count], _product(fine, coarse) / scale
-            )
+            applied = _product(fine, coarse) / scale
+            forbids = forbids | _may_overflow(message, scaled[:count], applied)
         skip = (forbids.any(0, keepdim=True) if count > 1 else forbids) | refused
         _set_to_one(fine, coarse, skip)
     if scale is not None:

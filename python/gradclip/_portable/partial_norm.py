@@ -13,7 +13,7 @@ from torch import Tensor
 from gradclip._portable import devices, floats
 from gradclip._portable.measuring import Summary, needs_peak
 
-_NAN, _INF, _REFUSED, _BOUNDED, _ROUGH, _KEY, _FIRST_LIMB = range(7)
+_NAN, _INF, _ROUGH, _KEY, _FIRST_LIMB = 0, 1, 4, 5, 6  # A refusal travels in the header.
 _UNIT_LIMB, _LIMBS = 68, 136
 WORDS = _FIRST_LIMB + _LIMBS
 _KEY_MAX = 2**63 - 1
@@ -25,7 +25,6 @@ class Norms(NamedTuple):
     value: Tensor
     unit: Tensor
     nonfinite: Tensor | None  # An element is NaN or infinite. None unless it was asked for.
-    refused: Tensor | None  # None if no rank can have said so.
 
 
 def add(total: Tensor, summary: Summary | None, order: float, flags_only: bool) -> None:
@@ -66,7 +65,7 @@ def _limbs(summary: Summary, order: float) -> Tensor:
 def read(words: Tensor, order: float, peak: float | Tensor) -> Norms:
     """`words` has one partial norm in each row."""
     dtype = devices.widest_dtype(words.device)
-    nan, inf, refused = (words[:, : _REFUSED + 1] > 0).unbind(1)
+    nan, inf = (words[:, : _INF + 1] > 0).unbind(1)
     if math.isinf(order):
         key = words[:, _KEY].contiguous()
         bits = key if order > 0 else torch.where(key == 0, key, _KEY_MAX - key)
@@ -79,7 +78,7 @@ def read(words: Tensor, order: float, peak: float | Tensor) -> Norms:
         value = (total ** (1 / order)).masked_fill((total == 0) | (unit == 0) | unit.isinf(), 1)
     if order > 0:
         value, unit = value.masked_fill(inf, math.inf), unit.masked_fill(inf, 1)
-    return Norms(value.masked_fill(nan | refused, math.nan), unit, nan | inf, refused)
+    return Norms(value.masked_fill(nan, math.nan), unit, nan | inf)
 
 
 def _estimate(limbs: Tensor, root: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -97,7 +96,7 @@ def _estimate(limbs: Tensor, root: bool, dtype: torch.dtype) -> tuple[Tensor, Te
 
 
 def is_private(alone: bool, order: float, device: torch.device) -> bool:
-    """Whether the words hold a Summary's own bits, which saves about eighty launches."""
+    """Whether the words hold a Summary's own bits, which saves about seventy launches."""
     return alone and order in (1, 2, math.inf, -math.inf) and not devices.is_lazy(device)
 
 
@@ -111,4 +110,4 @@ def read_private(words: Tensor, order: float, with_flags: bool) -> Norms:
     dtype = devices.widest_dtype(words.device)
     top, peak, ratio = words[:3].to(floats.INTEGER[dtype]).view(dtype).split(1)
     nonfinite = ~(top < math.inf) if with_flags else None
-    return Norms(ratio.sqrt() if order == 2 else ratio, peak, nonfinite, None)
+    return Norms(ratio.sqrt() if order == 2 else ratio, peak, nonfinite)
