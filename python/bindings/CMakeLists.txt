@@ -14,7 +14,7 @@ configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   cuda.cpp
   engine.cpp find.cpp functions.cpp handles.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
-  portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
+  decide_on_host.cpp portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
 target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)

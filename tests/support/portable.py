@@ -1,6 +1,7 @@
 """Drives the portable path without the engine, and makes the CPU imitate other kinds of device."""
 
 import math
+from fractions import Fraction
 
 import torch
 
@@ -10,6 +11,7 @@ from gradclip._portable import devices
 CPU = torch.device("cpu")
 KINDS = ("plain", "fusing", "float32", "lazy")
 HEADER_WORDS, NORM_WORDS = 12, 142
+NAN, INF, ROUGH, KEY, FIRST_LIMB, UNIT_BIT = 0, 1, 4, 5, 6, 32 * 68
 SETTINGS = {
     "float64": False,
     "skips": False,
@@ -29,6 +31,24 @@ def imitate(kind, monkeypatch):
         monkeypatch.setattr(devices, "widest_dtype", lambda device: torch.float32)
     if kind == "lazy":
         monkeypatch.setattr(devices, "LAZY_DEVICES", ("cpu",))
+
+
+def exact_message(tensor, order):
+    """What the kernels send for these elements, worked out in Python's integers."""
+    magnitudes, words = tensor.double().abs(), [0] * NORM_WORDS
+    words[NAN], words[INF] = int(magnitudes.isnan().any()), int(magnitudes.isinf().any())
+    if math.isinf(order):
+        bits = magnitudes[~magnitudes.isnan()].view(torch.int64)
+        words[KEY] = int((bits if order > 0 else 2**63 - 1 - bits).max())
+    else:
+        terms = (Fraction(x) ** int(order) for x in magnitudes.tolist() if 0 < x < math.inf)
+        total = magnitudes.count_nonzero().item() if order == 0 else sum(terms)
+        words[FIRST_LIMB:] = limbs_of(int(total * 2**UNIT_BIT))
+    return torch.tensor([0] * HEADER_WORDS + words)
+
+
+def limbs_of(total):
+    return [total >> 32 * i & 0xFFFFFFFF for i in range(NORM_WORDS - FIRST_LIMB)]
 
 
 def _decide(executor, count, device, limit, order, alone, flags_only=False, skips=False):

@@ -1,16 +1,15 @@
-"""The paths beside the CPU kernels: torch operations, simulated CUDA, and torch.compile."""
+"""The paths beside the CPU kernels: torch operations, and torch.compile."""
 
 import math
 
 import pytest
 import torch
-from gradclip._backends import cuda, host, portable, portable_message
-from gradclip._backends.base import CPU, Question
-from gradclip._backends.tensors import Tensors
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
-from exact import DTYPES, ORDERS, Foreign, assert_close, exact_norm, tie, with_grad
+from exact import ORDERS, Foreign, assert_close, with_grad
+from gradclip import _native, _portable
+from portable import CPU, HEADER_WORDS, NORM_WORDS, SETTINGS, exact_message, imitate
 
 
 def foreign(values, dtype=torch.float32):
@@ -37,23 +36,24 @@ def test_a_subclass_beside_a_plain_tensor(order, size):
 )
 def test_either_path_reads_the_others_message(values, order, widest, monkeypatch):
     """float32 is what a device without float64 computes in."""
-    for module in (portable, portable_message, gradclip._backends.base):
-        monkeypatch.setattr(module, "widest_dtype", lambda device: widest)
-    tensor, question = torch.tensor(values, dtype=torch.float32), Question(order, 1.0, 1e-6)
-    native = Tensors([tensor]).backends[0].measure(question, True, False).message
-    rough = portable.Portable({0: tensor}, 1, CPU, False).measure(question, True, False).message
-    expected = host.finish(native, question)
-    for verdict in (
-        portable_message.finish(native, question),
-        host.finish(rough, question),
-        portable_message.finish(rough, question),
-    ):
-        assert_close(verdict.norm, expected.norm)
-        assert_close(
-            torch.tensor(math.prod(map(float, verdict.factors)), dtype=torch.float64),
-            expected.factors[0],
-        )
-        assert bool(verdict.skip) == expected.skip
+    if widest == torch.float32:
+        imitate("float32", monkeypatch)
+    tensor, groups = torch.tensor(values, dtype=torch.float32), [(1.0, 1e-6, False)]
+    native, rough = exact_message(tensor, order), torch.zeros(HEADER_WORDS + NORM_WORDS).long()
+    executor = _portable.TorchExecutor({0: tensor}, CPU, writable=False)
+    executor.measure([0], order, 1.0, False, rough[HEADER_WORDS:], None, False)
+    for skips in (False, True):
+        settings = SETTINGS | {"skips": skips}
+        on_host = {name: value for name, value in settings.items() if name != "alone"}
+        expected = _native.decide_on_host(native.tolist(), order, groups, **on_host)
+        for factors, _, norm, _, skip in (
+            _portable.decide(native, order, groups, **settings),
+            _native.decide_on_host(rough.tolist(), order, groups, **on_host),
+            _portable.decide(rough, order, groups, **settings),
+        ):
+            assert_close(torch.as_tensor(norm), expected[2])
+            assert_close(torch.as_tensor(factors, dtype=torch.float64).prod(), expected[0][0])
+            assert not skips or skip[0] == expected[4][0]
 
 
 def test_portable_writes():
@@ -78,22 +78,6 @@ def test_zero_and_functional_tensors_are_not_dereferenced():
     assert gradclip.get_total_norm([torch._efficientzerotensor(9), torch.ones(4)]).item() == 2
     norm = torch.func.functionalize(lambda x: gradclip.get_total_norm(x * 2))(torch.ones(4))
     assert norm.item() == 4
-
-
-@pytest.mark.parametrize("order", ORDERS)
-def test_the_cuda_back_end_on_a_simulated_grid(order):
-    torch.manual_seed(1)
-    tensors = [torch.randn(9001).to(dtype)[1:] for dtype in DTYPES] + [
-        torch.tensor(tie(2, 2**24 + 1))
-    ]
-    norm, expected = exact_norm(tensors, order), [t.clone() for t in tensors]
-    gradclip.clip_grad_norm_([with_grad(t) for t in expected], norm / 3, order)
-    kernels = cuda.Cuda(list(tensors), CPU, writable=True)
-    question = Question(order, norm / 3, 1e-6)
-    verdict = cuda.finish(kernels.measure(question, True, True).message, question)
-    kernels.scale(*verdict.factors)
-    assert verdict.norm.item() == norm
-    assert all(map(torch.equal, tensors, expected))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
