@@ -178,3 +178,8 @@ def left_on(optimizers: Sequence[Any]) -> float | Tensor | None:
     """The scale that a GradScaler leaves on a fused optimizer while it steps it."""
     scale = vars(optimizers[0]).get("grad_scale") if hasattr(optimizers[0], "__dict__") else None
     return _number(scale) if isinstance(scale, Tensor) else None
+
+
+def is_stepped_by_scaler(optimizers: Sequence[Any]) -> bool:
+    """After ``unscale_``, a GradScaler leaves no scale on a fused optimizer, but still its flag."""
+    return "found_inf" in getattr(optimizers[0], "__dict__", ())

@@ -14,7 +14,7 @@ from gradclip import _native
 from gradclip._clipper import replicas, state
 from gradclip._clipper.fields import split_fields
 from gradclip._clipper.groups import Group
-from gradclip._clipper.loss_scale import LossScale, left_on, parameters_of
+from gradclip._clipper.loss_scale import LossScale, is_stepped_by_scaler, left_on, parameters_of
 from gradclip._clipper.pending import OpenStep, PendingClip, fingerprint
 from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
@@ -134,7 +134,7 @@ class Run:
             open_step.written and open_step.fingerprint == fingerprint(found, attribute, gradients)
         )
 
-        error, scale, known_fields = None, None, _NO_FIELDS
+        error, scale, known_fields, under_scaler = None, None, _NO_FIELDS, False
         visitors: list[RunningRule] = []
         in_memory: float | Tensor | None = None
         try:  # The other ranks must hear of any of these errors.
@@ -145,13 +145,13 @@ class Run:
             if fields:
                 known_fields = split_fields(fields)
             if scaler is not None and scaler.is_enabled():
-                scale = LossScale(scaler, optimizers, found)
+                scale, under_scaler = LossScale(scaler, optimizers, found), True
                 in_memory = self._scale_in_memory(scale, again, changed)
             elif loss_scale is not None:
                 on_device = isinstance(loss_scale, Tensor) and not loss_scale.is_cpu
                 in_memory = loss_scale.reshape(1).float() if on_device else float(loss_scale)  # type: ignore[union-attr]
             elif optimizers:
-                in_memory = left_on(optimizers)
+                in_memory, under_scaler = left_on(optimizers), is_stepped_by_scaler(optimizers)
         except (TypeError, ValueError, RuntimeError) as bad:
             error = bad
 
@@ -168,7 +168,7 @@ class Run:
         native = self.engine.prepare(
             local.native,
             1.0 if in_memory is None else in_memory,
-            scale is not None or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
+            under_scaler or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
             loss_scale is not None,  # Its framework will ask for the factor or the skip at once.
             error_if_nonfinite,
             again,
