@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from gradclip._clipper.loss_scale import parameters_of
 from gradclip._clipper.pending import PendingClip
 from gradclip._clipper.report import Report
+from gradclip._clipper.stepping import are_fused
 
 _gradients_first: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
@@ -86,6 +87,8 @@ def step_with_closure(
         raise RuntimeError("a scaler cannot serve an optimizer that repeats its closure")
     losses = [] if gradients_first else [torch.enable_grad()(closure)()]
     latest = first = prepare()
+    if step is not None and not are_fused(optimizers):
+        first.apply()  # So that `step` may check the gradients again, and find them unchanged.
 
     def step_one(optimizer: Any) -> None:
         ready = losses[:1]
