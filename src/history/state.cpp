@@ -85,7 +85,11 @@ std::int64_t count_at(const Json& state, const std::string& key) {
   return value;
 }
 
-std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
+// A parameter that is named only by its position is a layer of its own.
+std::string module_of(const std::string& name) {
+  if (name.find_first_not_of("0123456789") == std::string::npos) return name;
+  return name.substr(0, name.rfind('.') + 1);
+}
 
 // Layers may have come and gone. But one that has changed shows that this is another model.
 void check_model(const Json& saved, const Plan& plan) {

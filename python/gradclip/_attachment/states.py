@@ -129,12 +129,16 @@ class States(Patches):
         self.wrap(optimizer, "load_state_dict", load_state_dict)
 
     def _restore(self, key: str, clipper: Clipper, state: Any) -> None:
+        fresh = clipper.state_dict()
+        if isinstance(state, Mapping) and isinstance(state.get("parameters"), Mapping):
+            # The framework has checked the model. What it trains may have changed in any way.
+            sizes = {n: state["parameters"].get(n, size) for n, size in fresh["parameters"].items()}
+            state = {**state, "parameters": sizes}
         if isinstance(state, Mapping) and state.get("learned") == {}:
             # After a rule that learned nothing, a run may go on with any other.
-            fresh = clipper.state_dict()
             if fresh["learned"]:
                 _warn_afresh()
-            state = {**state, **{name: fresh[name] for name in ("rules", "learned", "parameters")}}
+            state = {**state, "rules": fresh["rules"], "learned": fresh["learned"]}
         clipper.load_state_dict(state)
         self._tally.start_from(key, clipper)
 
