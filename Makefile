@@ -75,8 +75,10 @@ packages: build/dist.done
 test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
 
-test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done
-	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers.py
+test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
+		build/env/axolotl.done .venv/test.done .venv/gradclip.done
+	PYTHONPATH=build/env/axolotl:tests/python/frameworks $(BIN)/pytest -q tests/pinned/test_axolotl.py
+	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers*.py
 	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
 		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
@@ -140,6 +142,11 @@ $(BIN)/uv:
 build/env/%/requirements.done: requirements/%.txt requirements/pytest.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D) -r $<
+	touch $@
+
+build/env/axolotl.done: requirements/axolotl.txt | $(BIN)/uv
+	rm -rf build/env/axolotl
+	$(INSTALL) --python .venv --no-deps --target build/env/axolotl -r $<
 	touch $@
 
 # One wheel serves every torch.

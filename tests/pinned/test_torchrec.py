@@ -22,6 +22,15 @@ from models import FSDP, gathered
 from ranks import collectives, mesh, on_ranks
 from scripts import output_of
 from training import LIMIT, Net, assert_matches, batches, reference, sgd
+from variations import (
+    MIDDLE,
+    VARIATIONS,
+    assert_same_run,
+    autocast_for,
+    micro_batches,
+    model_for,
+    scaler_for,
+)
 
 CPU = torch.device("cpu")
 
@@ -163,6 +172,45 @@ def test_beside_sharded_embeddings(kind):
     handle = gradclip.attach(optimizer, model=nn.ModuleList([sparse, model]))
     assert_matches(*train(model, optimizer, handle, embedded), reference())
     assert embedded().item() < before - 1
+
+
+def run_dense(variation, attached):
+    model, scaler, optimizers = model_for(variation), scaler_for(variation), []
+
+    def start(attach):
+        parts = (model.first, model.second) if variation == "two optimizers" else (model,)
+        optimizers[:] = [clipping(p, how="none" if "off" in variation else "norm") for p in parts]
+        for optimizer in optimizers if attach else ():
+            gradclip.attach(optimizer)
+
+    def backward(data):
+        for batch in data:
+            with autocast_for(variation):
+                loss = model(**batch)["loss"]
+            scaler.scale(loss).backward()
+
+    start(attached and variation != "resuming")
+    for step, data in enumerate(micro_batches(variation)):
+        model.first.requires_grad_(variation != "unfreezing" or step >= MIDDLE)
+        if (variation, step) == ("resuming", MIDDLE):
+            state = optimizers[0].state_dict()
+            start(attached)
+            optimizers[0].init_state()
+            optimizers[0].load_state_dict(state)
+        if variation == "closure" and attached:  # TorchRec alone clips before the closure runs.
+            optimizers[0].step(functools.partial(backward, data))
+        else:
+            backward(data)
+            for optimizer in optimizers:
+                scaler.step(optimizer)
+            scaler.update()
+        model.zero_grad()
+    return gathered(model), scaler.get_scale()
+
+
+@pytest.mark.parametrize("variation", VARIATIONS)
+def test_stock_and_attached(variation):
+    assert_same_run(run_dense, variation)
 
 
 def test_the_example():

@@ -9,7 +9,7 @@ import pytest
 from gradclip._cli import main
 from scripts import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def snippets(page):
@@ -41,7 +41,9 @@ def test_a_page(page, tmp_path, monkeypatch):
         else:  # These are run where they stand.
             home = {
                 "cpp": "examples/cpp/vector.cpp",
-                "yaml": "tests/python/frameworks/test_lightning.py",
+                "yaml": "tests/pinned/test_axolotl.py"
+                if "axolotl" in code
+                else "tests/python/frameworks/test_lightning.py",
             }
             assert all(line in (ROOT / home[language]).read_text() for line in code.splitlines())
     for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):

@@ -50,18 +50,19 @@ def micro_batches(variation):
 
 
 @contextmanager
-def only_expected_warnings(variation):
+def only_expected_warnings(variation, words=None):
+    words = words or ("afresh" if variation == "resuming" else None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
     ours = [str(each.message) for each in caught if "gradclip" in f"{each.filename}{each.message}"]
-    assert ["afresh" in message for message in ours] == [True] * (variation == "resuming"), ours
+    assert len(ours) == bool(words) and all(words in message for message in ours), ours
 
 
-def assert_same_run(run, variation):
+def assert_same_run(run, variation, warning=None):
     """`run(variation, attached)` returns the weights, and whatever else must agree."""
     stock = run(variation, False)
-    with only_expected_warnings(variation):
+    with only_expected_warnings(variation, warning):
         attached = run(variation, True)
     tolerance = 2e-3 if variation == "mixed precision" else 1e-5
     torch.testing.assert_close(attached, stock, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,243 @@
+"""Accelerate, with several clips or optimizers in a step."""
+
+import copy
+import json
+import math
+import pickle
+
+import pytest
+import torch
+from accelerate import Accelerator
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+
+import accelerated
+import gradclip
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:gradclip skipped", "ignore:.*replaces the limit"
+)
+
+
+class Run:
+    """Two weights that start at 0, and SGD at rate 1, so that a weight is minus its steps."""
+
+    def __init__(self, optimizers=1, scale=None, dtype=None, prepared=True, parts=1, **options):
+        accelerated.reset("single")
+        self.accelerator = Accelerator(cpu=True, gradient_accumulation_steps=parts)
+        self.accelerator.scaler = scale and torch.amp.GradScaler("cpu", init_scale=scale)
+        self.handle = gradclip.attach(self.accelerator, **options)
+        self.model = self.accelerator.prepare(
+            nn.ParameterList(nn.Parameter(torch.zeros(2, dtype=dtype)) for _ in range(2))
+        )
+        owned = [[p] for p in self.model] if optimizers == 2 else [self.model.parameters()]
+        wrap = self.accelerator.prepare if prepared else lambda optimizer: optimizer
+        self.optimizers = [wrap(torch.optim.SGD(each, 1)) for each in owned]
+
+    def backward(self, first, second=(0.0, 0.0)):
+        pairs = zip(self.model, (first, second), strict=True)
+        self.accelerator.backward(sum(((p + 1) * torch.tensor(v)).sum() for p, v in pairs))
+
+    def clip(self, limit, which=slice(None)):
+        return self.accelerator.clip_grad_norm_(list(self.model)[which], limit).item()
+
+    def step(self):
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    @property
+    def moved(self):
+        return pytest.approx([-x for p in self.model for x in p.tolist()], rel=1e-5)
+
+    def log(self, path):
+        self.handle.detach()
+        lines = map(json.loads, path.read_text().splitlines())
+        return [line for line in lines if "step" in line]
+
+
+@pytest.mark.parametrize("prepared", [True, False])
+@pytest.mark.parametrize("rule", [None, "autoclip(percentile=100) + norm(1)", "norm(auto)"])
+def test_measuring_and_then_clipping_is_one_step(rule, prepared, tmp_path):
+    run = Run(rule=rule, prepared=prepared, log=tmp_path / "log")
+    for _ in range(2):
+        run.backward([3.0, 4.0])
+        assert [run.clip(math.inf), run.clip(1)] == [5, 5]
+        run.step()
+    assert run.moved == [1.2, 1.6, 0, 0]
+    lines = [(x["step"], x["grad_norm"], x["clipped"]) for x in run.log(tmp_path / "log")]
+    assert lines == [(1, 5, True), (2, 5, True)]
+
+
+def test_by_value_and_then_by_norm():
+    run = Run()
+    run.backward([3.0, 40.0])
+    run.accelerator.clip_grad_value_(run.model.parameters(), 4)
+    run.clip(1)
+    run.step()
+    assert run.moved == [0.6, 0.8, 0, 0] and run.handle.report.step == 1
+
+
+@pytest.mark.parametrize("scale", [None, 64])
+def test_measuring_single_layers_is_no_step(scale, tmp_path):
+    run = Run(scale=scale, rule="norm(1)", log=tmp_path / "log")
+    run.backward([3.0, 0.0], [0.0, 4.0])
+    assert [run.clip(math.inf, slice(i, i + 1)) for i in range(2)] == [3, 4]
+    run.step()
+    assert run.moved == [0.6, 0, 0, 0.8]
+    assert [line["grad_norm"] for line in run.log(tmp_path / "log")] == [5]
+
+
+@pytest.mark.parametrize("scale", [None, 64])
+def test_each_layer_has_its_own_limit(scale):
+    run = Run(scale=scale)
+    run.backward([3.0, 4.0], [3.0, 4.0])
+    assert [run.clip(1, slice(1)), run.clip(2, slice(1, 2))] == [5, 5]
+    run.step()
+    assert run.moved == [0.6, 0.8, 1.2, 1.6]
+
+
+@pytest.mark.parametrize("optimizers", [1, 2])
+@pytest.mark.parametrize(("late", "moved"), [(1e6, [0, 0, 1, 0]), (math.nan, [0, 0, 0, 0])])
+def test_a_backward_pass_after_the_clip(late, moved, optimizers):
+    run = Run(optimizers)
+    run.backward([0.0, 0.0], [3.0, 0.0])
+    run.clip(1)
+    run.backward([0.0, 0.0], [late, 0.0])
+    run.step()
+    assert run.moved == moved and run.handle.report.step == 1
+
+
+def test_a_nan_between_two_optimizers_steps():
+    run = Run(2)
+    run.backward([3.0, 0.0], [0.0, 4.0])
+    run.clip(1)
+    run.optimizers[0].step()
+    run.backward([0.0, 0.0], [math.nan, 0.0])
+    run.optimizers[1].step()
+    assert run.moved == [0.6, 0, 0, 0] and run.handle.report.skipped
+
+
+@pytest.mark.parametrize("clips", ["never", "first", "before each step"])
+def test_two_optimizers_on_one_scaler_when_the_first_overflows(clips):
+    run = Run(2, scale=64)
+    run.backward([math.inf, 0.0], [0.3, 0.4])
+    for i in range(2) if clips == "first" else ():
+        run.clip(10, slice(i, i + 1))
+    for i, optimizer in enumerate(run.optimizers):
+        if clips == "before each step":
+            run.clip(10, slice(i, i + 1))
+        optimizer.step()
+    assert run.moved == [0, 0, 0.3, 0.4]
+    assert [optimizer.step_was_skipped for optimizer in run.optimizers] == [True, False]
+    assert run.accelerator.scaler.get_scale() == 32
+
+
+def test_two_optimizers_on_one_scaler_with_one_clip():
+    run = Run(2, scale=64)
+    for first in (math.inf, 3.0, 3.0):
+        run.backward([first, 0.0], [0.0, 4.0])
+        run.clip(1)
+        run.step()
+    assert run.moved == [1.2, 0, 0, 1.6]
+    assert (run.handle.report.step, run.accelerator.scaler.get_scale()) == (3, 32)
+
+
+def test_each_optimizer_is_named_in_the_log(tmp_path):
+    run = Run(2, rule="norm(1)", log=tmp_path / "log")
+    run.backward([3.0, 0.0], [0.0, 4.0])
+    run.step()
+    lines = {line["name"]: line["grad_norm"] for line in run.log(tmp_path / "log")}
+    assert lines == {"optimizer 0": 3, "optimizer 1": 4}
+
+
+def test_the_log_has_the_mean_loss_of_a_step(tmp_path):
+    run = Run(parts=2, rule="norm(1)", log=tmp_path / "log")
+    for first in (2.0, 4.0):
+        with run.accelerator.accumulate(run.model):
+            run.backward([first, 0.0])
+            run.step()
+    assert [line["fields"]["loss"] for line in run.log(tmp_path / "log")] == [3]
+
+
+def test_a_step_that_the_user_drops_is_counted():
+    run = Run()
+    for first in (math.nan, 3.0):
+        run.backward([first, 4.0])
+        if math.isfinite(run.clip(1)):
+            run.step()
+        run.optimizers[0].zero_grad()
+    assert run.moved == [0.6, 0.8, 0, 0] and run.handle.report.step == 2
+
+
+def test_an_unprepared_optimizer_skips_too():
+    run = Run(prepared=False)
+    with pytest.warns(UserWarning, match="skip"):
+        for first in (math.nan, 3.0):
+            run.backward([first, 4.0])
+            run.clip(1)
+            run.step()
+    assert run.moved == [0.6, 0.8, 0, 0] and run.handle.report.step == 2
+
+
+def test_a_rule_that_nothing_applies_warns():
+    run = Run(prepared=False, rule="norm(1)")
+    with pytest.warns(UserWarning, match="no optimizer went through") as caught:
+        for _ in range(20):
+            run.backward([3.0, 4.0])
+            run.step()
+    assert len(caught) == 1
+
+
+def test_a_rules_skip_warns_and_leaves_the_loss_scale():
+    run = Run(scale=64, rule="skipabove(auto)")
+    run.backward([3.0, 4.0])
+    with pytest.warns(UserWarning, match="skip"):
+        run.clip(1)
+        run.step()
+    assert run.moved == [0, 0, 0, 0] and run.accelerator.optimizer_step_was_skipped
+    assert run.accelerator.scaler.get_scale() == 64
+
+
+@pytest.mark.parametrize("clips", [True, False])
+def test_fp16_weights_under_a_scaler_give_accelerates_error(clips):
+    run = Run(scale=4, dtype=torch.float16)
+    run.backward([3.0, 4.0])
+    with pytest.raises(ValueError, match="Attempting to unscale FP16 gradients"):
+        run.clip(1) if clips else run.step()
+    assert run.moved == [0, 0, 0, 0]
+
+
+def test_a_limit_that_changes_is_the_rules_cap():
+    run = Run(rule="zclip(max_norm=auto)")
+    for limit in (1, 2, -1):
+        run.backward([3.0, 4.0])
+        run.clip(limit)
+        run.step()
+    assert run.moved == [0.6 * 8, 0.8 * 8, 0, 0] and run.handle.report.step == 3
+
+
+def test_unfreezing_keeps_the_rules_state():
+    run = Run(rule="autoclip(percentile=0)")
+    for frozen, second in ((True, [0.6, 0.8]), (False, [3.0, 4.0])):
+        run.model[0].requires_grad_(not frozen)
+        run.backward([0.0, 0.0], second)
+        run.clip(math.inf, slice(int(frozen), None))
+        run.step()
+    assert run.moved == [0, 0, 1.2, 1.6]
+
+
+def test_torchs_dummy_step_is_not_counted():
+    run = Run(rule="norm(1)")
+    get_optimizer_state_dict(run.model, run.optimizers[0])
+    assert run.handle.report is None
+
+
+def test_copies_are_refused_until_detached():
+    run = Run()
+    assert copy.deepcopy(run.accelerator) is run.accelerator  # As without gradclip.
+    for duplicate, each in ((pickle.dumps, run.accelerator), (copy.deepcopy, run.optimizers[0])):
+        with pytest.raises(TypeError, match=r"detach\(\) first"):
+            duplicate(each)
+    run.handle.detach()
+    assert len(pickle.loads(pickle.dumps(run.accelerator))._optimizers) == 1
