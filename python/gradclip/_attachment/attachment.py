@@ -82,7 +82,8 @@ class Attachment(States):
         self._caps: dict[str, float] = {}  # The limit that each Clipper's "auto" stands for.
         self._open: dict[str, Rule] = {}  # The limit applied since each Clipper's last step.
         self._warned: set[str] = set()
-        Clipper([], self._own_rule(math.inf), **{**self.options, "log": None})
+        trial: dict[str, Any] = {**self.options, "log": None}
+        Clipper([], self._own_rule(math.inf), **trial)
         Clipper([] if self.model is None else self.model)
 
     def clipper(self, key: str, default_model: Any, **layout_keywords: Any) -> Clipper:

@@ -144,7 +144,8 @@ class _Copier:
         return self._unattached(protocol)
 
     def _unattached(self, protocol: int) -> tuple[Any, ...]:
-        parts = list(type(self._target).__reduce_ex__(self._target, protocol))
+        kind: Any = type(self._target)
+        parts = list(kind.__reduce_ex__(self._target, protocol))
         if len(parts) > 2 and isinstance(parts[2], dict):
             state = {name: self.shadowed.get(name, value) for name, value in parts[2].items()}
             parts[2] = {name: value for name, value in state.items() if value is not _ABSENT}
