@@ -26,7 +26,7 @@ def _info(arguments: argparse.Namespace) -> None:
 
     import torch
 
-    from gradclip._info import build_info
+    from gradclip._info import build_info, device_paths
 
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     facts = {
@@ -36,6 +36,7 @@ def _info(arguments: argparse.Namespace) -> None:
         "torch": torch.__version__,
         "threads": torch.get_num_threads(),
         "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        **{f"path on {device}": path for device, path in device_paths().items()},
         **{name: installed[name] for name in sorted(_FRAMEWORKS & installed.keys())},
     }
     for name, value in facts.items():
@@ -69,10 +70,11 @@ def _add_report_options(report: argparse.ArgumentParser) -> None:
         help="gradclip's log, trainer_state.json, CSV, JSON Lines, TensorBoard events, a text log "
         "of Megatron-LM or torchtitan, or a run or checkpoint folder",
     )
-    option("--key", metavar="NAME", help="the norm's column, or the optimizer, where several fit")
+    option("--key", metavar="NAME", help="the norm's column or the Clipper's name, if several fit")
     option("--from", dest="first", type=int, metavar="STEP", help="the first step to count")
     option("--to", dest="last", type=int, metavar="STEP", help="the last step to count")
     option("--limit", type=float, metavar="X", help="give the share of steps whose norm is above X")
+    option("--rule", help="replay a rule, such as 'zclip' or 'SkipSpikes() + Norm(1)'")
     option("--json", action="store_true", help="print the summary as JSON")
     option("--plot", type=Path, metavar="FILE", help="draw the norm, the loss and the layers")
 

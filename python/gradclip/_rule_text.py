@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import gradclip
+from gradclip import _rules
 from gradclip._rules import Rule
 
 RuleSpec: TypeAlias = "str | Rule | Mapping[str, Any] | Sequence[RuleSpec]"
@@ -106,7 +106,7 @@ def _subclasses(base: type[Rule]) -> Iterator[type[Rule]]:
 
 def _rule_class(name: str) -> type[Rule]:
     """One of gradclip's public rules, or else one that the program has defined."""
-    exported = (getattr(gradclip, public) for public in dir(gradclip) if public[0].isupper())
+    exported = (getattr(_rules, public) for public in _rules.__all__)
     built_in = [c for c in exported if inspect.isclass(c) and issubclass(c, Rule) and c is not Rule]
     own = {  # A class that was defined again, as in a notebook, replaces its earlier self.
         f"{c.__module__}.{c.__qualname__}": c

@@ -35,6 +35,10 @@ def report(arguments: Namespace) -> None:
         raise ValueError("--plot needs matplotlib: pip install 'gradclip[plot]'")
     if limit is not None and not 0 <= limit < math.inf:
         raise ValueError(f"--limit must be a finite number, 0 or more, but it is {limit}")
+    if arguments.rule is not None:
+        from gradclip._report import replay
+
+        rules = replay.rules_of(arguments.rule, limit)
     with _rereadable(arguments.log) as path:
         run = load(path, arguments.key)
         if picture and picture.exists() and picture.samefile(run.source):
@@ -44,6 +48,8 @@ def report(arguments: Namespace) -> None:
         window = run.between(arguments.first, arguments.last)
         summary = summarize(run, spikes.find(run.norms), window, limit)
         replayed = None
+        if arguments.rule is not None:
+            summary["replay"], replayed = replay.replayed(rules, run, window, summary["spikes"])
         if picture:
             from gradclip._report.plot import plot
 

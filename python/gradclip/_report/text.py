@@ -6,7 +6,7 @@ from gradclip._report.run import Record
 from gradclip._report.summary import MOST_DETAILED, SUGGESTED_PERCENTILE
 
 _MOST_LISTED = 20
-_REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow"}
+_REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
 
 
 def shown(value: object) -> str:

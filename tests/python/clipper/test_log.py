@@ -70,3 +70,4 @@ def test_version_and_info(capsys):
     assert capsys.readouterr().out == f"gradclip {gradclip.__version__}\n"
     assert main(["info"]) == 0
     assert f"torch: {torch.__version__}\n" in capsys.readouterr().out
+    assert main(["info"]) == 0 and "path on cpu: native kernels" in capsys.readouterr().out

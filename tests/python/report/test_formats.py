@@ -165,6 +165,23 @@ def test_a_refusal_names_the_cause(tmp_path, report, text, words):
     assert words in report(tmp_path / "log")
 
 
+def test_the_columns_of_gradclips_adapters(tmp_path, summary):
+    names = [
+        "a/grad_norm",
+        "a/clipped",
+        "b/grad_norm",
+        "b/clipped",
+        "largest_norm",
+        "skipped_steps",
+    ]
+    header = ",".join(["step", *(f"gradclip/{name}" for name in names)])
+    (tmp_path / "log").write_text(header + "\n" + rows("{i},1,0,1,1,{n},2"))
+    assert [summary(tmp_path / "log", "--key", key)["clipped"] for key in ("/a/", "/b/")] == [0, 40]
+    skips, largest = summary(tmp_path / "log", "--key", "/a/")["notes"]
+    assert "adds up to 80" in skips and "--key gradclip/largest_norm" in largest
+    check(summary(tmp_path / "log", "--key", "largest"))
+
+
 def test_a_damaged_loss_is_noted_and_left_out(tmp_path, summary):
     (tmp_path / "log").write_text(PLAIN.replace(",", ";").replace("2.5", "2,375"))
     found = summary(tmp_path / "log")

@@ -11,9 +11,13 @@ import sys
 import termios
 import threading
 import tracemalloc
+import warnings
 
 import pytest
+import torch
+from torch import nn
 
+import gradclip
 from step_logs import line, spike_steps, write_log
 
 VERSION_1 = (
@@ -150,21 +154,27 @@ def test_skips_by_reason_and_replicas_that_differ(tmp_path, report):
     )
 
 
-def test_two_optimizers_in_one_log(tmp_path, report, summary):
-    steps = [(i, name) for i in range(1, 41) for name in (0, "muon")]
-    text = (
-        line(i, 9.0 if (i, n) == (7, "muon") else 1.0, fields={"optimizer": n}) for i, n in steps
-    )
-    (tmp_path / "log").write_text("".join(text))
-    assert "optimizers '0', 'muon'; pick one with --key" in report(tmp_path / "log")
-    assert spike_steps(summary(tmp_path / "log", "--key", "0")) == []
+def test_two_clippers_that_share_a_log(tmp_path, report, summary):
+    model = nn.ModuleDict({name: nn.Linear(1, 1, bias=False) for name in ("a", "b", "c")})
+    clippers = {
+        name: gradclip.Clipper(model, name=name, layers=1, log=tmp_path / "log")
+        for name in ("adam", "muon")
+    }
+    for step in range(1, 41):
+        for name, clipper in clippers.items():
+            b = {(7, "muon"): 20, (30, "muon"): math.nan}.get((step, name), 0.5)
+            for layer, value in zip(model.values(), (2.0, b, 1.0), strict=True):
+                layer.weight.grad = torch.full((1, 1), float(value))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                clipper.clip(fields={"batch": f"{name}{step}"})
+    assert "the names 'adam', 'muon'; pick one with --key" in report(tmp_path / "log")
+    assert "spikes: none" in report(tmp_path / "log", "--key", "adam")
     [spike] = summary(tmp_path / "log", "--key", "muon")["spikes"]
-    assert (spike["step"], spike["fields"]) == (7, {"optimizer": "muon"})
-
-
-def test_a_change_of_optimizer_is_one_run(tmp_path, summary):
-    (tmp_path / "log").write_text(line(1, 1.0) + line(2, 1.0, fields={"optimizer": "sgd"}))
-    assert summary(tmp_path / "log")["steps"] == 2
+    assert (spike["step"], spike["fields"]) == (7, {"batch": "muon7"})
+    assert spike["layers"] == {"b": pytest.approx(40, rel=0.01)}
+    words = "last non-finite: b.weight (1 of 3 parameters); finite from c on\n    batch=muon30"
+    assert words in report(tmp_path / "log", "--key", "muon")
 
 
 def test_a_pipe(tmp_path, summary):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gradclip._report.formats import lines
 from gradclip._report.formats.table import Table
+from gradclip._report.formats.table_run import run_from
 from gradclip._report.run import Record, Run
 
 _COLOUR = re.compile(r"\x1b?\[[\d;]*m")
@@ -51,4 +52,4 @@ def read(path: Path, key: str | None) -> Run:
             else:
                 recent.append((row["step"], row[name]))
             table.add(number, row)
-    return table.run()
+    return run_from(table)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gradclip._report.formats import lines
 from gradclip._report.formats.table import Table
+from gradclip._report.formats.table_run import run_from
 from gradclip._report.run import Run
 
 PATTERN = "*tfevents*"
@@ -36,4 +37,4 @@ def read(path: Path, key: str | None) -> Run:
                 advance(len(record) + _FRAME)
         if unread > 0:  # The reader stops at damage in silence.
             table.notes.append(f"the last {unread:,} bytes of {file.name} are cut off or damaged")
-    return table.run()
+    return run_from(table)

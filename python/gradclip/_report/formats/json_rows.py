@@ -7,6 +7,7 @@ from typing import Any
 
 from gradclip._report.formats import lines
 from gradclip._report.formats.table import Table
+from gradclip._report.formats.table_run import run_from
 from gradclip._report.run import Record, Run
 
 _LARGEST_DOCUMENT = 2**29  # It is parsed at once, so all of it is held in memory.
@@ -30,7 +31,7 @@ def read_lines(path: Path, key: str | None) -> Run:
             table.add(number, _flat(record))
         elif record is not None:
             raise ValueError(f"line {number} is not a JSON object")
-    return table.run()
+    return run_from(table)
 
 
 def _entries(path: Path) -> list[Any]:
@@ -58,4 +59,4 @@ def read_document(path: Path, key: str | None) -> Run:
         if entry.get("grad_norm", 0) is None:  # Strict JSON has no other way to write NaN.
             entry["grad_norm"] = math.nan
         table.add(number, _flat(entry))
-    return table.run()
+    return run_from(table)

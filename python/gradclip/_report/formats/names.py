@@ -15,6 +15,7 @@ STEP = ("globalstep", "step", "trainstep", "iteration", "iter", "steps", "numupd
 LOSS = ("loss", "trainloss", "trainingloss", "lossstep", "trainlossstep", "lmloss", "globalavgloss")
 FIELDS = ("lr", "learningrate", "epoch", "batch", "batchid", "batchidx", "consumedsamples")
 FLAGS = ("clipped", "skipped")
+_OTHERS = ("limit", "skippedsteps", "largestnorm")
 
 
 def _plain(text: str) -> str:
@@ -61,5 +62,5 @@ def norm_fit(name: str) -> int:
 
 def matters(name: str) -> bool:
     """Whether the report may have a use for the column."""
-    known = last_word(name) in (*STEP, *LOSS, *FIELDS, *FLAGS, "limit")
+    known = last_word(name) in (*STEP, *LOSS, *FIELDS, *FLAGS, *_OTHERS)
     return known or norm_fit(name) > 0 or layer_of(name) is not None

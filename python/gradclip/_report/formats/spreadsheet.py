@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gradclip._report.formats import lines, names
 from gradclip._report.formats.table import BadNumberError, Table
+from gradclip._report.formats.table_run import run_from
 from gradclip._report.run import Run
 
 _HEADER_WITHIN = 30  # Lines; a title may stand above it.
@@ -94,4 +95,4 @@ def read(path: Path, key: str | None, header: Header) -> Run:
         comment = cells[0].startswith("#") and not any(cells[1:])
         if cells != columns and not comment:  # Joined files repeat the header.
             table.add(number, {name: cells[i] for i, name in used if i < len(cells)})
-    return table.run()
+    return run_from(table)

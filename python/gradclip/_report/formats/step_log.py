@@ -3,7 +3,6 @@
 import functools
 import json
 import math
-import operator
 import re
 from array import array
 from bisect import bisect_right
@@ -21,9 +20,8 @@ VERSION = 1
 _Norm = Annotated[float, msgspec.Meta(ge=0)] | None
 
 
-class _Fields(msgspec.Struct, frozen=True, gc=False):
+class _Fields(msgspec.Struct, gc=False):
     loss: float | str | bool | None = None
-    optimizer: int | float | str | bool | None = None
 
 
 class _Step(msgspec.Struct, gc=False):
@@ -35,13 +33,13 @@ class _Step(msgspec.Struct, gc=False):
     clipped: bool
     skipped: bool
     limit: _Norm = None
+    name: str | None = None  # The Clipper's, where several share the log.
     skip_reason: str | None = None
     fields: _Fields | None = None
     replica_mismatches: list[Any] | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Step)
-_NO_FIELDS = _Fields()
 
 
 def is_step(value: Any) -> bool:
@@ -78,16 +76,16 @@ def _steps(block: lines.Block) -> list[_Step]:
     return [step for number, line in block.lines() if (step := _checked(number, line))]
 
 
-def _is_of(step: _Step | None, optimizer: str) -> bool:
-    return step is not None and str((step.fields or _NO_FIELDS).optimizer) == optimizer
+def _is_of(step: _Step | None, name: str) -> bool:
+    return step is not None and (step.name or "") == name
 
 
 class _Records:
     """Finds a step's line again, from where each block starts in the file."""
 
-    def __init__(self, path: Path, optimizer: str | None) -> None:
+    def __init__(self, path: Path, name: str | None) -> None:
         self._path = path
-        self._optimizer = optimizer
+        self._name = name
         self.first_steps = array("q")
         self.positions: list[int] = []
         self._lines = functools.lru_cache(maxsize=4)(self._read_lines)
@@ -96,9 +94,9 @@ class _Records:
         with lines.open_text(self._path) as file:
             file.seek(self.positions[block_index])
             block = lines.read_block(file, 1)
-        if self._optimizer is None:
+        if self._name is None:
             return [line for _, line in block.lines() if line.strip() not in ("", "null")]
-        return [line for n, line in block.lines() if _is_of(_checked(n, line), self._optimizer)]
+        return [line for n, line in block.lines() if _is_of(_checked(n, line), self._name)]
 
     def __call__(self, index: int) -> Record:
         block_index = bisect_right(self.first_steps, index) - 1
@@ -108,19 +106,19 @@ class _Records:
 
 
 def read(path: Path, key: str | None) -> Run:
-    """`key` picks one optimizer's steps. Raises ValueError, naming the line, for any damage."""
+    """`key` picks the steps of one name. Raises ValueError, naming the line, for any damage."""
     key = None if key == "grad_norm" else key
     numbers, norms, limits, losses = array("q"), array("d"), array("f"), array("f")
     clipped, mismatched, skips = bytearray(), bytearray(), array("I")
     reasons, records, nan = {"": 0}, _Records(path, key), math.nan
-    optimizers: set[object] = set()
+    names: set[str | None] = set()
 
     def reason_of(step: _Step) -> int:
         return reasons.setdefault(step.skip_reason or "nonfinite", len(reasons))
 
     for block in lines.blocks(path):
         steps = _steps(block)
-        optimizers |= {step.fields and step.fields.optimizer for step in steps}
+        names |= {step.name for step in steps}
         if key is not None:
             steps = [step for step in steps if _is_of(step, key)]
         records.first_steps.append(len(numbers))
@@ -135,13 +133,11 @@ def read(path: Path, key: str | None) -> Run:
         clipped.extend([step.clipped for step in steps])
         mismatched.extend([1 if step.replica_mismatches else 0 for step in steps])
 
-    # A field of that name that merely changes during a run does not repeat step numbers.
-    mixed = len(optimizers) > 1 and any(map(operator.ge, numbers, numbers[1:]))
-    if mixed if key is None else not numbers:
-        if optimizers == {None}:
-            raise ValueError(f"--key {key!r} fits nothing: this log has one norm, grad_norm")
-        names = ", ".join(sorted(repr(str(name)) for name in optimizers))
-        raise ValueError(f"it has the steps of the optimizers {names}; pick one with --key")
+    if key is not None and not numbers and names == {None}:
+        raise ValueError(f"--key {key!r} fits nothing: this log has one norm, grad_norm")
+    if len(names) > 1 if key is None else not numbers:
+        listed = ", ".join(sorted(repr(name or "") for name in names))
+        raise ValueError(f"its steps have the names {listed}; pick one with --key")
     return Run(
         np.asarray(numbers),
         np.asarray(norms),
