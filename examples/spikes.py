@@ -1,67 +1,75 @@
-"""Trains a small language model through corrupted batches under three rules, and plots the loss."""
+"""Trains a small language model through corrupted batches, then asks `gradclip report` about them.
+
+The run also has two things that are not spikes: large norms at the start, and a lasting rise when
+the loss is given more weight.
+"""
 
 import argparse
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import text
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 import gradclip
 
-RULES = {"no clipping": None, "Norm(1.0)": gradclip.Norm(1.0), "ZClip()": gradclip.ZClip()}
-CONTEXT, EVERY, BURST = 8, 5, 4
+STEPS, HEAVIER_FROM = 400, 260
+CORRUPTED = (120, 190, 191, 192, 350)
+CONTEXT, WIDTH = 16, 32
 
 
-def loss_of(model: nn.Module, rows: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(model(rows[:, :-1]), rows[:, -1])
+class Transformer(nn.Module):
+    """Predicts the next byte. The head shares the embedding's weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(256, WIDTH)
+        self.positions = nn.Embedding(CONTEXT, WIDTH)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, 0.0, batch_first=True, norm_first=True)
+            for _ in range(3)
+        )
+        self.norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden = self.embedding(tokens) + self.positions.weight
+        mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT)
+        for block in self.blocks:
+            hidden = block(hidden, mask, is_causal=True)
+        return self.norm(hidden) @ self.embedding.weight.T
 
 
-def train(rule: gradclip.Rule | None, steps: int, bad: list[int]) -> list[float]:
-    """The loss on held-out text, every few steps. The model predicts the next byte."""
+def train(log: Path) -> None:
     torch.manual_seed(0)
-    layers = [nn.Embedding(256, 16), nn.Flatten(), nn.Linear(16 * CONTEXT, 256), nn.GELU()]
-    model = nn.Sequential(*layers, nn.Linear(256, 256))
-    tokens, held_out = text.as_bytes().tensor_split([-40_000])
-    check = text.batch(held_out, 4096, CONTEXT + 1, 0)
-    optimizer = torch.optim.SGD(model.parameters(), 0.2, momentum=0.9)
-    clipper, losses = gradclip.Clipper(model, rule, max_skips=None), []
-    for step in range(steps):
-        rows = text.batch(tokens, 1024, CONTEXT + 1, step)
-        if any(first <= step < first + BURST for first in bad):
-            rows = text.corrupted(rows, ord("qzjx"[step % BURST]))
-        loss_of(model, rows).backward()
-        clipper.step(optimizer)
+    model, tokens = Transformer(), text.as_bytes()
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+    rules = [gradclip.SkipSpikes(), gradclip.Norm(1.0)]
+    clipper = gradclip.Clipper(model, rules, layers=2, log=log)
+    for step in range(1, STEPS + 1):
+        batch = 1000 + step
+        rows = text.batch(tokens, 48, CONTEXT + 1, seed=batch)
+        if step in CORRUPTED:
+            rows = text.corrupted(rows, ord("~"))
+        loss = nn.functional.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:])
+        (loss if step < HEAVIER_FROM else 4 * loss).backward()
+        clipper.step(optimizer, fields={"loss": loss, "batch": batch})
         optimizer.zero_grad()
-        if step % EVERY == 0:
-            with torch.no_grad():
-                losses.append(loss_of(model, check).item())
-    return losses
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("picture", type=Path)
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("picture", type=Path, help="where to draw the run")
+    parser.add_argument("--log", type=Path, help="keep the step log in this file")
     arguments = parser.parse_args()
-    bad = [arguments.steps * i // 4 + 1 for i in (1, 2, 3)]
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    axes = figure.subplots()
-    for (name, rule), width in zip(RULES.items(), (1.5, 4, 1.5), strict=True):
-        losses = train(rule, arguments.steps, bad)
-        print(f"{name}: final loss {losses[-1]:.3f}")
-        axes.plot(range(0, arguments.steps, EVERY), losses, label=name, linewidth=width)
-    for step in bad:
-        axes.axvline(
-            step,
-            color="grey",
-            linestyle=":",
-            label=f"{BURST} corrupted batches" if step == bad[0] else None,
-        )
-    axes.set(xlabel="step", ylabel="held-out loss", ylim=(1.5, 3.5))
-    figure.legend(loc="outside right upper")
-    figure.savefig(arguments.picture, dpi=100)
+    with tempfile.TemporaryDirectory() as folder:
+        log = arguments.log or Path(folder, "steps.jsonl")
+        train(log)
+        print("corrupted batches:", *(1000 + step for step in CORRUPTED), flush=True)
+        command = ["gradclip", "report", log, "--plot", arguments.picture]
+        subprocess.run([sys.executable, "-m", *command], check=True)
 
 
 if __name__ == "__main__":

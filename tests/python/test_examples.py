@@ -1,5 +1,6 @@
 """The examples run."""
 
+import json
 import os
 import runpy
 import signal
@@ -9,6 +10,7 @@ import sys
 import pytest
 from accelerate.state import AcceleratorState
 
+from gradclip._cli import main
 from scripts import ROOT, output_of
 
 
@@ -39,6 +41,16 @@ def test_ctrl_c_stops_the_demo_and_its_ranks():
     assert (demo.returncode, "Stopped." in rest, "Traceback" in rest) == (130, True, False)
 
 
-def test_spikes(tmp_path):
-    assert output_of("spikes.py", tmp_path / "losses.png", "--steps=20").count("final loss") == 3
-    assert (tmp_path / "losses.png").stat().st_size > 1000
+def test_spikes(tmp_path, capsys):
+    log, picture = tmp_path / "steps.jsonl", tmp_path / "spikes.png"
+    output = output_of("spikes.py", picture, "--log", log, OMP_NUM_THREADS="1")
+    assert "corrupted batches: 1120 1190 1191 1192 1350\n" in output and "spikes: 5," in output
+    assert picture.stat().st_size > 1000
+    assert main(["report", str(log), "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    spikes = sorted((s["step"], s["fields"]["batch"], s["skip_reason"]) for s in summary["spikes"])
+    assert spikes == [(step, 1000 + step, "SkipSpikes") for step in (120, 190, 191, 192, 350)]
+    assert all(spike["layers"] for spike in summary["spikes"])
+    assert 10 < summary["warm_up_until"] < 100
+    assert [shift["step"] for shift in summary["shifts"]] == [pytest.approx(260, abs=5)]
+    assert summary["skipped"] < 30  # The lasting rise is soon accepted.
