@@ -9,9 +9,8 @@ from torch import Tensor
 
 from gradclip import Attachment
 from gradclip.integrations._accelerate_clips import Clips
+from gradclip.integrations._accelerate_unprepared import UnpreparedOptimizers
 from gradclip.integrations._callers import called_from
-
-_BACKWARDS_BEFORE_WARNING = 10
 
 
 class AcceleratorHooks:
@@ -36,7 +35,7 @@ class AcceleratorHooks:
         self._engine: Any = None  # The hooks on DeepSpeed's engine.
         self._clips = Clips(attachment, accelerator)
         self._accumulated_loss: Tensor | float = 0.0
-        self._unclipped_backwards = 0
+        self._unprepared = UnpreparedOptimizers(attachment, accelerator, self._clip)
         attachment.wrap(accelerator, "clip_grad_norm_", self._clip_grad_norm)
         attachment.wrap(accelerator, "clip_grad_value_", self._clip_grad_value)
         attachment.wrap(accelerator, "prepare", self._prepare)
@@ -47,6 +46,7 @@ class AcceleratorHooks:
     def _prepare(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         prepared = original(*args, **kwargs)
         self._hook_prepared()
+        self._unprepared.look_again()
         return prepared
 
     def _hook_prepared(self) -> None:
@@ -77,13 +77,8 @@ class AcceleratorHooks:
             total = self._accumulated_loss + getattr(share, "_local_tensor", share)
             self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
             attachment.fields.update(self._fields(), loss=total)
-        if attachment.report is None and not accelerator._optimizers:
-            self._unclipped_backwards += accelerator.sync_gradients
-            if self._unclipped_backwards == _BACKWARDS_BEFORE_WARNING and attachment.rule:
-                attachment.warn_once(
-                    "nothing has been clipped, since no optimizer went through "
-                    "accelerator.prepare. Prepare it, or call accelerator.clip_grad_norm_"
-                )
+        if attachment.rule is not None and not self._deepspeed and self._limit() is None:
+            self._unprepared.note_backward()
         return original(loss, **kwargs)
 
     def _clip_grad_norm(
@@ -104,6 +99,7 @@ class AcceleratorHooks:
         listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         if not listed:
             self._attachment.warn_once("`parameters` is empty, so nothing is clipped")
+        self._unprepared.note_clip(listed)
         return self._clips.clip(listed, limit=limit, algorithm=algorithm, norm_type=norm_type)
 
     def _already_clipped(self, settings: tuple[Any, ...]) -> float | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradclip import Attachment, Clipper, Norm
 from gradclip.integrations._callers import is_a
-from gradclip.integrations._loss_scale import refuse_fp16
+from gradclip.integrations._loss_scale import keep_overflow, refuse_fp16
 from gradclip.integrations._parameters import parameters_of
 from gradclip.integrations._shared_decision import SharedDecisions
 
@@ -34,6 +34,7 @@ class Clips:
     def clip(self, parameters: list[Tensor], **settings: Any) -> Tensor:
         call, strays, is_subset = self._call(parameters, self._accelerator._optimizers, settings)
         refuse_fp16(call["scaler"], call["optimizer"])
+        keep_overflow(call["scaler"], call["optimizer"])
         if settings["limit"] == math.inf and (is_subset or self._attachment.wants_limit):
             return self._measure(call)
         same_step = call["key"] in self._open
@@ -59,6 +60,7 @@ class Clips:
             if not earlier.skipped:
                 step_inner()
             return earlier.skipped
+        keep_overflow(self._accelerator.scaler, [inner])
         if not calls or closure is not None:
             calls = [self._call(parameters_of([inner]), [optimizer], {"limit": limit})[0]]
             calls[0]["same_step"] = closure is not None  # Not that of a clip which was dropped.

@@ -41,3 +41,17 @@ def refuse_fp16(scaler: Any, optimizers: list[Any]) -> None:
     for parameter in parameters_of(optimizers):
         if parameter.grad is not None and parameter.grad.dtype is torch.float16:
             raise ValueError("Attempting to unscale FP16 gradients.")
+
+
+def keep_overflow(scaler: Any, optimizers: list[Any]) -> None:
+    """A scaler skips a step that overflowed, also if its infinities were clamped after
+    ``unscale_``. Puts one back, so that gradclip skips too, on all ranks."""
+    for optimizer in optimizers if scaler is not None and scaler.is_enabled() else ():
+        note = scaler._per_optimizer_states.get(id(optimizer))
+        if note is None or not any(note["found_inf_per_device"].values()):
+            continue
+        grads = (p.grad for p in parameters_of([optimizer]) if p.grad is not None)
+        local = (getattr(grad, "_local_tensor", grad) for grad in grads if not grad.is_sparse)
+        dense = [grad for grad in local if grad.numel()]
+        if dense and all(grad.isfinite().all() for grad in dense):
+            dense[0].fill_(torch.inf)

@@ -1,11 +1,19 @@
 """Makes an optimizer's own `step` clip first. All adapters for optimizers share this."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from gradclip import Attachment, Report
 from gradclip.integrations._callers import called_from, caller
-from gradclip.integrations._loss_scale import TrueForScalers, refuse_fp16, without_scaler_notes
+from gradclip.integrations._loss_scale import (
+    TrueForScalers,
+    keep_overflow,
+    refuse_fp16,
+    without_scaler_notes,
+)
 from gradclip.integrations._shared_decision import SharedDecisions
 
 
@@ -52,6 +60,9 @@ class OptimizerStep:
             finally:
                 self._inner_check = None
 
+        self._attachment.fields.pop("loss", None)
+        if closure is not None:
+            closure = partial(self._evaluate, closure)
         alone = len(self._optimizers) == 1
         if closure is not None and not (alone and scaler is None):
             raise RuntimeError(
@@ -84,6 +95,12 @@ class OptimizerStep:
 
         self._attachment.wrap(inner, "step", step)
 
+    def _evaluate(self, closure: Callable[[], Any]) -> Any:
+        loss = closure()
+        if isinstance(loss, float) or (isinstance(loss, Tensor) and loss.dim() == 0):
+            self._attachment.fields["loss"] = loss if isinstance(loss, float) else loss.detach()
+        return loss
+
     def _clip(self) -> Report:
         return self._attachment.prepare(**self._arguments(), same_step=True).apply()
 
@@ -91,6 +108,7 @@ class OptimizerStep:
         report, pending = self._decisions.take(optimizer), None
         if report is None:
             refuse_fp16(scaler, [each for each in self._optimizers if each not in self._fused])
+            keep_overflow(scaler, self._optimizers)
             pending = self._attachment.prepare(**self._arguments(), scaler=scaler, same_step=True)
             report = pending.apply()
         try:

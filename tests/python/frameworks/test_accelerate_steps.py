@@ -4,12 +4,15 @@ import copy
 import json
 import math
 import pickle
+import random
+from typing import ClassVar
 
 import pytest
 import torch
 from accelerate import Accelerator
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 import accelerated
 import gradclip
@@ -19,14 +22,24 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+@pytest.fixture(autouse=True)
+def detach_afterwards():
+    yield
+    while Run.handles:
+        Run.handles.pop().detach()
+
+
 class Run:
     """Two weights that start at 0, and SGD at rate 1, so that a weight is minus its steps."""
+
+    handles: ClassVar = []
 
     def __init__(self, optimizers=1, scale=None, dtype=None, prepared=True, parts=1, **options):
         accelerated.reset("single")
         self.accelerator = Accelerator(cpu=True, gradient_accumulation_steps=parts)
         self.accelerator.scaler = scale and torch.amp.GradScaler("cpu", init_scale=scale)
         self.handle = gradclip.attach(self.accelerator, **options)
+        self.handles.append(self.handle)
         self.model = self.accelerator.prepare(
             nn.ParameterList(nn.Parameter(torch.zeros(2, dtype=dtype)) for _ in range(2))
         )
@@ -180,13 +193,66 @@ def test_an_unprepared_optimizer_skips_too():
     assert run.moved == [0.6, 0.8, 0, 0] and run.handle.report.step == 2
 
 
+@pytest.mark.parametrize("first_is_prepared", [False, True])
+def test_a_rule_reaches_an_unprepared_optimizer(first_is_prepared):
+    run = Run(2, prepared=False, rule="norm(1)")
+    if first_is_prepared:
+        run.optimizers[0] = run.accelerator.prepare(run.optimizers[0])
+    for second in (math.nan, 3.0):
+        run.backward([3.0, 4.0], [second, 4.0])
+        run.step()
+    assert run.moved == [1.2, 1.6, 0.6, 0.8]
+    run.handle.detach()
+    assert not _global_optimizer_pre_hooks
+
+
 def test_a_rule_that_nothing_applies_warns():
     run = Run(prepared=False, rule="norm(1)")
     with pytest.warns(UserWarning, match="no optimizer went through") as caught:
         for _ in range(20):
-            run.backward([3.0, 4.0])
-            run.step()
+            run.optimizers[0].step(lambda: run.backward([3.0, 4.0]))
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("unscaled_by", ["the scaler", "clip"])
+def test_an_overflow_that_the_user_clamps_is_still_skipped(unscaled_by):
+    run = Run(scale=64)
+    run.backward([math.inf, 4.0])
+    if unscaled_by == "clip":
+        run.clip(1)
+    else:
+        run.accelerator.scaler.unscale_(run.optimizers[0].optimizer)
+    run.model[0].grad.clamp_(-1, 1)
+    run.step()
+    assert run.moved == [0, 0, 0, 0] and run.handle.report.skip_reason == "overflow"
+    assert run.accelerator.scaler.get_scale() == 32
+
+
+@pytest.mark.parametrize("through", ["accelerate", "a list"])
+@pytest.mark.parametrize("seed", range(20))
+def test_no_sequence_of_calls_steps_by_more_than_the_limit(seed, through):
+    choose, run = random.Random(seed), Run(2, rule="norm(1)")
+    if through == "a list":
+        run.handle.detach()
+        run.optimizers = [each.optimizer for each in run.optimizers]
+        gradclip.attach(run.optimizers, rule="norm(1)")
+    values, steps = [0.0, 0.1, 3.0, 1e6] * 4 + [math.nan], 0
+    for move in choose.choices(["backward", "edit", "clip", "step", "step", "zero"], k=80):
+        i = choose.randrange(2)
+        weight, before = run.model[i], run.model[i].detach().clone()
+        if move == "backward":
+            run.backward([choose.choice(values), 1.0], [choose.choice(values), 1.0])
+        elif move == "edit" and weight.grad is not None:
+            weight.grad.add_(choose.choice(values))
+        elif move == "clip" and through == "accelerate":
+            run.clip(choose.choice([1, math.inf]), choose.choice([slice(None), slice(i, i + 1)]))
+        elif move == "zero":
+            run.optimizers[i].zero_grad(choose.random() < 0.5)
+        elif move == "step":
+            run.optimizers[i].step()
+            assert (weight - before).norm() <= 1.001
+            steps += not torch.equal(weight, before)
+    assert steps
 
 
 def test_a_rules_skip_warns_and_leaves_the_loss_scale():

@@ -170,6 +170,56 @@ def test_a_rules_skip_warns_once_and_leaves_the_loss_scale(fused):
     assert moved(weight) == [0, 0]
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_overflow_that_the_user_clamps_is_still_skipped(fused):
+    (weight,), scaler = weights(2), torch.amp.GradScaler("cpu", init_scale=64)
+    optimizer = torch.optim.SGD([weight], 1, fused=fused)
+    gradclip.attach(optimizer, rule=Norm(1))
+    backward([weight], [[math.inf, 4.0]], scaler)
+    scaler.unscale_(optimizer)
+    weight.grad.clamp_(-1, 1)
+    scaler.step(optimizer)
+    scaler.update()
+    assert moved(weight) == [0, 0] and scaler.get_scale() == 32
+
+
+def test_lbfgs_and_its_loss_in_the_log(tmp_path):
+    def run(attached):
+        model, batch = Net(), batches()[0]
+        optimizer = torch.optim.LBFGS(model.parameters(), 0.1, max_iter=3)
+        handle = attached and gradclip.attach(optimizer, rule=Norm(0.5), log=tmp_path / "log")
+
+        def closure():
+            optimizer.zero_grad()
+            loss = model(**batch)["loss"]
+            loss.backward()
+            if not attached:
+                gradclip.clip_grad_norm_(model, 0.5)
+            return loss
+
+        loss = optimizer.step(closure).item()
+        if attached:
+            handle.detach()
+        return model.state_dict(), loss
+
+    stock = run(False)
+    torch.testing.assert_close(run(True), stock)
+    line = json.loads((tmp_path / "log").read_text().splitlines()[0])
+    assert line["fields"] == {"loss": pytest.approx(stock[1])}
+
+
+def test_a_compiled_step():
+    (weight,) = weights(2)
+    optimizer = torch.optim.SGD([weight], 1)
+    handle = gradclip.attach(optimizer, rule=Norm(1))
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    for _ in range(3):
+        optimizer.zero_grad()
+        backward([weight], [[3.0, 4.0]])
+        step()
+    assert moved(weight) == [1.8, 2.4] and handle.report.step == 3
+
+
 def test_fp16_weights_under_a_scaler_give_torchs_error():
     weight, scaler = nn.Parameter(torch.zeros(2).half()), torch.amp.GradScaler("cpu", init_scale=4)
     optimizer = torch.optim.AdamW([weight])
