@@ -12,6 +12,7 @@ from gradclip._find.fsdp import fsdp1_error
 from gradclip._find.parameters import Found
 from gradclip._native import Use
 from gradclip._plan.plan import Plan
+from gradclip._portable.checks import check_subclasses_apart
 
 KERNEL_ORDERS = frozenset((1.0, 2.0, torch.inf, -torch.inf))
 
@@ -79,6 +80,8 @@ class Gradients:
         local = [self._dense(i, tensor, plan) for i, tensor in enumerate(local)]
         if use is not None:
             self.native.hold(local, use, False)
+        if use in (Use.WRITE, Use.READ_AND_WRITE):
+            check_subclasses_apart(local)
         return local
 
     def _hold_values(self, local: list[Any], with_gaps: bool) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._portable.devices import has_strides, is_lazy
+from gradclip._portable.devices import has_strides, is_lazy, is_plain
 
 # For each dtype: that of its scalars, as DType in view.hpp, and how many make an element.
 _SCALARS = {
@@ -50,7 +50,7 @@ def distinct_for_writing(tensors: dict[int, Tensor], device: torch.device) -> di
     strided = {index: tensor for index, tensor in distinct.items() if has_strides(tensor)}
     layouts = [
         (address, *_SCALARS[tensor.dtype], tensor.shape, tensor.stride())
-        for tensor, address in zip(strided.values(), _addresses(strided, device), strict=True)
+        for tensor, address in zip(strided.values(), _addresses(strided), strict=True)
     ]
     indices = list(strided)
     for position in _native.repeated_views(layouts):
@@ -58,13 +58,32 @@ def distinct_for_writing(tensors: dict[int, Tensor], device: torch.device) -> di
     return distinct
 
 
-def _addresses(tensors: dict[int, Tensor], device: torch.device) -> list[int]:
+def check_subclasses_apart(tensors: list[Tensor | None]) -> None:
+    """Raises if a subclass shares memory with a plain tensor, which another executor writes."""
+    held = {i: t for i, t in enumerate(tensors) if t is not None and t.numel() and has_strides(t)}
+    for device in {t.device for t in held.values() if not is_plain(t) and _has_address(t)}:
+        here = {i: t for i, t in held.items() if t.device == device}
+        sides = ({i: t for i, t in here.items() if is_plain(t) == side} for side in (True, False))
+        if len(distinct_for_writing(here, device)) < sum(
+            len(distinct_for_writing(side, device)) for side in sides
+        ):
+            raise RuntimeError(
+                "a tensor subclass and a plain gradient are the same memory, so it would be "
+                "clipped twice; give each its own memory"
+            )
+
+
+def _has_address(tensor: Tensor) -> bool:
+    wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return not wraps and tensor.device.type in _ADDRESSED_DEVICES
+
+
+def _addresses(tensors: dict[int, Tensor]) -> list[int]:
     """Storages without an address, such as those of meta tensors, are laid end to end."""
-    addressed = device.type in _ADDRESSED_DEVICES
     addresses, unused = [], _FIRST_UNUSED_ADDRESS
     starts: dict[int, int] = {}
     for tensor in tensors.values():
-        if addressed and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        if _has_address(tensor):
             addresses.append(tensor.data_ptr())
             continue
         storage = tensor.untyped_storage()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gradclip._portable import devices, floats, header, partial_norm
+from gradclip._portable import devices, floats, header, partial_norm, pieces
 from gradclip._portable.partial_norm import Norms
 
 _FLOAT32 = torch.finfo(torch.float32)
@@ -86,7 +86,7 @@ def decide(
 
 def factor_for_norm(norm: Tensor, max_norm: float, eps: float) -> Tensor:
     """min(1, max_norm / (norm + eps)) as a pair for `TorchExecutor.scale`, on the norm's device."""
-    wide = devices.as_wide(norm, norm.device).reshape(1)
+    wide = devices.as_wide(pieces.unwrapped(norm.reshape(())), norm.device).reshape(1)
     return _pairs(*_factor(wide, wide, torch.ones_like(wide), [max_norm], [eps]))
 
 

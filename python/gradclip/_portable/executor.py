@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -53,11 +54,13 @@ class TorchExecutor:
     def scale(self, indices: list[int], factor: float | Tensor) -> None:
         """A tensor `factor` is a pair from `decide` or `factor_for_norm`."""
         if tensors := self._to_write(indices):
-            writing.scale(tensors, factor, self._device)
+            with self._writing():
+                writing.scale(tensors, factor, self._device)
 
     def clamp(self, indices: list[int], limit: float) -> None:
         """The caller has checked `has_complex`."""
-        writing.clamp(self._to_write(indices), limit, self._device)
+        with self._writing():
+            writing.clamp(self._to_write(indices), limit, self._device)
 
     def row_squares(self, pieces: _Pieces, sums: Tensor) -> None:
         for tensor, piece in _held(pieces, self._reads):
@@ -65,13 +68,19 @@ class TorchExecutor:
 
     def scale_rows(self, pieces: _Pieces, factors: Tensor) -> None:
         rounded = functools.cache(lambda dtype: writing.factor_for(dtype, factors))
-        for tensor, piece in _held(pieces, self._writes):
-            rows.scale(tensor, piece, rounded(tensor.dtype))
+        with self._writing():
+            for tensor, piece in _held(pieces, self._writes):
+                rows.scale(tensor, piece, rounded(tensor.dtype))
 
     def copy(self, index: int) -> "TorchExecutor | None":
         if index not in self._reads:
             return None
         return TorchExecutor({index: self._reads[index].clone()}, self._device, writable=True)
+
+    def _writing(self) -> AbstractContextManager[object]:
+        """torch writes to an inference tensor only in inference mode."""
+        needed = any(tensor.is_inference() for tensor in self._writes.values())
+        return torch.inference_mode() if needed else nullcontext()
 
     def _to_write(self, indices: list[int]) -> list[Tensor]:
         return [self._writes[i] for i in indices if i in self._writes]

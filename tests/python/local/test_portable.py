@@ -65,6 +65,26 @@ def test_portable_writes():
     assert mixed.grad.tolist() == pytest.approx([-1, 0.5, math.nan], nan_ok=True)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("kind", [torch.Tensor, Foreign])
+def test_a_subclass_over_another_gradient_is_never_scaled_twice(kind, step):
+    buffer = torch.full((4,), 3.0)
+    parameters = [with_grad(buffer.as_subclass(kind)), foreign(buffer[::step])]
+    if kind is Foreign and step == 1:
+        norm = gradclip.clip_grad_norm_(parameters, 1)
+        assert_close(buffer * norm, [3] * 4)
+    else:
+        with pytest.raises(RuntimeError, match="clipped twice"):
+            gradclip.clip_grad_norm_(parameters, 1)
+        assert buffer.tolist() == [3] * 4
+
+
+def test_a_norm_that_is_a_subclass():
+    parameter = with_grad([3, 4])
+    gradclip.clip_grads_with_norm_(parameter, 1, torch.tensor([5.0]).as_subclass(Foreign))
+    assert_close(parameter.grad, [0.6, 0.8])
+
+
 @pytest.mark.parametrize("order", [2, 3, "inf"])
 def test_tensors_without_data_need_no_host_sync(order):
     meta = with_grad(torch.ones(3, device="meta"))

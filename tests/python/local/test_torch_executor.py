@@ -189,6 +189,18 @@ def test_memory_is_written_once_or_refused(device):
     assert buffer.is_meta or flat.tolist() == [0.25] * 16
 
 
+def test_inference_tensors_are_written_too():
+    with torch.inference_mode():
+        tensors = [torch.full((2,), 8.0, dtype=dtype) for dtype in DTYPES]
+    tensors.append(torch.full((2,), 8.0))
+    executor, indices = executor_of(*tensors), [0, 1, 2, 3]
+    executor.clamp(indices, 4)
+    executor.scale(indices, 0.5)
+    executor.scale_rows([(i, 0, 2, 0, -1) for i in indices], torch.tensor([0.5, 1]))
+    assert [tensor.tolist() for tensor in tensors] == [[1, 2]] * 4
+    assert tensors[-1]._version > 0
+
+
 def test_a_copy_leaves_its_original_alone():
     tensor = torch.tensor([3.0, 4.0])
     executor = executor_of(tensor)
