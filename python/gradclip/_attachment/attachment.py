@@ -81,6 +81,7 @@ class Attachment(States):
         self._models: dict[str, Any] = {}  # The framework's, as each Clipper last got it.
         self._caps: dict[str, float] = {}  # The limit that each Clipper's "auto" stands for.
         self._open: dict[str, Rule] = {}  # The limit applied since each Clipper's last step.
+        self._stepping: dict[str, Clipper] = {}  # Those whose `step` is running.
         self._warned: set[str] = set()
         trial: dict[str, Any] = {**self.options, "log": None}
         Clipper([], self._own_rule(math.inf), **trial)
@@ -105,6 +106,8 @@ class Attachment(States):
                 self._restore(key, clipper, self._saved[key])
                 del self._saved[key]
             self._clippers[key] = clipper
+            if key in self._stepping:  # Its closure has brought a new cap; the step goes on here.
+                vars(self._stepping[key]).update(vars(clipper))
         elif self.model is not None or _same(default_model, self._models[key]):
             return clipper
         else:
@@ -161,9 +164,11 @@ class Attachment(States):
             keywords.setdefault("rule", self._open[key])
         self._choose_rule(key, limit, algorithm, norm_type, keywords)
         clipper = self.clipper(key, default_model, **layout_keywords or {})
+        self._stepping[key] = clipper
         try:
             self.report = clipper.step(optimizer, **keywords)
         finally:
+            self._stepping.pop(key, None)
             self._open.pop(key, None)
         return self.report
 
