@@ -41,6 +41,13 @@ def weights(module):
         return {name: p.detach().clone() for name, p in module.named_parameters()}
 
 
+def backward(engine, loss):
+    """Without ZeRO, the engine's own backward forgets the loss scale."""
+    if engine.fp16_enabled() and not engine.zero_optimization():
+        loss = loss * loss_scale(engine)
+    engine.backward(loss)
+
+
 def loss_scale(engine):
     optimizer = engine.optimizer
     half = getattr(optimizer, "loss_scale_config", None)

@@ -11,6 +11,12 @@ from torch.overrides import TorchFunctionMode
 from gradclip import Attachment, PendingClip, scale_gradients_
 from gradclip.integrations import _deepspeed_gradients as found
 
+_NEVER_SCALED = (
+    "without ZeRO, this version of DeepSpeed divides fp16 gradients by a loss scale that its "
+    "backward never applied. Unless you scale the loss yourself, the norm and the step are too "
+    "small by that factor. Use ZeRO stage 1 or higher, or set loss_scale to 1"
+)
+
 
 class Plain:
     """A torch optimizer, in float32. The subclasses serve the wrappers.
@@ -81,7 +87,16 @@ class Half(Plain):
         # bf16 is clipped at once, or DeepSpeed's own norm could overflow. fp16 could underflow.
         later = self.engine.fp16_enabled()
 
+        scales_its_loss = hasattr(optimizer, "scale_if_loss")
+
+        def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal scales_its_loss
+            scales_its_loss = True
+            return original(*args, **kwargs)
+
         def step(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if scales.cur_scale != 1 and not scales_its_loss:
+                attachment.warn_once(_NEVER_SCALED)
             if self.decide(found.half_gradients(optimizer), scales.cur_scale, later):
                 return optimizer._skip_invalid_grad_norm()
             return original(*args, **kwargs)
@@ -95,6 +110,7 @@ class Half(Plain):
 
         attachment.set(optimizer, "clip_grad", 0.0)
         attachment.wrap(optimizer, "step", step)
+        attachment.wrap(optimizer, "backward", backward)
         attachment.wrap(optimizer, "unscale_and_clip_grads", unscale)
         self.keep_scale_if_finite()
 

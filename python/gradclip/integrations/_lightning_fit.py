@@ -100,8 +100,9 @@ class Fit(Steps):
                 return self.plugin._after_closure(model, optimizer)
             finally:
                 self._dropping = False
-        if self._hooks_read_gradients:  # They are promised unscaled ones.
-            self.unscale(optimizer)
+        if self._hooks_read_gradients and self.is_scaled(optimizer):
+            self._own_clip.check()
+            self.scaler.unscale_(optimizer)  # Hooks are promised that. Otherwise the clip does it.
             self._own_clip.note()
         self._after_closure(model, optimizer)
         return self.step(optimizer, optimizer.step, **kwargs)

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gradclip import Attachment, PendingClip, Report, Rule
+from gradclip import Attachment, PendingClip, Report
 from gradclip.integrations._loss_scale import refuse_fp16
 from gradclip.integrations._losses import StepLoss
 from gradclip.integrations._parameters import parameters_of
 
 # The classes whose optimizer_step is known, and can be replaced.
 PLUGINS = ("Precision", "MixedPrecision", "FSDPPrecision", "DeepSpeedPrecision")
-_MEASURE = Rule.from_settings(None)
 
 
 def check_plugin(plugin: Any) -> None:
@@ -48,11 +47,6 @@ class Steps:
     def clip(self, optimizer: Any, **keywords: Any) -> Report:
         """Unscales and clips. Until the optimizer steps, further calls belong to the same step."""
         return self._prepare(optimizer, **keywords).apply()
-
-    def unscale(self, optimizer: Any) -> None:
-        """The scaler itself would use the wrong scale after another optimizer's overflow."""
-        if self.is_scaled(optimizer):
-            self.clip(optimizer, rule=_MEASURE)
 
     def step(self, optimizer: Any, method: Any, /, closure: Any = None, **kwargs: Any) -> Any:
         """Clips, and calls the optimizer's step `method` or skips it. Returns what that does."""
