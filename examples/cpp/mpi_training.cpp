@@ -1,5 +1,6 @@
 // A network with one hidden layer learns sin(x). Each rank owns some hidden units, and so a shard
-// of the gradient. The norms have the same bits on any number of ranks.
+// of the gradient. An adaptive rule clips it, and the norms have the same bits on any number of
+// ranks.
 #include <mpi.h>
 
 #include <cmath>
@@ -57,20 +58,29 @@ int main(int argc, char** argv) {
     units.push_back({std::sin(seed), std::cos(3 * seed), 0.1F});
   }
 
+  // ZClip learns the usual norm in three steps, and then holds a spike near it.
+  const gradclip::ZClip::Settings settings{.warmup_steps = 3, .max_norm = gradclip::kInfinity};
+  gradclip::Clipper clipper({std::make_shared<gradclip::ZClip>(settings)},
+                            {.all_reduce = all_reduce, .rank = rank, .ranks = ranks});
+
   for (int step = 0; step < 10; ++step) {
     std::vector<float> gradient(3 * units.size());
     float loss = 0;
     for (int sample = 0; sample < kSamples; ++sample) {
       loss += backward(units, first, 6.0F * static_cast<float>(sample) / kSamples - 3, gradient);
     }
-    const auto verdict =
-        gradclip::clip_norm({gradclip::view(gradient)}, 1.0, {.all_reduce = all_reduce});
-    for (std::size_t i = 0; i < units.size(); ++i) {
-      units[i].slope -= 0.05F * gradient[3 * i];
-      units[i].bias -= 0.05F * gradient[3 * i + 1];
-      units[i].weight -= 0.05F * gradient[3 * i + 2];
+    for (float& value : gradient) value *= step == 7 ? 1000 : 1;  // As from a corrupted batch.
+    const gradclip::Report report = clipper.clip({{"units", gradclip::view(gradient)}});
+    const gradclip::StepStats& stats = report.stats();
+    for (std::size_t i = 0; !stats.skipped() && i < units.size(); ++i) {
+      units[i].slope -= 0.002F * gradient[3 * i];
+      units[i].bias -= 0.002F * gradient[3 * i + 1];
+      units[i].weight -= 0.002F * gradient[3 * i + 2];
     }
-    if (rank == 0) std::printf("step %d: loss %.4f, norm %a\n", step, loss, verdict.rounded);
+    if (rank == 0) {
+      std::printf("step %d: loss %.4f, norm %a%s\n", step, loss, stats.norm,
+                  stats.clipped() ? ", clipped" : "");
+    }
   }
   MPI_Finalize();
 }

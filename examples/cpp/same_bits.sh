@@ -3,6 +3,7 @@
 set -eu
 alone=$("$1" -n 1 "$2")
 echo "$alone"
+echo "$alone" | grep -q "^step 7: .*clipped"
 for ranks in 2 3; do
   [ "$("$1" -n "$ranks" "$2")" = "$alone" ]
 done

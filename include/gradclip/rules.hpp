@@ -55,13 +55,11 @@ class SkipAbove : public Rule {
   double order_;
 };
 
-// A rule whose state is a fixed number of finite doubles, none negative.
-class RuleState : public Rule {
+// The state of a rule: a fixed number of finite doubles, none negative.
+class RuleState {
  public:
   [[nodiscard]] const std::vector<double>& state() const { return state_; }
   void load(std::span<const double> state);
-  [[nodiscard]] Learned learned() const override { return {state_}; }
-  void restore(const Learned& learned) override { load(learned.values); }
 
  protected:
   explicit RuleState(std::size_t size) : state_(size) {}
@@ -74,9 +72,19 @@ class RuleState : public Rule {
   std::vector<double> state_;
 };
 
+// A rule whose Clipper saves that state.
+class LearningRule : public Rule, public RuleState {
+ public:
+  [[nodiscard]] Learned learned() const override { return {state()}; }
+  void restore(const Learned& learned) override { load(learned.values); }
+
+ protected:
+  explicit LearningRule(std::size_t size) : RuleState(size) {}
+};
+
 // Skips the step when the norm lies more than `sigmas` standard deviations above the mean of the
 // latest `window` norms that were not skipped. It starts once it has seen half a window.
-class SkipSpikes : public RuleState {
+class SkipSpikes : public LearningRule {
  public:
   // After this many skips in a row the rise is taken to last, and becomes the new level.
   static constexpr int kLongestSpike = 8;
@@ -93,7 +101,7 @@ class SkipSpikes : public RuleState {
 };
 
 // ZClip (arXiv 2504.02507): clips norms that lie far above their moving average.
-class ZClip : public RuleState {
+class ZClip : public LearningRule {
  public:
   struct Settings {
     double alpha = 0.97;
@@ -119,7 +127,7 @@ class ZClip : public RuleState {
 };
 
 // AutoClip (arXiv 2007.14469): the limit is a percentile of the latest norms, this one included.
-class AutoClip : public RuleState {
+class AutoClip : public LearningRule {
  public:
   static constexpr std::int64_t kLongestHistory = 1'000'000;
   explicit AutoClip(double percentile = 10, std::int64_t history = 10'000, double order = 2,
@@ -139,7 +147,7 @@ class AutoClip : public RuleState {
 };
 
 // AdaGC (arXiv 2502.11034): each tensor is held near the moving average of its own clipped norms.
-class AdaGC : public RuleState {
+class AdaGC : public LearningRule {
  public:
   struct Settings {
     double relative_limit = 1.05;

@@ -82,6 +82,7 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<std::string, std::int64_t, int, int, bool>(), "name"_a, "size"_a, "spread"_a,
            "group"_a = 0, "in_model"_a = true)
       .def_ro("name", &ParameterInfo::name)
+      .def_ro("spread", &ParameterInfo::spread)
       .def_ro("group", &ParameterInfo::group)
       .def_rw("rows", &ParameterInfo::rows)
       .def("put_in_group", &put_in_group, "group"_a);

@@ -166,6 +166,9 @@ class ParameterInfo:
     def name(self) -> str: ...
 
     @property
+    def spread(self) -> int: ...
+
+    @property
     def group(self) -> int: ...
 
     @property

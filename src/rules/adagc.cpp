@@ -11,7 +11,7 @@
 namespace gradclip {
 
 AdaGC::AdaGC(std::size_t tensors, const Settings& settings)
-    : RuleState(tensors + 1), settings_(settings) {
+    : LearningRule(tensors + 1), settings_(settings) {
   require(usable(settings.relative_limit), "AdaGC: relative_limit must be positive and finite");
   require(settings.beta > 0 && settings.beta < 1, "AdaGC: beta must lie between 0 and 1");
   require(settings.warmup_steps >= 0, "AdaGC: warmup_steps must be zero or more");

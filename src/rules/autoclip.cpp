@@ -20,7 +20,7 @@ std::size_t state_size(std::int64_t history) {
 }  // namespace
 
 AutoClip::AutoClip(double percentile, std::int64_t history, double order, double eps)
-    : RuleState(state_size(history)), percentile_(percentile), order_(order), eps_(eps) {
+    : LearningRule(state_size(history)), percentile_(percentile), order_(order), eps_(eps) {
   require(percentile >= 0 && percentile <= 100, "AutoClip: percentile must lie between 0 and 100");
 }
 

@@ -24,7 +24,7 @@ std::size_t state_size(std::int64_t window) {
 }  // namespace
 
 SkipSpikes::SkipSpikes(std::int64_t window, double sigmas, double order)
-    : RuleState(state_size(window)), window_(window), sigmas_(sigmas), order_(order) {
+    : LearningRule(state_size(window)), window_(window), sigmas_(sigmas), order_(order) {
   require(usable(sigmas), "SkipSpikes: sigmas must be positive and finite");
 }
 

@@ -8,7 +8,7 @@
 
 namespace gradclip {
 
-ZClip::ZClip(const Settings& settings) : RuleState(3), settings_(settings) {
+ZClip::ZClip(const Settings& settings) : LearningRule(3), settings_(settings) {
   require(settings.alpha > 0 && settings.alpha < 1, "ZClip: alpha must lie between 0 and 1");
   require(usable(settings.z_threshold), "ZClip: z_threshold must be positive and finite");
   require(settings.warmup_steps >= 2, "ZClip: warmup_steps must be 2 or more, to give a variance");

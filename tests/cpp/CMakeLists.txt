@@ -7,9 +7,12 @@ else()
 endif()
 
 add_executable(gradclip_tests
+  clipper_test.cpp release_test.cpp
   cuda_decide_test.cpp cuda_executor_test.cpp
   cuda_test.cpp kernels_test.cpp norm_test.cpp rules_test.cpp views_test.cpp)
 # The tests are light on arithmetic and heavy on templates, so they compile with little optimisation.
 target_compile_options(gradclip_tests PRIVATE ${GRADCLIP_FLAGS} -O1 -ffp-contract=off)
+target_compile_definitions(gradclip_tests PRIVATE
+  GRADCLIP_RELEASE_SAMPLES="${PROJECT_SOURCE_DIR}/tests/python/release")
 target_link_libraries(gradclip_tests PRIVATE gradclip GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME core COMMAND gradclip_tests --gtest_brief=1)

@@ -69,6 +69,11 @@ def _tensor_parallel(model, device_mesh, sequence=False):
     return model
 
 
+def _fsdp1_over_tp(model, sequence=False, **options):
+    grid = mesh(2, 2)
+    return _fsdp1(_tensor_parallel(model, grid["b"], sequence), device_mesh=grid["a"], **options)
+
+
 def _split(x, device_mesh):
     from torch.distributed.tensor import DTensor, Replicate
 
@@ -103,6 +108,8 @@ LAYOUTS = {
             use_orig_params=True,
         ),
     ),
+    "fsdp1 over tp": (4, 2, _fsdp1_over_tp),
+    "fsdp1 original over sp": (4, 2, lambda m: _fsdp1_over_tp(m, True, use_orig_params=True)),
     "hsdp": (4, 4, lambda m: _fsdp2(m, mesh(2, 2))),
     "fsdp2 over tp": (
         4,

@@ -10,6 +10,8 @@ from gradclip._engine import calls
 from gradclip._find.parameters import Found
 from gradclip._portable import widest_dtype
 
+_FLAGS = "found_inf_per_device"  # In the note that a scaler keeps on each optimizer.
+
 
 def parameters_of(optimizers: Sequence[Any]) -> list[Tensor]:
     groups = (group for each in optimizers for group in getattr(each, "param_groups", ()))
@@ -63,26 +65,23 @@ class ScalerRound:
     def update(self, optimizers: Sequence[Any]) -> None:
         """A second update in one round takes the first one's place, and covers both."""
         scaler, notes = self._scaler, self._scaler._per_optimizer_states
-        flags = [flag.clone() for note in notes.values() for flag in _flags(note).values()]
+        done = set(map(id, optimizers))
+        self.carried = {k: n for k, n in notes.items() if k not in done and _is_unscaled(n)}
+        for key, note in self.carried.items():  # The scaler adds flags up in place.
+            notes[key] = {**note, _FLAGS: {at: flag.clone() for at, flag in note[_FLAGS].items()}}
+        flags = [flag.clone() for key in done for flag in notes[key][_FLAGS].values()]
         if self.before_update is None:
             self.before_update = scaler._scale.clone(), scaler._growth_tracker.clone(), flags
         else:
             scale, tracker, earlier = self.before_update
             scaler._scale.copy_(scale)
             scaler._growth_tracker.copy_(tracker)
-            _flags(notes[id(self)]).update({i: flag.clone() for i, flag in enumerate(earlier)})
+            notes[id(self)][_FLAGS].update({i: flag.clone() for i, flag in enumerate(earlier)})
             earlier += flags
         self.stepped.update(map(id, parameters_of(optimizers)))
-        done = set(map(id, optimizers))
-        self.carried = {k: n for k, n in notes.items() if k not in done and _is_unscaled(n)}
         scaler.update()
         self.notes = scaler._per_optimizer_states
         self.notes.update(self.carried)
-
-
-def _flags(note: dict[str, Any]) -> dict[Any, Tensor]:
-    flags: dict[Any, Tensor] = note["found_inf_per_device"]
-    return flags
 
 
 def _is_unscaled(note: dict[str, Any]) -> bool:
@@ -160,7 +159,7 @@ class LossScale:
                 flag = overflowed.reshape(shape).to(scale.device, copy=True)
             else:
                 flag = torch.full(shape, overflowed, dtype=torch.float32, device=scale.device)
-            note["found_inf_per_device"] = {scale.device: flag}
+            note[_FLAGS] = {scale.device: flag}
             note["stage"] = type(note["stage"]).UNSCALED
         if unscaled:
             self._round.unscaled.update(map(id, self._found.tensors.parameters))

@@ -61,11 +61,11 @@ class Planner:
         tensors = found.tensors
         placed = Placed(found, options, answers)
         named = named_parameters(self.items, self._names, found)
-        places = [placed.places[each.owner] for each in named]
+        places = placed.places_of(named)
         infos = [
             _native.ParameterInfo(
                 each.name,
-                0 if placed.spreads.kinds[place].sharded_over else math.prod(each.shape),
+                0 if placed.spreads.kinds[place].sharded_over else math.prod(each.whole_shape),
                 place,
                 in_model=each.owner < tensors.in_model,
             )
@@ -75,15 +75,15 @@ class Planner:
         plan = Plan(self._engine.plan(placed.layout(), infos, others), False)
         if self._by_rows:
             groups = [info.group for info in plan.native.parameters()]
-            plan.by_rows = [i for i, group in enumerate(groups) if self._engine.needs_rows(group)]
+            ruled = (i for i, group in enumerate(groups) if self._engine.needs_rows(group))
+            plan.by_rows = [i for i in ruled if 0 not in named[i].whole_shape]
             self._map_rows(found, named, infos, placed, plan.by_rows)
         layout = placed.layout()
         if plan.by_rows:  # The weights may have added spreads.
             plan.native = self._engine.plan(layout, infos, others)
         plan.communicates, plan.error = layout.communicates, placed.error
         plan.partial = placed.partial(places)
-        plan.cuts = {i: each.cut for i, each in enumerate(named) if each.cut is not None}
-        plan.owners = [each.owner for each in named] if plan.cuts else None
+        plan.cut_into(named)
         plan.spreads = [placed.spreads.kinds[place] for place in places]
         return plan
 
@@ -102,9 +102,7 @@ class Planner:
                 weight, grad = parameters[owner], grads[owner]
                 if self._options.scope == "local" and named[i].run is None:
                     weight, grad = getattr(weight, "_local_tensor", weight), None
-                infos[i].rows = row_map(
-                    named[i], weight, grad, placed.spreads, placed.places[owner]
-                )
+                infos[i].rows = row_map(named[i], weight, grad, placed.spreads, infos[i].spread)
         except ValueError as error:
             placed.error = placed.error or str(error)
 

@@ -55,7 +55,8 @@ def _copies(
     for i, spread in enumerate(plan.spreads):
         cutting = [set(g.ranks) for g in (*spread.mesh_shards, *spread.sharded_over, *stages)]
         cutting += [set(g.ranks) for g in spread.partial]
-        candidates = [*everywhere, *spread.mesh_groups, *(() if spread.mesh else spanned.values())]
+        beside = (g for g in spanned.values() if len(set(spread.mesh) & set(g.ranks)) <= 1)
+        candidates = [*everywhere, *spread.mesh_groups, *beside]
         whole = [g for g in candidates if all(len(cut & set(g.ranks)) == 1 for cut in cutting)]
         for group in {g.ranks: g for g in (*whole, *spread.replicated_over)}.values():
             groups[group.ranks] = group

@@ -19,6 +19,13 @@ class NamedParameter(NamedTuple):
     module: nn.Module | None = None
     run: tuple[int, int] | None = None  # FSDP1: this rank's first element of it, and how many.
     cut: slice | None = None  # FSDP1: where those lie in a flat parameter.
+    spec: Any = (
+        None  # FSDP1 over tensor parallelism: the DTensorSpec. `shape` is then the local one.
+    )
+
+    @property
+    def whole_shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self.spec, "shape", self.shape))
 
 
 def named_parameters(
@@ -56,8 +63,9 @@ def _fsdp1_pieces(
         described = zip(flat._param_infos, flat._shapes, flat._shard_param_infos, strict=True)
         for i, (info, shape, shard) in enumerate(described):
             run = (shard.intra_param_start_idx or 0, shard.numel_in_shard or 0)
-            name = modules[info.module] + info.param_name
+            name = modules.get(info.module, "") + info.param_name
             piece = NamedParameter(name, 0, tuple(shape), info.module, run)
+            piece = piece._replace(spec=flat._param_extensions[i])
             if handle._use_orig_params:
                 pieces[id(flat._params[i])] = [piece]
                 continue

@@ -3,7 +3,7 @@
 import functools
 import math
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,7 @@ class ReduceGroup(NamedTuple):
     group: "weakref.ref[Any]"
     device_type: str  # Where its messages must lie. NCCL carries no CPU tensors.
     communicator: _native.Communicator
+    root: Ranks  # Those of the mesh that its own was sliced from, in order; or none.
 
     def all_reduce(self, tensor: Tensor, largest: bool = False) -> None:
         _all_reduce(self.group, self.device_type, tensor, largest, borrowed=False)
@@ -64,7 +65,7 @@ def _facts(group: Any) -> _GroupFacts:
     return _known[group]
 
 
-def _over(group: Any, device_type: str, order: Iterable[int] = ()) -> ReduceGroup:
+def _over(group: Any, device_type: str, order: Ranks = ()) -> ReduceGroup:
     ranks, backends, communicators = _facts(group)
     reference = weakref.ref(group)
     if device_type not in communicators:
@@ -75,10 +76,10 @@ def _over(group: Any, device_type: str, order: Iterable[int] = ()) -> ReduceGrou
     members = set(ranks)
     ordered = tuple(rank for rank in order if rank in members)
     in_order = ordered if len(ordered) == len(ranks) else ranks
-    return ReduceGroup(in_order, reference, device_type, communicators[device_type])
+    return ReduceGroup(in_order, reference, device_type, communicators[device_type], order)
 
 
-def reduce_group(group: Any, mesh_device: str = "", order: Iterable[int] = ()) -> ReduceGroup:
+def reduce_group(group: Any, mesh_device: str = "", order: Ranks = ()) -> ReduceGroup:
     """The device follows from the group and the mesh, never from what this rank holds."""
     backends = _facts(group).backends
     device = "cpu"
@@ -95,8 +96,13 @@ def ranks_of(mesh: Any) -> Ranks:
     return tuple(mesh.mesh.flatten().tolist())
 
 
+def root_ranks(mesh: Any) -> Ranks:
+    """Before torch 2.10 a mesh does not know its root."""
+    return ranks_of(getattr(mesh, "_root_mesh", None) or mesh)
+
+
 def dimension_group(mesh: Any, dim: int) -> ReduceGroup:
-    return reduce_group(mesh.get_group(dim), mesh.device_type, ranks_of(mesh))
+    return reduce_group(mesh.get_group(dim), mesh.device_type, root_ranks(mesh))
 
 
 def fused(groups: Sequence[ReduceGroup], ranks: Ranks = ()) -> list[ReduceGroup]:
@@ -113,11 +119,9 @@ def fused(groups: Sequence[ReduceGroup], ranks: Ranks = ()) -> list[ReduceGroup]
     for group, members in dist.distributed_c10d._world.pg_group_ranks.items():
         if len(members) != size or not isinstance(group, dist.ProcessGroup):
             continue
-        # Without a mesh's order, ranks find their places only along the separate groups.
-        in_order = bool(ranks) or all(list(g.ranks) == sorted(g.ranks) for g in groups)
         same_ranks = set(members) == set(ranks) or size == dist.get_world_size()
-        if same_ranks and in_order and _facts(group).backends.get(device) == backend:
-            return [_over(group, device, ranks)]
+        if same_ranks and _facts(group).backends.get(device) == backend:
+            return [_over(group, device, ranks or groups[0].root)]
     return list(groups)
 
 

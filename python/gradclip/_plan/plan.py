@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from gradclip import _native
 from gradclip._find import fsdp
+from gradclip._find.names import NamedParameter, named_parameters
 from gradclip._find.parameters import Found, process_groups
 from gradclip._plan.groups import fused, named_groups
 from gradclip._plan.layouts import dtensor_layout, fsdp1_layout, keyword_layout
@@ -31,6 +32,10 @@ class Plan:
     spreads: list[Spread] = field(default_factory=list)  # In a Clipper's plan.
     by_rows: list[int] = field(default_factory=list)  # Those whose rules need row norms.
 
+    def cut_into(self, named: list[NamedParameter]) -> None:
+        self.cuts = {i: each.cut for i, each in enumerate(named) if each.cut is not None}
+        self.owners = [each.owner for each in named] if self.cuts else None
+
 
 class Placed:
     """Where the found parameters lie: their Spreads, and what is wrong with them."""
@@ -39,6 +44,7 @@ class Placed:
         self._options, self._found = options, found
         self.spreads = Spreads(found.handles[0].device.type if found.handles else "")
         self.error = ""
+        self._shardings: list[list[Sharding | None]] = []
         parameters, grads = found.tensors.parameters, found.tensors.grads
         self.places = [0] * len(parameters)
         if options.scope == "local":
@@ -56,6 +62,7 @@ class Placed:
             known = dtensor_layout(grad) or dtensor_layout(parameter) or managed(parameter)
             shardings = [known, told(parameter), answers[i] if answers else None]
             described = any(each is not None for each in shardings)
+            self._shardings.append(shardings)
             if described:
                 self.places[i] = self.spreads.place_of(shardings)
             elif any(getattr(parameter, mark, None) is True for mark in marks):
@@ -65,8 +72,19 @@ class Placed:
                     "model.parameters(); or name the shard group with sharded_over=; or choose "
                     "scope='local'"
                 )
-        if any(any(h.flat_param._param_extensions) for h in found.handles):
-            self.error = "FSDP1 over tensor parallelism hides the placements; use fully_shard"
+
+    def places_of(self, named: list[NamedParameter]) -> list[int]:
+        """FSDP1 keeps the placements of tensor-parallel parameters apart from them."""
+        places = [self.places[each.owner] for each in named]
+        for i, each in enumerate(named):
+            if each.spec is None or self._options.scope == "local":
+                continue
+            if hasattr(each.spec, "placements"):
+                inner = Sharding(mesh=each.spec.mesh, placements=each.spec.placements)
+                places[i] = self.spreads.place_of([inner, *self._shardings[each.owner]])
+            else:
+                self.error = "FSDP1 has flattened a tensor whose sharding gradclip cannot read"
+        return places
 
     def layout(self) -> _native.Layout:
         """Call it once all Spreads are known. It adds to `error`."""
@@ -100,9 +118,15 @@ class Placed:
 def plan_without_groups(found: Found, options: ShardingOptions, answers: Answers) -> Plan:
     """For the functions, which know no names."""
     placed = Placed(found, options, answers)
+    apart = any(spec is not None for h in found.handles for spec in h.flat_param._param_extensions)
+    named = named_parameters([], {}, found) if apart else []
+    places = placed.places_of(named) if apart else placed.places
     layout = placed.layout()
-    plan = Plan(_native.Plan(layout, placed.places), layout.communicates, placed.error)
-    plan.partial = placed.partial(placed.places)
+    plan = Plan(_native.Plan(layout, places), layout.communicates, placed.error)
+    plan.partial = placed.partial(places)
+    if apart:
+        plan.cut_into(named)
+        return plan
     # FSDP1's padding is no element: its zeros would be the norm of order -inf.
     flats = {id(h.flat_param): h.flat_param for h in found.handles}
     for i, parameter in enumerate(found.tensors.parameters if flats else ()):

@@ -26,10 +26,15 @@ def row_map(
             f"AGC cannot tell the rows of {named.name!r}: it is sparse, or a sharded_over= mapping "
             "or a layout does not say how it is cut"
         )
-    rows, shared = shape[0] if len(shape) >= 2 else 1, bool(spread.mesh_shards)
+    shared = bool(spread.mesh_shards)
     if named.run is not None:
-        block = RowBlock(*named.run, max(math.prod(shape[1:]), 1)) if len(shape) >= 2 else _ONE
-        return RowMap(rows, shared, block, block, place)
+        if len(shape) < 2:
+            return RowMap(1, shared, _ONE, _ONE, place)
+        start, size = named.run
+        length = max(math.prod(shape[1:]), 1)
+        first_row = 0 if named.spec is None or not shared else _shape_and_offset(named.spec)[1][0]
+        block = RowBlock(first_row * length + start, size, length)
+        return RowMap(named.whole_shape[0], shared, block, block, place)
     grad = weight if grad is None else grad
     weight_cuts, grad_cuts = _cuts(weight), _cuts(grad)
     weight_place = spreads.place_of([dtensor_layout(weight)])
@@ -38,7 +43,9 @@ def row_map(
     if weight_cuts == grad_cuts and all(cut.dim == 0 for _, cut in weight_cuts):
         rows = len(getattr(weight, "_local_tensor", weight))
         return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_place)
-    return RowMap(rows, True, _block(grad, named.name), _block(weight, named.name), weight_place)
+    return RowMap(
+        shape[0], True, _block(grad, named.name), _block(weight, named.name), weight_place
+    )
 
 
 def _cuts(tensor: Any) -> list[tuple[int, Any]]:
@@ -52,14 +59,17 @@ def _cuts(tensor: Any) -> list[tuple[int, Any]]:
 def _block(tensor: Any, name: str) -> RowBlock:
     if not is_dtensor(tensor):
         return RowBlock(0, len(tensor))
-    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
-
     across_rows = [cut for _, cut in _cuts(tensor) if cut.dim == 0]
     if across_rows and hasattr(across_rows[-1], "split_factor"):
         raise ValueError(
             f"AGC cannot tell the rows of {name!r}: this rank's rows do not follow each other, and "
             "its gradient is placed otherwise; redistribute the gradient to the weight's placements"
         )
-    spec = tensor._spec
-    shape, offset = compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)
+    shape, offset = _shape_and_offset(tensor._spec)
     return RowBlock(offset[0], shape[0] if math.prod(shape) else 0)
+
+
+def _shape_and_offset(spec: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    return compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)

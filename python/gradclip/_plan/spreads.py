@@ -14,6 +14,7 @@ from gradclip._plan.groups import (
     named_groups,
     ranks_of,
     reduce_group,
+    root_ranks,
 )
 from gradclip._plan.sharding import Sharding
 
@@ -41,21 +42,26 @@ class Spreads:
         """`device_type` stands for the mesh's, where that is a process group."""
         self.kinds = [Spread()]
         self._device_type = device_type
-        self._places: dict[object, int] = {(None, (), ()): 0}
+        self._places: dict[object, int] = {(None, id(None), (), (), False): 0}
         self._kept: list[object] = []  # So that the ids in the keys stay in use.
 
     def place_of(self, shardings: Sequence[Sharding | None]) -> int:
-        """The position in `kinds` of all that these say together. The last mesh counts."""
+        """The position in `kinds` of all that these say together. Of device meshes the last counts;
+        a process group cuts what that mesh leaves on this rank."""
         given = [sharding for sharding in shardings if sharding is not None]
         self._kept += given
-        placed = next((each for each in reversed(given) if each.mesh is not None), None)
+        meshes = [each for each in reversed(given) if each.mesh is not None]
+        flat = next((m.mesh for m in meshes if isinstance(m.mesh, dist.ProcessGroup)), None)
+        placed = next((m for m in meshes if not isinstance(m.mesh, dist.ProcessGroup)), None)
         pieces = [each.sharded_over for each in given if each.sharded_over is not None]
         copies = [each.replicated_over for each in given if each.replicated_over is not None]
         whole = any(each.whole for each in given)
-        on_mesh = placed and (id(placed.mesh), placed.placements and tuple(placed.placements))
-        key = (on_mesh, _ids(pieces), _ids(copies), *([True] if whole else []))
+        on_mesh = placed and (id(placed.mesh), tuple(placed.placements or ()))
+        key = (on_mesh, id(flat), _ids(pieces), _ids(copies), whole)
         if key not in self._places:
-            spread = Spread() if placed is None else self._on_mesh(placed)
+            spread = Spread() if placed is None else _on_mesh(placed)
+            if flat is not None:
+                _cut_flat(spread, reduce_group(flat, self._device_type), placed and placed.mesh)
             spread.sharded_over = named_groups(pieces, "sharded_over")
             spread.replicated_over = named_groups(copies, "replicated_over")
             spread.whole = whole
@@ -63,24 +69,38 @@ class Spreads:
             self.kinds.append(spread)
         return self._places[key]
 
-    def _on_mesh(self, sharding: Sharding) -> Spread:
-        mesh = sharding.mesh
-        if isinstance(mesh, dist.ProcessGroup):
-            group = reduce_group(mesh, self._device_type)
-            groups = [group] if len(group.ranks) > 1 else []
-            return Spread(group.ranks, groups, groups)
-        if not hasattr(mesh, "get_coordinate") or len(sharding.placements or ()) != mesh.ndim:
-            raise TypeError("a Sharding needs a device mesh, and a placement for each dimension")
-        coordinate = mesh.get_coordinate()
-        if coordinate is None:
-            return Spread(first_copy=False, outside=True)
-        spread = Spread(ranks_of(mesh))
-        for dim, placement in enumerate(sharding.placements or ()):
-            if mesh.size(dim) > 1:
-                _add_dimension(spread, dimension_group(mesh, dim), placement, coordinate[dim] == 0)
-        whole_mesh = len(spread.partial) == len(spread.mesh_groups)
-        spread.partial = fused(spread.partial, spread.mesh if whole_mesh else ())
-        return spread
+
+def _on_mesh(sharding: Sharding) -> Spread:
+    mesh = sharding.mesh
+    if not hasattr(mesh, "get_coordinate") or len(sharding.placements or ()) != mesh.ndim:
+        raise TypeError("a Sharding needs a device mesh, and a placement for each dimension")
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        return Spread(first_copy=False, outside=True)
+    spread = Spread(ranks_of(mesh))
+    for dim, placement in enumerate(sharding.placements or ()):
+        if mesh.size(dim) > 1:
+            _add_dimension(spread, dimension_group(mesh, dim), placement, coordinate[dim] == 0)
+    whole_mesh = len(spread.partial) == len(spread.mesh_groups)
+    spread.partial = fused(spread.partial, spread.mesh if whole_mesh else ())
+    return spread
+
+
+def _cut_flat(spread: Spread, group: ReduceGroup, mesh: Any) -> None:
+    """Adds the group as one more dimension of the mesh, if there is one."""
+    if len(group.ranks) > 1:
+        spread.mesh_groups.insert(0, group)
+        spread.mesh_shards.append(group)
+    if mesh is None:
+        spread.mesh = group.ranks
+        return
+    order: Sequence[int] = root_ranks(mesh)
+    if not set(group.ranks) <= set(order):
+        order = range(dist.get_world_size())
+    # In the mesh that both were sliced from, moves along different dimensions add up.
+    mine = order.index(dist.get_rank())
+    places = (order.index(a) + order.index(b) - mine for a in group.ranks for b in spread.mesh)
+    spread.mesh = tuple(order[place] for place in sorted(places))
 
 
 def _ids(groups: Any) -> Any:

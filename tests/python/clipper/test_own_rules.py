@@ -1,0 +1,132 @@
+"""Rules from outside the package, and resuming with other rules or models."""
+
+import gc
+import math
+import weakref
+
+import pytest
+import torch
+from test_state import Previous
+from torch import nn
+
+from exact import DEVICE, assert_close, with_grad
+from gradclip import Action, AdaGC, AutoClip, Clipper, Needs, Norm, Rule, SkipSpikes, ZClip
+
+
+class EachTensor(Rule):
+    needs = Needs(tensor_norms=True)
+
+    def decide(self, measured):
+        limits = [1 if name == "a" else 2 for name in measured.names]
+        pairs = zip(limits, measured.tensor_norms, strict=True)
+        return Action(factors=[min(1, limit / norm) for limit, norm in pairs])
+
+
+class EachRow(Rule):
+    needs = Needs(row_norms=True)
+
+    def decide(self, measured):
+        ratios = torch.tensor(measured.weight_row_norms) / torch.tensor(measured.row_norms)
+        return Action(factors=ratios.clamp(max=1), clamp=0.75)
+
+
+def test_rules_for_each_tensor_and_each_row():
+    model = {"a": with_grad([3, 4]), "b": with_grad([6, 8])}
+    assert Clipper(model, EachTensor()).clip().factor == pytest.approx(0.2)
+    assert_close(torch.cat([p.grad for p in model.values()]), [0.6, 0.8, 1.2, 1.6])
+    parameter = with_grad(
+        torch.tensor([[3, 0.1], [4, 0]], device=DEVICE).T, weight=[[1, 0], [1, 0]]
+    )
+    Clipper(parameter, EachRow()).clip()
+    assert_close(parameter.grad, [[0.6, 0.75], [0.1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        (Action(factors=[0.5]), "one factor for each"),
+        (Action(clamp=-1), "clamp"),
+        (Action(limit=math.nan), "limit"),
+    ],
+)
+def test_a_bad_action(action, words):
+    with pytest.raises(ValueError, match=words):
+        Clipper(with_grad([1]), lambda norm: action).clip()
+
+
+def test_a_built_in_rule_can_be_called_and_overridden():
+    class Halved(ZClip):
+        def limit(self, norm):
+            return super().limit(norm) / 2
+
+    assert (ZClip().limit(3), Norm(2).limit(3)) == (1, 2)
+    rule, parameter = Halved(), with_grad([3, 4])
+    first, second = Clipper(parameter, rule), Clipper(parameter, rule)
+    assert first.clip().limit == 0.5
+    assert_close(parameter.grad, [0.3, 0.4])
+    assert second.state_dict()["learned"]["0/0"]["values"] == [0, 0, 0]
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict()["learned"]["0/0"]["values"] == [1, 5, 0]
+
+
+def test_one_rule_with_state_in_two_clippers():
+    rule = Previous()
+    first, second = Clipper(with_grad([0.5]), rule), Clipper(with_grad([0.25]), rule)
+    assert [clipper.clip().limit for clipper in (first, second, first, second)] == [1, 1, 0.5, 0.25]
+    assert rule.norms == [0.5, 0.5]
+
+
+def test_a_rule_that_refers_to_its_clipper_keeps_no_model_alive():
+    model = nn.Linear(1, 1)
+    model.clipper = Clipper(model, lambda norm, model=model: 1.0)
+    model(torch.ones(1)).backward()
+    model.clipper.clip()
+    alive = weakref.ref(model.weight)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def trained(rule, layers=1):
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(layers)))
+    clipper = Clipper(model, rule)
+    for step in range(3):
+        for parameter in model.parameters():
+            parameter.grad = torch.full_like(parameter, step + 1.0)
+        clipper.clip()
+    return clipper
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("saved", "resumed"),
+    [
+        (Norm(1), Norm(2)),
+        (ZClip(), ZClip(z_threshold=4, max_norm=math.inf)),
+        (AutoClip(10, 5), AutoClip(90, 5)),
+        (SkipSpikes(), SkipSpikes(sigmas=9)),
+        (AdaGC(), AdaGC(relative_limit=2)),
+    ],
+)
+def test_resuming_with_another_threshold_and_an_added_layer(saved, resumed):
+    state, clipper = trained(saved).state_dict(), trained(resumed, layers=2)
+    clipper.load_state_dict(state)
+    for key, learned in state["learned"].items():
+        now = clipper.state_dict()["learned"][key]
+        assert now.get("values") == learned.get("values")
+        added = {"1.weight": 0, "1.bias": 0} if "averages" in learned else {}
+        assert now.get("averages", {}) == {**learned.get("averages", {}), **added}
+    assert clipper.clip().step == 4
+
+
+@pytest.mark.parametrize("other", [None, [ZClip(), AutoClip()], [ZClip(0.5), Previous()]])
+def test_resuming_with_another_rule(other):
+    state, fresh = trained([ZClip(), Previous()]).state_dict(), Clipper(nn.Linear(2, 2), other)
+    with pytest.raises(ValueError, match="strict=False"):
+        fresh.load_state_dict(state)
+    expected = fresh.state_dict()["learned"]
+    with pytest.warns(UserWarning, match="starts afresh"):
+        fresh.load_state_dict(state, strict=False)
+    kept = [] if other is None else ["0/0"] if other[0] == ZClip() else ["0/1"]
+    expected.update({key: state["learned"][key] for key in kept})
+    assert (fresh.state_dict()["steps"], fresh.state_dict()["learned"]) == (3, expected)
