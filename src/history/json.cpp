@@ -92,8 +92,6 @@ std::string merged_objects(const std::string& first, const std::string& second) 
 
 std::string json_object(const NamedNumbers& numbers) { return text_of(object_of(numbers)); }
 
-std::string json_number(double value) { return text_of(value); }
-
 bool is_json(std::string_view text) { return Json::accept(text); }
 
 }  // namespace gradclip

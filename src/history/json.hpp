@@ -15,7 +15,6 @@ std::string log_json(const StepRecord& record, const std::string& name);
 // The members of both objects. Either may be empty. Throws std::invalid_argument for other text.
 std::string merged_objects(const std::string& first, const std::string& second);
 std::string json_object(const NamedNumbers& numbers);
-std::string json_number(double value);
 bool is_json(std::string_view text);
 
 }  // namespace gradclip

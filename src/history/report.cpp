@@ -1,11 +1,17 @@
 #include "history/report.hpp"
 
+#include <sstream>
 #include <utility>
 
 #include "core/names.hpp"
 #include "history/json.hpp"
 
 namespace gradclip {
+namespace {
+
+std::string short_number(double value) { return (std::ostringstream() << value).str(); }
+
+}  // namespace
 
 bool StepStats::clipped() const { return std::ranges::any_of(groups, &GroupStats::clipped); }
 
@@ -35,7 +41,7 @@ std::string describe_skip(const StepStats& stats) {
     const std::string blame =
         stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";
     return "the rule " + stats.skip_reason + " asked for it, at a norm of " +
-           json_number(static_cast<float>(stats.norm)) + blame;
+           short_number(stats.norm) + blame;
   }
   if (stats.nonfinite.empty()) {
     return "a gradient is non-finite on another rank, or would overflow when unscaled";
