@@ -57,13 +57,13 @@ void start_message(const Queue& queue, const Header& header, const float* loss_s
 struct DecisionPointers {
   double* factors;
   double* wide_norm;
-  float* norm;
+  float* norm;  // May be null: under FixedLimits::float64, `wide_norm` is the norm.
   float* divisor;
   float* skip;
 };
 
 // Device::decide, in memory of the caller's: one launch. `device_loss_scale`, unless it is null,
-// replaces `loss_scale`. FixedLimits::float64 throws std::invalid_argument.
+// replaces `loss_scale`.
 void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
             double loss_scale, const float* device_loss_scale, const DecisionPointers& out);
 

@@ -134,18 +134,19 @@ DeviceDecision TorchDevice::decide(const Buffer& message, const FixedLimits& lim
                                    const Scalar& peak, const Scalar& loss_scale) {
   using Type = Buffer::Type;
   const Scalar scale{loss_scale.value, here(loss_scale.on_device)};
-  if (queue && !limits.float64) {
+  if (queue && !alone) {  // A portable executor that is alone writes a message of its own kind.
     const std::int64_t factors = 2 * std::int64_t{limits.count};
     const Buffer wide = empty(Type::float64, factors + 1);
     // The norm is handed to the user, who may keep it, so it has its own memory.
-    const Buffer norm = empty(Type::float32, 1);
+    const Buffer norm = empty(limits.float64 ? Type::float64 : Type::float32, 1);
+    const Buffer wide_norm = limits.float64 ? norm : wide.slice(factors, 1);
     const Buffer narrow = empty(Type::float32, 2);
     cuda::decide(*queue, message.data<std::int64_t>(), limits, scale.value,
                  scale.on_device.data<float>(),
-                 {wide.data<double>(), wide.data<double>() + factors, norm.data<float>(),
-                  narrow.data<float>(), narrow.data<float>() + 1});
-    return {wide.slice(0, factors), wide.slice(factors, 1), norm, narrow.slice(0, 1),
-            narrow.slice(1, 1)};
+                 {wide.data<double>(), wide_norm.data<double>(),
+                  limits.float64 ? nullptr : norm.data<float>(), narrow.data<float>(),
+                  narrow.data<float>() + 1});
+    return {wide.slice(0, factors), wide_norm, norm, narrow.slice(0, 1), narrow.slice(1, 1)};
   }
   nb::list groups;
   for (const FixedLimits::Group& group : std::span(limits.groups, limits.count)) {

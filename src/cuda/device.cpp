@@ -27,7 +27,7 @@ class PinnedDownload final : public Download {
   bool ready() override { return block_->copied.reached(); }
 
   std::vector<Buffer> wait() override {
-    if (!ready()) block_->copied.wait();
+    block_->copied.wait();
     std::vector<Buffer> arrived;
     const auto* next = static_cast<const char*>(block_->memory);
     for (const Buffer& source : sources_) {
@@ -123,8 +123,9 @@ class CudaDevice final : public Device {
     cuda::decide(queue_, message.data<std::int64_t>(), limits, loss_scale.value,
                  loss_scale.on_device.data<float>(),
                  {doubles, doubles + pairs, floats, floats + 1, floats + 2});
-    return {wide.slice(0, pairs), wide.slice(pairs, 1), narrow.slice(0, 1), narrow.slice(1, 1),
-            narrow.slice(2, 1)};
+    const Buffer wide_norm = wide.slice(pairs, 1);
+    return {wide.slice(0, pairs), wide_norm, limits.float64 ? wide_norm : narrow.slice(0, 1),
+            narrow.slice(1, 1), narrow.slice(2, 1)};
   }
 
  private:

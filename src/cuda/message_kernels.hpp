@@ -106,11 +106,12 @@ struct Decide {
   }
 
   GRADCLIP_SHARED void write_norm(const std::int64_t* shared, double loss_scale) const {
-    const double scaled = gradclip::decide(shared + kTotal, {limits.order}).norm;
+    const Question question{.order = limits.order, .float64 = limits.float64};
+    const double scaled = gradclip::decide(shared + kTotal, question).norm;
     const double norm =
         is_refused(shared, limits, loss_scale) ? NAN : unscaled(scaled, limits.order, loss_scale);
     *out.wide_norm = norm;
-    *out.norm = norm > FLT_MAX ? INFINITY : static_cast<float>(norm);
+    if (out.norm != nullptr) *out.norm = norm > FLT_MAX ? INFINITY : static_cast<float>(norm);
   }
 
   GRADCLIP_SHARED void write_factor(const std::int64_t* shared, std::int64_t group,

@@ -82,7 +82,6 @@ void start_message(const Queue& queue, const Header& header, const float* loss_s
 void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
             double loss_scale, const float* device_loss_scale, const DecisionPointers& out) {
   check_order(limits.order);
-  require(!limits.float64, "the CUDA kernels give no float64 norm");
   require(limits.count >= 1 && limits.count <= FixedLimits::kMostGroups,
           "a device decides for 1 to 32 groups");
   submit(queue,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "gradclip/executor.hpp"
@@ -43,6 +44,12 @@ class Downloads {
 
   void wait() {
     for (FromDevice& each : by_device_) {
+      if (each.device->is_capturing()) {
+        throw std::runtime_error(
+            "this call reads the norm back to the host, which a CUDA graph cannot capture. "
+            "Capture fixed limits (Norm, Value) with a fused optimizer that has stepped once, "
+            "without error_if_nonfinite, and read the report after a replay");
+      }
       if (!each.download) each.start();
       const std::vector<Buffer> arrived = each.download->wait();
       for (std::size_t i = 0; i < arrived.size(); ++i) *each.targets[i] = arrived[i];

@@ -48,6 +48,13 @@ TEST(CudaDecide, EachGroupHasItsOwnLimitAndTheLossScaleIsDividedOut) {
             (Numbers{0.25, 0.5, 4, 4, 0}));
 }
 
+TEST(CudaDecide, AFloat64NormIsNotRoundedToFloat32) {
+  FixedLimits limits{.groups = {{1}}};
+  EXPECT_EQ(decided({{1, 1}}, limits)[0], 1 / double{std::sqrt(2.0F)});
+  limits.float64 = true;
+  EXPECT_EQ(decided({{1, 1}}, limits)[0], 1 / std::sqrt(2.0));
+}
+
 TEST(CudaDecide, TheMostGroups) {
   FixedLimits limits{.order = 1};
   limits.groups[FixedLimits::kMostGroups - 1].max_norm = 1;
@@ -78,10 +85,9 @@ TEST(CudaDecide, ARefusalOrAnotherLossScaleWritesNothing) {
 }
 
 TEST(CudaDecide, RefusesWhatItsKernelCannotTake) {
-  std::vector<FixedLimits> unfit(3);
+  std::vector<FixedLimits> unfit(2);
   unfit[0].order = 3;
-  unfit[1].float64 = true;
-  unfit[2].count = FixedLimits::kMostGroups + 1;
+  unfit[1].count = FixedLimits::kMostGroups + 1;
   for (const FixedLimits& limits : unfit) {
     EXPECT_THROW(cuda::decide(kQueue, nullptr, limits, 1, nullptr, {}), std::invalid_argument);
   }

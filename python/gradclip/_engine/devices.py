@@ -112,7 +112,7 @@ class Download:
         return self._event is not None and bool(self._event.query())
 
     def wait(self) -> list[Tensor]:
-        if self._event is not None and not self._event.query():
+        if self._event is not None:
             self._event.synchronize()
         arrived = (tensor.cpu().contiguous() for tensor in self._tensors)
         return [tensor.double() if tensor.is_floating_point() else tensor for tensor in arrived]
