@@ -1,4 +1,7 @@
-"""Trains a GPT-2 under FSDP2 on two Gloo ranks, and shows each step's norm beside torch's."""
+"""Trains a GPT-2 under FSDP2, and shows each step's norm beside torch's.
+
+It takes one or two GPUs where it finds any, and otherwise two CPU ranks.
+"""
 
 import argparse
 import signal
@@ -19,7 +22,8 @@ from torch.distributed.fsdp import fully_shard
 
 import gradclip
 
-RANKS = 2
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+RANKS = min(2, torch.cuda.device_count()) if DEVICE == "cuda" else 2
 
 
 def load(name: str | None) -> tuple[nn.Module, Tensor]:
@@ -40,6 +44,7 @@ def load(name: str | None) -> tuple[nn.Module, Tensor]:
 
 def timed(clip: Callable[[], Tensor]) -> tuple[float, float]:
     dist.barrier()
+    torch.get_device_module(DEVICE).synchronize()
     start = time.perf_counter()
     norm = clip().item()
     return norm, 1e3 * (time.perf_counter() - start)
@@ -50,7 +55,7 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
         model, tokens = load(name)
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot load {name}: {error}")
-    mesh = init_device_mesh("cpu", (RANKS,))
+    mesh = init_device_mesh(DEVICE, (RANKS,))
     blocks = [block for m in model.modules() if isinstance(m, nn.ModuleList) for block in m]
     for module in (*blocks, model):
         fully_shard(module, mesh=mesh)
@@ -58,11 +63,15 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
     optimizer = torch.optim.AdamW(parameters, 1e-3 if name is None else 5e-5, fused=True)
     limit = 2.0 if name is None else 20.0
     size = sum(p.numel() for p in parameters)
+    if DEVICE == "cuda":
+        gradclip.get_total_norm(torch.ones(1, device=DEVICE))  # The first use tests the kernels.
+        say(f"On {torch.cuda.get_device_name()}")
     say(f"{size:,} parameters in {len(parameters)} tensors; the limit is {limit:g}\n")
     say("step    loss     gradclip        torch      float64   gradclip ms   torch ms")
     exact, torch_exact, ratios = 0, 0, []
     for step in range(1, steps + 1):
         rows = text.batch(tokens, 8 if name is None else 2, 64, RANKS * step + dist.get_rank())
+        rows = rows.to(DEVICE)
         bad = step == steps * 2 // 3
         # Only the labels: a pretrained model predicts a repeated input with ease.
         loss = model(rows, labels=text.corrupted(rows) if bad else rows).loss
@@ -89,10 +98,13 @@ def train(name: str | None, steps: int, say: Callable[[str], None]) -> None:
     say(f"gradclip was {statistics.median(ratios):.1f} times as fast (median).")
 
 
-def run_rank(rank: int, store: str, name: str | None, steps: int) -> None:
+def run_rank(rank: int, store: str, backend: str, name: str | None, steps: int) -> None:
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("default", module="gradclip")  # Such as that the kernels cannot run.
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank)
     torch.set_num_threads(max(1, torch.get_num_threads() // RANKS))
-    dist.init_process_group("gloo", store, world_size=RANKS, rank=rank)
+    dist.init_process_group(backend, store, world_size=RANKS, rank=rank)
     train(name, steps, lambda line: print(line, flush=True) if rank == 0 else None)
     dist.destroy_process_group()
 
@@ -101,12 +113,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a pretrained model, by its name on the hub or its folder")
     parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument(
+        "--backend", default="nccl" if DEVICE == "cuda" else "gloo", help="of torch.distributed"
+    )
     arguments = parser.parse_args()
     if arguments.steps < 1:
         parser.error("--steps must be 1 or more")
-    print(f"Loading {arguments.model or 'a small GPT-2'} on {RANKS} ranks...", flush=True)
+    print(
+        f"Loading {arguments.model or 'a small GPT-2'} on {RANKS} rank{'s' * (RANKS > 1)}...",
+        flush=True,
+    )
     with tempfile.TemporaryDirectory() as folder:
-        settings = (Path(folder, "store").as_uri(), arguments.model, arguments.steps)
+        store = Path(folder, "store").as_uri()
+        settings = (store, arguments.backend, arguments.model, arguments.steps)
         # The ranks inherit this, so Ctrl-C is ours alone.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         ranks = torch.multiprocessing.spawn(run_rank, settings, RANKS, join=False)
