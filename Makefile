@@ -112,13 +112,19 @@ build/gpu-sim.done: .venv/gradclip.done $(wildcard tests/gpu_sim/runtime/* tests
 	$(BUILD) build/python --target sim_native
 	touch $@
 
+# The tests that follow GRADCLIP_TEST_DEVICE. The stand-in leaves out those with gigabytes of values.
+ANY_DEVICE = $(addprefix tests/python/,local/test_cases.py local/test_errors.py \
+	local/test_properties.py clipper/test_step.py clipper/test_rules.py)
+NOT_HUGE = -k "not billion and not the_31"
+
 gpu-sim: .venv/test.done build/gpu-sim.done
 	$(BUILD) build/python --target sim_tests
 	build/python/tests/gpu_sim/sim_tests --gtest_brief=1
-	tests/gpu_sim/run -m pytest -q tests/gpu_sim
+	tests/gpu_sim/run -m pytest -q tests/gpu_sim tests/python/test_gpu.py $(ANY_DEVICE) $(NOT_HUGE)
+	GRADCLIP_CUDA_KERNELS=0 tests/gpu_sim/run -m pytest -q $(ANY_DEVICE) $(NOT_HUGE)
 
 gpu-check:
-	PYTHON=$(PYTHON) DEVICE=$(DEVICE) sh tests/gpu_check.sh
+	PYTHON=$(PYTHON) DEVICE=$(DEVICE) sh tests/gpu_check.sh $(ANY_DEVICE)
 
 # Environments. Each is made once, and again when its requirements change.
 $(BIN)/uv:

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Builds for this machine's GPU, with no network, then tests and times the kernels.
+# The arguments are the test files to run on both paths.
 # With DEVICE=cpu it tries the same steps on CPU tensors.
 set -eu
 python=${PYTHON:-python3}
@@ -15,9 +16,10 @@ rm -rf build/gpu/site
 CUDAARCHS=$architecture "$python" -m pip install --quiet --no-index --no-build-isolation --no-deps \
   --target build/gpu/site -Cbuild-dir=build/gpu/cmake -Ccmake.define.GRADCLIP_CUDA=ON .
 
-local=tests/python/local
-"$python" -m pytest -q tests/python/test_gpu.py $local/test_cases.py $local/test_errors.py \
-  $local/test_properties.py tests/python/clipper/test_step.py tests/python/clipper/test_rules.py
+"$python" -m pytest -q tests/python/test_gpu.py "$@"
+if [ "$GRADCLIP_TEST_DEVICE" = cuda ]; then
+  GRADCLIP_CUDA_KERNELS=0 "$python" -m pytest -q "$@"
+fi
 
 if [ "$GRADCLIP_TEST_DEVICE" = cuda ] && command -v compute-sanitizer >/dev/null; then
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=gradclip \

@@ -38,7 +38,9 @@ void end_later(InFlight copy, cudaStream_t stream) {
 
 void download(char* host, const char* source, std::size_t size, cudaStream_t stream) {
   for (InFlight& earlier : in_flight()) earlier.watched &= !earlier.meets(host, size);
-  end_later({host, std::string(source, size), true}, stream);
+  // Where nothing is computed, every result is zero.
+  end_later({host, sim::computes() ? std::string(source, size) : std::string(size, 0), true},
+            stream);
   std::memset(host, 0xff, size);
 }
 
@@ -72,7 +74,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
   sim::note("copy", up || down ? direction : "on_device", stream);
   const bool skipped = sim::in_dry_run() && !up && !down;
   sim::enqueue(stream, [=, target = sim::reach(to, size), source = sim::reach(from, size)] {
-    if (skipped || (!sim::computes() && size > (1 << 20))) return;
+    if (skipped || (!sim::computes() && size > (64 << 20))) return;
     if (pageable || up == down) {
       std::memmove(target, source, size);
     } else if (up) {

@@ -16,7 +16,7 @@ struct CUgraph_st {
   std::vector<std::function<void()>> nodes;
   unsigned long long id = 0;
   bool open = true;
-  bool spoiled = false;  // The host waited during the capture.
+  bool spoiled = false;  // The host waited, or asked, during the capture.
 };
 
 struct CUstream_st {
@@ -83,11 +83,19 @@ void learn(const Progress& progress) {
   });
 }
 
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+// While a graph is captured, the host may neither wait for the device nor ask about it.
+bool spoils_a_capture() {
+  for (CUgraph_st& graph : world().graphs) {
+    if (graph.open && capture_mode != cudaStreamCaptureModeRelaxed) return graph.spoiled = true;
+  }
+  return false;
+}
+
 // A wait is counted unless the host knew already that there was nothing to wait for.
 cudaError_t wait(const Progress& progress, const char* name, cudaStream_t stream) {
-  for (CUgraph_st& graph : world().graphs) {
-    if (graph.open) return graph.spoiled = true, sim::fail(cudaErrorStreamCaptureUnsupported);
-  }
+  if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
   if (!is_known(progress)) sim::note("wait", name, stream);
   learn(progress);
   return cudaSuccess;
@@ -185,6 +193,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto held = sim::lock();
   if (event->graph != nullptr) return sim::fail(cudaErrorCapturedEvent);
+  if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
   if (is_known(event->progress)) return cudaSuccess;
   if (event->stream->launches == event->launches && ++event->queries < kPatience) {
     return cudaErrorNotReady;
@@ -192,7 +201,9 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return learn(event->progress), cudaSuccess;
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return std::swap(*mode, capture_mode), cudaSuccess;
+}
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
   const auto held = sim::lock();
   if (stream == nullptr) return sim::fail(cudaErrorStreamCaptureUnsupported);

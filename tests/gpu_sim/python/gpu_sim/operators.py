@@ -28,9 +28,13 @@ CPU_ONLY = re.compile(
 )
 # Their results have sizes that the host must wait for.
 WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
+# Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
+# driver, and a number that torch has moved to the card cannot be handed to Python.
+CANNOT_RUN = re.compile("nvrtc|libcuda|driver|cublas|pybind_utils", re.IGNORECASE)
 
 _HOST_OFFSET = runtime.sim_host_offset()
 _CPU = torch.device("cpu")
+_failed = set()  # Operators and dtypes that have given such an error, which takes time.
 _kept = []  # The library, and the functions that graphs call.
 
 
@@ -145,17 +149,17 @@ def _call(operator, real, cpu_only, keys, *args, **kwargs):
                 return real(
                     keys, *_numbers_as_tensors(operator, args), **kwargs
                 )  # The runtime copies, and a download lands late.
-            if not cpu_only:
+            signature = (operator, *(tensor.dtype for tensor in _tensors(args)[:2]))
+            if not cpu_only and signature not in _failed:
                 runtime.sim_set_dry_run(True)
                 try:
                     result = real(keys, *_numbers_as_tensors(operator, args), **kwargs)
                 except RuntimeError as error:
-                    # torch compiles some kernels at their first use, which needs a real driver.
-                    cpu_only = re.search("nvrtc|libcuda|driver|cublas", str(error), re.IGNORECASE)
-                    if not cpu_only:
+                    if not CANNOT_RUN.search(str(error)):
                         raise
+                    _failed.add(signature)
                 runtime.sim_set_dry_run(False)
-            if cpu_only:
+            if cpu_only or signature in _failed:
                 return _without_cuda_form(operator, args, kwargs)
             if not nested:
                 _fill_in(operator, args, kwargs, result)
