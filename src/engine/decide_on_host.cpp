@@ -72,12 +72,20 @@ class HostDecision {
     }
     record_.norm = count == 1 ? record_.groups[0].norm : total_norm();
     // No factor follows from a norm past float64's range.
-    bool nonfinite = record_.norm == kInfinity;
+    bool nonfinite = record_.norm == kInfinity || was_clamped_from_infinity();
     for (int norm = 0; norm < census().norms(); ++norm) {
       const std::int64_t* words = census().header() + message_words(norm);
       nonfinite = nonfinite || words[PartialNorm::kNan] > 0 || words[PartialNorm::kInf] > 0;
     }
     if (nonfinite) record_.skip_reason = nonfinite_reason(request_.under_scaler);
+  }
+
+  // An accelerator clamps without waiting to learn of a skip, and that turns inf into the limit. A
+  // second look at the same gradients must not take them for finite.
+  [[nodiscard]] bool was_clamped_from_infinity() const {
+    const bool on_device = !reducer_.device().is_host() || pending_.plan->layout.has_device_group();
+    return on_device && request_.earlier && std::ranges::min(round_.clamps) != kInfinity &&
+           census().header()[Header::kChanged] == 0 && request_.earlier->read().overflowed();
   }
 
   double total_norm() {

@@ -176,6 +176,19 @@ def test_a_step_that_must_read_back_is_refused_in_a_graph(rule, fused):
         clipper.step(optimizer)
 
 
+@pytest.mark.usefixtures("_on_either_path")
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_step_stays_skipped_when_its_inf_has_been_clamped(fused):
+    parameter = with_grad([math.inf, 3])
+    optimizer = torch.optim.SGD([parameter], 1, fused=fused)
+    clipper = gradclip.Clipper([parameter], gradclip.Value(1))
+    assert clipper.clip(optimizer).skipped and clipper.step(optimizer).skipped
+    assert parameter.tolist() == [0, 0]
+    parameter.grad.fill_(3)
+    assert not clipper.step(optimizer).skipped and parameter.tolist() == [-1, -1]
+
+
 @needs_gpu
 def test_a_side_stream():
     parameter, stream = with_grad([0, 0]), torch.cuda.Stream()

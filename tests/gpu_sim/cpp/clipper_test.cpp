@@ -56,6 +56,8 @@ void check_steps(int most_waits, ClipperOptions options, const Rule&... rules) {
     EXPECT_EQ(report.stats().skipped(), step == 3);
     EXPECT_EQ(report.stats().clipped(), expected.stats().clipped());
     EXPECT_TRUE(reference::same(report.stats().norm, expected.stats().norm));
+    // A GPU clamps without waiting to learn of a skip.
+    if (step == 3 && (std::is_same_v<Rule, Value> || ...)) continue;
     EXPECT_TRUE(same(gpu.values(), cpu.values())) << "step " << step;
   }
 }
