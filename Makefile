@@ -80,6 +80,7 @@ test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 	PYTHONPATH=build/env/axolotl:tests/python/frameworks $(BIN)/pytest -q tests/pinned/test_axolotl.py
 	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers*.py
 	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
+		tests/python/frameworks/test_resuming.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
 		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
 

@@ -19,7 +19,10 @@ from gradclip import AdaGC, AutoClip, Clipper, Norm, Rule, ZClip
 from ranks import mine, on_ranks
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore:torch.distributed is disabled", "ignore:Detected an existing"
+    "error::UserWarning",
+    "ignore:torch.distributed is disabled",
+    "ignore:Detected an existing",
+    "ignore:TypedStorage",
 )
 
 
