@@ -13,7 +13,7 @@ _MODULES = {
     "Attachment": "_attachment.attachment",
     "AutoClip": "_rules",
     "Clipper": "_clipper.clipper",
-    "Handle": "_attachment.attachment",
+    "Handle": "_attachment.handle",
     "Norm": "_rules",
     "Report": "_clipper.report",
     "Rule": "_rules",
@@ -52,7 +52,7 @@ sys.meta_path.insert(0, _TorchFirst)
 
 if TYPE_CHECKING:
     from gradclip._attachment.attachment import Attachment as Attachment
-    from gradclip._attachment.attachment import Handle as Handle
+    from gradclip._attachment.handle import Handle as Handle
     from gradclip._clipper.clipper import Clipper as Clipper
     from gradclip._clipper.pending import PendingClip as PendingClip
     from gradclip._clipper.report import Report as Report

@@ -1,13 +1,13 @@
-"""What `attach` returns, and what an adapter clips through."""
+"""What an adapter clips through."""
 
-import functools
 import math
 import operator
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
+from gradclip._attachment.limits import FrameworkLimits, wants_limit
 from gradclip._attachment.states import States
 from gradclip._clipper.clipper import Clipper
 from gradclip._clipper.report import Report
@@ -15,22 +15,6 @@ from gradclip._rules import Rule
 
 if TYPE_CHECKING:
     from gradclip import PendingClip
-
-
-class Handle(Protocol):
-    """An attachment to one framework object, as its user sees it."""
-
-    report: Report | None
-    """The latest step's."""
-
-    def detach(self) -> None:
-        """Gives the object its own clipping back."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """For checkpoints of your own; the framework's carry it already."""
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restores `state_dict`; raises ValueError for a state that does not fit."""
 
 
 class Attachment(States):
@@ -72,12 +56,8 @@ class Attachment(States):
             self.options, rule=rule, norm_type=norm_type, eps=eps, model=self.model
         )
         self.fields: dict[str, Any] = {}
-        self.wants_limit = any(
-            isinstance(part, str | Mapping) and Rule.wants_limit(part)
-            for part in (rule if isinstance(rule, list | tuple) else [rule])
-        )
-        self._norm_type = norm_type
-        self._eps = 1e-6 if eps is None else eps
+        self.wants_limit = wants_limit(rule)
+        self._limits = FrameworkLimits(norm_type, 1e-6 if eps is None else eps)
         self._models: dict[str, Any] = {}  # The framework's, as each Clipper last got it.
         self._caps: dict[str, float] = {}  # The limit that each Clipper's "auto" stands for.
         self._open: dict[str, Rule] = {}  # The limit applied since each Clipper's last step.
@@ -207,13 +187,8 @@ class Attachment(States):
 
     def _own_rule(self, cap: float) -> Any:
         if self.rule is None:
-            return self._framework_rule(None, "norm", 2.0)
+            return self._limits.rule(None, "norm", 2.0)
         return Rule.parse(self.rule, cap) if self.wants_limit else self.rule
-
-    def _framework_rule(self, limit: float | None, algorithm: Any, norm_type: Any) -> Rule:
-        order = norm_type if self._norm_type is None else self._norm_type
-        held = 0.0 if limit is None or float(limit) < 0 else float(limit)
-        return _from_settings(held, algorithm, order, self._eps)
 
     def _choose_rule(
         self, key: str, limit: Any, algorithm: Any, norm_type: Any, keywords: dict[str, Any]
@@ -223,7 +198,7 @@ class Attachment(States):
         keywords["fields"] = self.fields if given is None else ChainMap(given, self.fields)
         if self.rule is None:
             if "rule" not in keywords:
-                keywords["rule"] = self._framework_rule(limit, algorithm, norm_type)
+                keywords["rule"] = self._limits.rule(limit, algorithm, norm_type)
         elif limit is not None:
             self.say_if_replaced(limit)
             if self.wants_limit and limit != math.inf:  # An infinite limit only asks for the norm.
@@ -235,9 +210,6 @@ class Attachment(States):
             if key in self._clippers:
                 self._tally.count(key, self._clippers[key])
                 self._saved[key] = self._clippers.pop(key).state_dict()
-
-
-_from_settings = functools.lru_cache(maxsize=16)(Rule.from_settings)
 
 
 def _same(model: Any, known: Any) -> bool:
