@@ -51,10 +51,7 @@ def _warn_if_overridden(attachment: Attachment, trainer: Any, name: str) -> None
 
 def install(attachment: Attachment, trainer: Any) -> None:
     if getattr(trainer, "use_apex", False):
-        raise RuntimeError(
-            "with Apex the Trainer clips by itself. Use its native mixed precision, or set "
-            "max_grad_norm=0 and attach to the optimizer that you pass to it"
-        )
+        raise RuntimeError("with Apex the Trainer clips by itself; use its native mixed precision")
     attachment.claim(trainer)
 
     def hook_accelerator() -> None:
