@@ -18,7 +18,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bi
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
-	test-hosts test-pinned lint format bench gpu-sim gpu-check
+	test-hosts test-heavy test-pinned lint format bench gpu-sim gpu-check
 
 demo: .venv/gradclip.done
 	$(BIN)/python examples/demo.py $(if $(MODEL),--model $(MODEL))
@@ -74,6 +74,9 @@ packages: build/dist.done
 
 test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
+
+test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
+	$(BIN)/pytest -q --disable-warnings tests/heavy
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done

@@ -41,6 +41,7 @@ def test_a_page(page, tmp_path, monkeypatch):
         else:  # These are run where they stand.
             home = {
                 "cpp": "examples/cpp/vector.cpp",
+                "py": f"examples/frameworks/with_{page.stem}.py",
                 "yaml": "tests/pinned/test_axolotl.py"
                 if "axolotl" in code
                 else "tests/python/frameworks/test_lightning.py",

@@ -19,9 +19,12 @@ _ADAPTERS: dict[tuple[str, str], Install | str] = {
     ("lightning", "Fabric"): f"{_HERE}._fabric:install",
     ("lightning", "Trainer"): f"{_HERE}.lightning:install",
     ("lightning_fabric", "Fabric"): f"{_HERE}._fabric:install",
+    ("megatron", "MegatronOptimizer"): f"{_HERE}._megatron:install",
     ("pytorch_lightning", "Trainer"): f"{_HERE}.pytorch_lightning:install",
     ("torch", "Optimizer"): f"{_HERE}._optimizer:install",
     ("torchrec", "GradientClippingOptimizer"): f"{_HERE}._torchrec:install",
+    ("torchtitan", "Trainer"): f"{_HERE}._torchtitan:install",
+    ("torchtitan", "TrainingEngine"): f"{_HERE}._torchtitan:install",
     ("transformers", "Trainer"): f"{_HERE}._transformers:install",
 }
 

@@ -1,14 +1,13 @@
 """DeepSpeed's engine, alone or under a trainer."""
 
 import inspect
-import math
-from collections.abc import Mapping
 from typing import Any
 
-from gradclip import Attachment, PendingClip, Report, Rule
+from gradclip import Attachment, PendingClip, Report
 from gradclip.integrations._deepspeed_layout import EngineLayout, check_supported
 from gradclip.integrations._deepspeed_optimizers import hooks_for
 from gradclip.integrations._losses import StepLoss
+from gradclip.integrations._rows import needs_rows
 
 KEY = Attachment.STATE_KEY
 
@@ -42,8 +41,7 @@ class EngineHooks:
         optimizer = hooks_for(engine)(attachment, engine, self._prepare)
         self._layout = EngineLayout(engine, optimizer.partitions())
         self._keywords = {**self._layout.keywords, "name": name}
-        rules = [attachment.rule, *(group.get("rule") for group in attachment.options["groups"])]
-        if self._layout.cuts_rows and _needs_rows(rules):
+        if self._layout.cuts_rows and needs_rows(attachment):
             raise ValueError(
                 "AGC needs whole rows, and DeepSpeed cuts these gradients into flat partitions or "
                 "shards. Use AdaGC or Norm"
@@ -96,14 +94,6 @@ class EngineHooks:
         )
         self._report = pending.report
         return pending
-
-
-def _needs_rows(rule: Any) -> bool:
-    if isinstance(rule, str | Mapping):
-        return _needs_rows(Rule.parse(rule, math.inf))
-    if isinstance(rule, list | tuple):
-        return any(map(_needs_rows, rule))
-    return isinstance(rule, Rule) and rule.needs.row_norms
 
 
 def install(attachment: Attachment, engine: Any) -> None:
