@@ -76,7 +76,8 @@ test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
 
 test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
-	$(BIN)/pytest -q --disable-warnings tests/heavy
+	$(BIN)/pytest -q --disable-warnings tests/heavy --ignore-glob='*deepspeed*'
+	$(BIN)/pytest -q --disable-warnings --noconftest tests/heavy/test_deepspeed_*.py
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done

@@ -44,7 +44,7 @@ def test_a_page(page, tmp_path, monkeypatch):
                 "py": f"examples/frameworks/with_{page.stem}.py",
                 "yaml": "tests/pinned/test_axolotl.py"
                 if "axolotl" in code
-                else "tests/python/frameworks/test_lightning.py",
+                else "tests/python/frameworks/test_lightning_logs.py",
             }
             assert all(line in (ROOT / home[language]).read_text() for line in code.splitlines())
     for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):

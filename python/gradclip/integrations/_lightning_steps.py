@@ -60,10 +60,10 @@ class Steps:
         def step(_: Any, **given: Any) -> None:
             outputs.append(method(**given, **kwargs))
 
-        name, arguments, keywords = self._arguments(optimizer)
+        name, keywords = self._arguments(optimizer)
         with self._passing(optimizer):
             report = self.reports[name] = self.attachment.step(
-                *arguments, closure=closure and evaluate, step=step, **keywords
+                closure=closure and evaluate, step=step, **keywords
             )
         return outputs[0] if outputs else report.loss
 
@@ -102,19 +102,26 @@ class Steps:
             self.loss.close()
 
     def _prepare(self, optimizer: Any, **more: Any) -> PendingClip:
-        name, arguments, keywords = self._arguments(optimizer)
-        pending = self.attachment.prepare(*arguments, same_step=True, **keywords, **more)
+        name, keywords = self._arguments(optimizer)
+        pending = self.attachment.prepare(same_step=True, **keywords, **more)
         self.reports[name] = pending.report
         return pending
 
-    def _arguments(self, optimizer: Any) -> tuple[str | None, tuple[str, Any, Any], dict[str, Any]]:
+    def _arguments(self, optimizer: Any) -> tuple[str | None, dict[str, Any]]:
         key, name, model = self.locate(optimizer)
         parameters = parameters_of([optimizer])
         fused = getattr(optimizer, "_step_supports_amp_scaling", False)
         if not fused and self.is_scaled(optimizer):
             refuse_fp16(self.scaler, [optimizer])
-        keywords = {"scaler": self.scaler, "parameters": parameters, "fields": self.loss.fields}
-        return name, (key, model, optimizer), {**keywords, "layout_keywords": {"name": name}}
+        return name, {
+            "key": key,
+            "default_model": model,
+            "optimizer": optimizer,
+            "layout_keywords": {"name": name},
+            "scaler": self.scaler,
+            "parameters": parameters,
+            "fields": self.loss.fields,
+        }
 
 
 def _as_it_is(optimizer: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 
 import lightning
 import pytest
@@ -229,18 +230,19 @@ def test_a_rules_skip_keeps_weights_momentum_and_loss_scale(module):
     ],
 )
 def test_rules_as_text_in_a_yaml_file(rule, tmp_path, monkeypatch):
-    (tmp_path / "config.yaml").write_text(f"""
+    config = f"""
 trainer:
   gradient_clip_val: 2.0
   callbacks:
     - class_path: gradclip.integrations.lightning.GradClip
       init_args:
-        rule: {rule}
+        rule: zclip(warmup_steps=3, max_norm=auto)
         layers: 2
         check_replicas: 100
         strict: false
         log: {tmp_path / "log"}
-""")
+"""
+    (tmp_path / "config.yaml").write_text(re.sub("(?<=rule: ).*", rule, config))
     monkeypatch.setattr("sys.argv", ["train.py", "fit", f"--config={tmp_path / 'config.yaml'}"])
     cli = LightningCLI(Module, trainer_defaults=QUIET, save_config_callback=None)
     check(cli.model, tmp_path / "log", reference(papers.zclip(3, 2)))
