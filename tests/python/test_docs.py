@@ -27,7 +27,7 @@ def run_command(line):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, tmp_path, monkeypatch):
+def test_a_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in snippets(page):
@@ -38,10 +38,13 @@ def test_a_page(page, tmp_path, monkeypatch):
         elif language == "sh":
             for line in code.splitlines():
                 run_command(line)
+        elif language == "text":  # What the snippet before it printed, or else the tutorial's did.
+            tutorial = (ROOT / "docs/tutorial.md").read_text() if page.name == "README.md" else ""
+            assert code in capsys.readouterr().out + tutorial
         else:  # These are run where they stand.
             home = {
-                "cpp": "examples/cpp/vector.cpp",
                 "py": f"examples/frameworks/with_{page.stem}.py",
+                "cpp": f"examples/cpp/{'mpi_training' if 'Clipper' in code else 'vector'}.cpp",
                 "yaml": "tests/pinned/test_axolotl.py"
                 if "axolotl" in code
                 else "tests/python/frameworks/test_lightning_logs.py",
