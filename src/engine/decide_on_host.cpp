@@ -61,7 +61,10 @@ class HostDecision {
         if (task.groups[norm] < count) runners_[task.groups[norm]].absorb(task, norm);
       }
     }
-    for (RowTask& task : round_.rows) runners_[task.group].absorb(std::move(task));
+    for (RowTask& task : round_.rows) {
+      GroupRunner& runner = runners_[task.group];
+      runner.absorb(std::move(task));
+    }
     for (int g = 0; g < count; ++g) {
       const double order = request_.groups[g].rules[0]->needs().order;
       runners_[g].stats = {request_.groups[g].name, runners_[g].norm(order)};
@@ -121,9 +124,9 @@ class HostDecision {
   // The rule that asks for a skip is `spared`: it must learn when a rise lasts.
   void undo_rules(const std::function<void()>* spared) {
     std::vector<std::function<void()>>& undo = *request_.undo;
-    for (auto each = undo.rbegin(); each != undo.rend(); ++each) {
-      if (&*each != spared) (*each)();
-    }
+    std::for_each(undo.rbegin(), undo.rend(), [spared](const auto& each) {
+      if (&each != spared) each();
+    });
     undo.erase(undo.begin(), spared == nullptr ? undo.end() : undo.end() - 1);
   }
 
