@@ -65,9 +65,7 @@ std::shared_ptr<TorchDevice> LocalTensors::device_for(nb::handle device) {
   std::optional<cuda::Queue> queue;
   const nb::object stream = kernels_ ? python_devices().attr("kernel_stream")(device) : nb::none();
   if (!stream.is_none()) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    queue = {nb::cast<int>(device.attr("index")),
-             reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream))};
+    queue = {nb::cast<int>(device.attr("index")), PyLong_AsVoidPtr(stream.ptr())};
   }
   return devices_.emplace_back(std::make_shared<TorchDevice>(nb::borrow(device), queue));
 }

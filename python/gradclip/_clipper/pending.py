@@ -43,8 +43,13 @@ class OpenStep:
                 self.engine.raise_if_stuck()
 
 
-def fingerprint(found: Found, attribute: str, apart: Mapping[int, Tensor] | None) -> int:
-    """Changes when a gradient is replaced, or written in a way that autograd sees."""
+def fingerprint(found: Found) -> int:
+    """Of the found gradients. It changes when one is written in a way that autograd sees."""
+    return _native.fingerprint(found.tensors.grads, found.tensors.in_model, None, dtensor_type())
+
+
+def _fingerprint_now(found: Found, attribute: str, apart: Mapping[int, Tensor] | None) -> int:
+    """Of those that the parameters have now, which may have been replaced."""
     parameters, count = found.tensors.parameters, found.tensors.in_model
     if apart is None:
         return _native.fingerprint(parameters, count, attribute, dtensor_type())
@@ -96,7 +101,7 @@ class PendingClip:
         self._expected: int | None = None  # Not needed where no caller's code runs in between.
 
     def _watch(self) -> None:
-        self._expected = fingerprint(self._found, self._attribute, self._apart)
+        self._expected = fingerprint(self._found)
 
     def _check(self) -> None:
         if self._expected is None:
@@ -105,7 +110,7 @@ class PendingClip:
             raise RuntimeError(
                 "this pending clip is over: its step has ended, or a later has begun"
             )
-        if self._expected != fingerprint(self._found, self._attribute, self._apart):
+        if self._expected != _fingerprint_now(self._found, self._attribute, self._apart):
             raise RuntimeError(
                 "the gradients have changed since this clip was decided; call "
                 "clipper.prepare(same_step=True) or clipper.step(), which decide again"

@@ -130,9 +130,7 @@ class Run:
         plan = self.planner.plan(found)
         # A clip that was decided but never written leaves gradients that are new to the rules.
         again = same_step and open_step.report is not None
-        changed = again and not (
-            open_step.written and open_step.fingerprint == fingerprint(found, attribute, gradients)
-        )
+        changed = again and not (open_step.written and open_step.fingerprint == fingerprint(found))
 
         error, scale, known_fields, under_scaler = None, None, _NO_FIELDS, False
         visitors: list[RunningRule] = []
