@@ -166,7 +166,7 @@ def test_a_fault_on_one_rank_raises_on_all():
         lambda: Clipper(parameter, sharded_over=world).clip(fields=mine({}, {"batch": []})),
     ]
     for call in calls:
-        with pytest.raises(errors, match="another rank|max_norm|is empty|str|rows|field"):
+        with pytest.raises(errors, match=r"another rank|max_norm|is empty|str|rows|field"):
             call()
     assert parameter.grad.tolist() == partial.grad.to_local().tolist() == [3, 4]
     assert clip_grad_norm_(parameter, 9, sharded_over={}).item() == 5

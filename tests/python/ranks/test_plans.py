@@ -39,7 +39,7 @@ def test_a_layout_from_outside():
     del term.kind
     term.grad.fill_(0)
     assert clip_grad_norm_(parameters, 99, layout=layout).item() == pytest.approx(7081**0.5)
-    with pytest.raises(TypeError, match="must return a gradclip.Sharding"):
+    with pytest.raises(TypeError, match=r"must return a gradclip\.Sharding"):
         clip_grad_norm_(parameters, 99, layout=lambda parameter: dist.group.WORLD)
 
 
