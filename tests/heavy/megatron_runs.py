@@ -56,6 +56,8 @@ class Run:
         expert_tp=None,
         distributed=False,
         instances=1,
+        overlap=False,
+        frozen=None,
         dtype=torch.float32,
         **optimizer_settings,
     ):
@@ -88,8 +90,10 @@ class Run:
             use_distributed_optimizer=distributed,
             num_distributed_optimizer_instances=instances,
             grad_reduce_in_fp32=True,
+            overlap_grad_reduce=overlap,
+            bucket_size=1000,
         )
-        self.named = {}
+        self.named, self._frozen = {}, frozen
         self.model = [
             DistributedDataParallel(self.config, reduction, self._chunk(i if chunks else None))
             for i in range(chunks or 1)
@@ -100,6 +104,7 @@ class Run:
             OptimizerConfig(use_distributed_optimizer=distributed, **precision, **settings),
             self.model,
         )
+        self.config.no_sync_func = self.model[0].no_sync if overlap else None
         self.config.grad_scale_func = self.optimizer.scale_loss
 
     def _chunk(self, index):
@@ -117,6 +122,7 @@ class Run:
         for name, parameter in chunk.named_parameters():
             name = _name_in_one_process(name, chunk)
             self.named[name] = parameter
+            parameter.requires_grad = not (self._frozen and re.search(self._frozen, name))
             shape = list(parameter.shape)
             if getattr(parameter, "tensor_model_parallel", False):
                 shape[parameter.partition_dim] *= _tensor_group(name).size()

@@ -17,7 +17,7 @@ alone, together = on_ranks(1, pool="megatron"), on_ranks(4, pool="megatron")
 LAYOUTS = {
     "tp+pp": {"tp": 2, "pp": 2},
     "four stages": {"pp": 4},
-    "tp+distributed": {"tp": 2, "distributed": True},
+    "tp+distributed": {"tp": 2, "distributed": True, "overlap": True},
     "interleaved+distributed": {"pp": 2, "chunks": 2, "distributed": True},
     "two instances": {"distributed": True, "instances": 2},
     "ep": {"experts": True, "ep": 2},
@@ -135,12 +135,25 @@ def test_half_precision_gives_the_stock_run(layout, dtype):
     torch.testing.assert_close(*masters, rtol=0, atol=1e-5)
 
 
+@together
+def test_frozen_stages():
+    """The middle stages then have an optimizer without parameters."""
+    frozen = r"layers\.[12]\.|position"
+    stock, ours = (start("four stages", frozen=frozen) for _ in range(2))
+    attach(ours, per_parameter=True)
+    for step in (1, 2):
+        assert ours.step(step) == pytest.approx(stock.step(step))
+    assert_weights(ours.weights(), stock.weights())
+
+
 @alone
 def test_a_rules_skip_leaves_the_loss_scale():
     run = start(dtype=torch.float16, initial_loss_scale=16.0, hysteresis=1, clip_grad=0)
     handle, before = attach(run, rule=gradclip.SkipAbove(10)), run.weights()
+    handle.fields.update(trainer_step=7)
     with pytest.warns(UserWarning, match="SkipAbove"):
         assert run.step(1, loss_factor=20)[0] is False
+    assert handle.report.as_dict()["fields"] == {"trainer_step": 7}
     assert (handle.report.skip_reason, run.optimizer.get_loss_scale()) == ("SkipAbove", 16)
     assert_weights(run.weights(), before, tolerance=0)
 
