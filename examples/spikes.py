@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import gradclip
 
-STEPS, HEAVIER_FROM = 400, 260
+HEAVIER_FROM = 260
 CORRUPTED = (120, 190, 191, 192, 350)
 CONTEXT, WIDTH = 16, 32
 
@@ -42,13 +42,13 @@ class Transformer(nn.Module):
         return self.norm(hidden) @ self.embedding.weight.T
 
 
-def train(log: Path) -> None:
+def train(log: Path, steps: int) -> None:
     torch.manual_seed(0)
     model, tokens = Transformer(), text.as_bytes()
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     rules = [gradclip.SkipSpikes(), gradclip.Norm(1.0)]
     clipper = gradclip.Clipper(model, rules, layers=2, log=log)
-    for step in range(1, STEPS + 1):
+    for step in range(1, steps + 1):
         batch = 1000 + step
         rows = text.batch(tokens, 48, CONTEXT + 1, seed=batch)
         if step in CORRUPTED:
@@ -63,11 +63,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", type=Path, help="where to draw the run")
     parser.add_argument("--log", type=Path, help="keep the step log in this file")
+    parser.add_argument("--steps", type=int, default=400)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         log = arguments.log or Path(folder, "steps.jsonl")
-        train(log)
-        print("corrupted batches:", *(1000 + step for step in CORRUPTED), flush=True)
+        train(log, arguments.steps)
+        batches = (1000 + step for step in CORRUPTED if step <= arguments.steps)
+        print("corrupted batches:", *batches, flush=True)
         command = ["gradclip", "report", log, "--plot", arguments.picture]
         subprocess.run([sys.executable, "-m", *command], check=True)
 

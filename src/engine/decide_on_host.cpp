@@ -84,11 +84,11 @@ class HostDecision {
   }
 
   // An accelerator clamps without waiting to learn of a skip, and that turns inf into the limit. A
-  // second look at the same gradients must not take them for finite.
+  // second look in that step must not take them for finite, even if more have been added.
   [[nodiscard]] bool was_clamped_from_infinity() const {
     const bool on_device = !reducer_.device().is_host() || pending_.plan->layout.has_device_group();
     return on_device && request_.earlier && std::ranges::min(round_.clamps) != kInfinity &&
-           census().header()[Header::kChanged] == 0 && request_.earlier->read().overflowed();
+           request_.earlier->read().overflowed();
   }
 
   double total_norm() {

@@ -35,9 +35,11 @@ def _measure(rounds: int) -> Rows:
         "one number": partial(dist.all_reduce, message[:1]),
     }
 
-    def compare(case: str, model: nn.Module, peers: dict[str, Call], ours: Any = None) -> None:
+    def function(parameters: Any) -> Call:
+        return partial(gradclip.clip_grad_norm_, parameters, 1.0)
+
+    def compare(case: str, model: nn.Module, peers: dict[str, Call], call: Call) -> None:
         refill = refiller([p.grad for p in model.parameters() if p.grad is not None])
-        call = partial(gradclip.clip_grad_norm_, model if ours is None else ours, 1.0)
         refill()
         first = slowest_rank(call)
         seconds = interleave({"gradclip": call, **peers, **bare}, refill, 4 * rounds, slowest_rank)
@@ -52,20 +54,29 @@ def _measure(rounds: int) -> Rows:
             "peer": partial(torch_clip, parameters, 1.0),
             "by hand": partial(_by_hand, parameters),
         }
-        compare(f"FSDP2, {millions} M", model, peers, parameters)
+        compare(f"FSDP2, {millions} M", model, peers, function(parameters))
+        clipper = gradclip.Clipper(parameters, gradclip.Norm(1.0))
+        compare(f"FSDP2, {millions} M, Clipper", model, peers, clipper.clip)
 
         wrapped = FullyShardedDataParallel(
             layers(width), device_id=torch.device("cpu"), use_orig_params=True
         )
         wrapped(torch.ones(width)).sum().backward()
-        compare(f"FSDP1, {millions} M", wrapped, {"peer": partial(wrapped.clip_grad_norm_, 1.0)})
+        compare(
+            f"FSDP1, {millions} M",
+            wrapped,
+            {"peer": partial(wrapped.clip_grad_norm_, 1.0)},
+            function(wrapped),
+        )
 
     norms = nn.ParameterList(
         DTensor.from_local(torch.ones(256), mesh, [Replicate()]) for _ in range(100)
     )
     for parameter in norms:
         parameter.grad = DTensor.from_local(torch.ones(256), mesh, [Partial()])
-    compare("100 Partial", norms, {"peer": partial(torch_clip, list(norms), 1.0)}, list(norms))
+    compare(
+        "100 Partial", norms, {"peer": partial(torch_clip, list(norms), 1.0)}, function(list(norms))
+    )
     return rows
 
 

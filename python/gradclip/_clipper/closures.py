@@ -3,6 +3,7 @@
 import copy
 import inspect
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,17 @@ class _UntilAGradientIsRead(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def _twin(optimizer: Any) -> Any:
+    """The same optimizer over the same tensors, but with counters of its own."""
+    twin = object.__new__(type(optimizer))
+    vars(twin).update(vars(optimizer))
+    if "param_groups" in vars(twin):
+        twin.param_groups = [dict(group) for group in optimizer.param_groups]
+    if "state" in vars(twin):
+        twin.state = defaultdict(dict, {key: copy.copy(its) for key, its in twin.state.items()})
+    return twin
+
+
 def _uses_gradients_first(optimizer: Any) -> bool:
     """Most optimizers begin by calling the closure. A sharpness-aware one begins with the gradients
     that the caller has made. Only its step can tell, so one is begun, and ended at either event."""
@@ -48,9 +60,11 @@ def _uses_gradients_first(optimizer: Any) -> bool:
         if any(parameter.grad is not None for parameter in parameters_of([optimizer])):
             try:
                 with _UntilAGradientIsRead():
-                    inspect.unwrap(own_step)(optimizer, closure=closure)
+                    inspect.unwrap(own_step)(_twin(optimizer), closure=closure)
             except _Seen as seen:
                 _gradients_first[optimizer] = seen.args[0]
+            except TypeError:  # Its step takes further arguments, so it cannot be tried.
+                pass
     return _gradients_first[optimizer]
 
 

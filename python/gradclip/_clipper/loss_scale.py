@@ -11,6 +11,7 @@ from gradclip._find.parameters import Found
 from gradclip._portable import widest_dtype
 
 _FLAGS = "found_inf_per_device"  # In the note that a scaler keeps on each optimizer.
+_VETO = "skipped_by_gradclip"
 
 
 def parameters_of(optimizers: Sequence[Any]) -> list[Tensor]:
@@ -84,6 +85,23 @@ class ScalerRound:
         self.notes.update(self.carried)
 
 
+class _StepUnlessVetoed:
+    """Takes the place of a scaler's `step` method once a rule has asked for a skip. The scaler
+    itself knows only of overflows, and would back off if it were told of this as one."""
+
+    def __init__(self, scaler: Any, original: Any) -> None:
+        self._scaler, self._original = scaler, original
+
+    def __call__(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        note = self._scaler._per_optimizer_states[id(optimizer)]
+        if _is_unscaled(note) and note.get(_VETO):
+            note["stage"] = type(note["stage"]).STEPPED
+            return None
+        if self._original is not None:
+            return self._original(optimizer, *args, **kwargs)
+        return type(self._scaler).step(self._scaler, optimizer, *args, **kwargs)
+
+
 def _is_unscaled(note: dict[str, Any]) -> bool:
     return bool(note["stage"].name == "UNSCALED")
 
@@ -149,8 +167,12 @@ class LossScale:
         this_round.unscaled.update(map(id, tensors.parameters))
         return 1.0
 
-    def note(self, overflowed: bool | Tensor, unscaled: bool) -> None:
-        """All ranks give the same `overflowed`, so all back off together."""
+    def note(self, overflowed: bool | Tensor, unscaled: bool, vetoed: bool) -> None:
+        """All ranks give the same `overflowed`, so all back off together. With `vetoed`, a rule
+        has asked for a skip."""
+        own_step = vars(self._scaler).get("step")
+        if vetoed and not isinstance(own_step, _StepUnlessVetoed):
+            self._scaler.step = _StepUnlessVetoed(self._scaler, own_step)
         scale = self._scaler._scale
         # Shaped as the scaler's own, which it adds up in place.
         shape = (1,) if hasattr(self._scaler, "process_group") else ()
@@ -159,7 +181,7 @@ class LossScale:
                 flag = overflowed.reshape(shape).to(scale.device, copy=True)
             else:
                 flag = torch.full(shape, overflowed, dtype=torch.float32, device=scale.device)
-            note[_FLAGS] = {scale.device: flag}
+            note[_FLAGS], note[_VETO] = {scale.device: flag}, vetoed
             note["stage"] = type(note["stage"]).UNSCALED
         if unscaled:
             self._round.unscaled.update(map(id, self._found.tensors.parameters))

@@ -119,7 +119,9 @@ class PendingClip:
     def _tell_scaler(self, unscaled: bool) -> None:
         if self._scale is not None:
             skip = self._native.skip
-            self._scale.note(self._native.report.overflowed if skip is None else skip, unscaled)
+            overflowed = self._native.report.overflowed if skip is None else skip
+            vetoed = skip is None and self.report.skipped and not overflowed
+            self._scale.note(overflowed, unscaled, vetoed)
         for optimizer in self._optimizers:
             if isinstance(getattr(optimizer, "grad_scale", None), Tensor):
                 optimizer.grad_scale = None

@@ -258,6 +258,28 @@ class SharpnessAware(torch.optim.Optimizer):
         parameter.sub_(ascent + 0.5 * parameter.grad)
 
 
+def test_finding_out_how_an_optimizer_uses_its_closure_leaves_no_trace():
+    class Counting(torch.optim.SGD):
+        def step(self, closure):
+            self.param_groups[0]["calls"] = self.param_groups[0].get("calls", 0) + 1
+            return super().step(closure)
+
+    parameter = with_grad([3, 0])  # From an earlier, accumulated batch.
+    optimizer, slopes = Counting([parameter], 1), torch.tensor([0.0, 4.0], device=DEVICE)
+    Clipper(parameter, Norm(1)).step(optimizer, closure=lambda: (parameter @ slopes).backward())
+    assert optimizer.param_groups[0]["calls"] == 1
+    assert_close(parameter, [-0.6, -0.8])
+
+
+@pytest.mark.parametrize("rule", [Norm(1), Value(1)])
+def test_an_infinity_is_not_lost_between_clip_and_a_further_backward(rule):
+    parameter = with_grad([math.inf, 0])
+    clipper = Clipper(parameter, rule)
+    clipper.clip()
+    parameter.sum().backward()
+    assert clipper.step(sgd([parameter])).skipped and parameter.tolist() == [0, 0]
+
+
 def test_a_sharpness_aware_optimizer():
     def train(ours, factors):
         parameter = nn.Parameter(torch.tensor([3.0, -1.0], device=DEVICE))

@@ -59,6 +59,22 @@ def test_a_rules_skip_keeps_weights_state_and_loss_scale(fused, clip_first, skip
 
 
 @quiet
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_scalers_own_step_heeds_a_rules_skip(fused):
+    parameter, scaler = with_grad([0]), scaler_at(4)
+    optimizer, clipper = (
+        torch.optim.SGD([parameter], 1, fused=fused),
+        Clipper(parameter, SkipAbove(9)),
+    )
+    for gradient in (1, 50, 2):
+        parameter.grad.fill_(4 * gradient)
+        clipper.clip(optimizer, scaler=scaler)
+        scaler.step(optimizer)
+        scaler.update()
+    assert (parameter.tolist(), scaler.get_scale()) == ([-3], 4)
+
+
+@quiet
 def test_skip_spikes_follows_its_formula():
     choose, kept, expected = random.Random(1), [], []
     norms = [torch.tensor(n * choose.choice([1] * 9 + [1.3, 1.5, 50])).item() for n in noise(400)]
