@@ -121,12 +121,14 @@ build/gpu-sim.done: .venv/gradclip.done $(wildcard tests/gpu_sim/runtime/* tests
 # and the portable path that of ties, since it promises no last bit.
 ANY_DEVICE = $(addprefix tests/python/,local/test_cases.py local/test_errors.py \
 	local/test_properties.py clipper/test_step.py clipper/test_rules.py)
+SEQUENCES = $(addprefix tests/python/clipper/,test_sequences.py test_spikes.py test_own_rules.py)
 NOT_HUGE = not billion and not the_31
 
 gpu-sim: .venv/test.done build/gpu-sim.done
 	$(BUILD) build/python --target sim_tests
 	build/python/tests/gpu_sim/sim_tests --gtest_brief=1
-	tests/gpu_sim/run -m pytest -q tests/gpu_sim tests/python/test_gpu.py $(ANY_DEVICE) -k "$(NOT_HUGE)"
+	tests/gpu_sim/run -m pytest -q tests/gpu_sim tests/python/test_gpu.py $(ANY_DEVICE) $(SEQUENCES) \
+		-k "$(NOT_HUGE)"
 	GRADCLIP_CUDA_KERNELS=0 tests/gpu_sim/run -m pytest -q $(ANY_DEVICE) -k "$(NOT_HUGE) and not test_ties"
 
 gpu-check:
