@@ -35,9 +35,14 @@ target_include_directories(gradclip PRIVATE src PUBLIC
 target_include_directories(gradclip SYSTEM PRIVATE third_party/nlohmann_json)
 target_link_libraries(gradclip PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
-# No fused multiply-add in the rules: saved state then continues alike on every processor.
-file(GLOB rules src/rules/*.cpp)
-set_source_files_properties(${rules} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# The engine's many small files take far less time as two units, since they share heavy headers.
+file(GLOB history CONFIGURE_DEPENDS src/history/*.cpp)
+set_source_files_properties(${engine} PROPERTIES UNITY_GROUP engine)
+set_source_files_properties(${history} PROPERTIES UNITY_GROUP history)
+set_target_properties(gradclip PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# No fused multiply-add outside the kernels: saved state then continues alike on every processor.
+target_compile_options(gradclip PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(gradclip PRIVATE src/cpu/avx2.cpp src/cpu/avx512.cpp)
@@ -48,6 +53,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-ffp-contract=fast;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 else()
   target_sources(gradclip PRIVATE src/cpu/neon.cpp)
+  set_source_files_properties(src/cpu/neon.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 endif()
 
 include(cmake/cuda.cmake)

@@ -25,8 +25,9 @@ demo: .venv/gradclip.done
 
 test: test-cpp test-python
 
+# CUDA code for Ampere alone; `make packages` compiles it for every architecture.
 test-cpp:
-	$(CONFIGURE) -B build/cpp -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	CUDAARCHS=$${CUDAARCHS:-80} $(CONFIGURE) -B build/cpp -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	$(BUILD) build/cpp
 	ctest --test-dir build/cpp --output-on-failure
 
@@ -66,7 +67,7 @@ examples-cpp: test-cpp .venv/demo.done
 
 build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name '*.pyc') | $(BIN)/uv
 	rm -rf dist
-	$(BIN)/uv build --quiet --python $(BIN)/python
+	$(BIN)/uv build --quiet --python $(BIN)/python -Ccmake.define.GRADCLIP_WERROR=$(WERROR)
 	mkdir -p build && touch $@
 
 packages: build/dist.done

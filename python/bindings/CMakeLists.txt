@@ -15,6 +15,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   cuda.cpp
   engine.cpp find.cpp functions.cpp handles.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
   decide_on_host.cpp portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
 target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)

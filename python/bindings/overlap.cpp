@@ -14,10 +14,10 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 // An address, a DType, the scalars in an element, and the sizes and strides in elements.
-using Layout = std::tuple<std::uintptr_t, std::uint8_t, std::int64_t, Numbers, Numbers>;
+using TensorLayout = std::tuple<std::uintptr_t, std::uint8_t, std::int64_t, Numbers, Numbers>;
 
 // Dimensions go in memory order and are merged, so that views of the same elements compare equal.
-View view_of(const Layout& layout, std::vector<Dim>& dims) {
+View view_of(const TensorLayout& layout, std::vector<Dim>& dims) {
   const auto& [address, dtype, scalars, sizes, strides] = layout;
   require(sizes.size() == strides.size(), "a layout needs one stride for each size");
   std::vector<Dim> sorted{{scalars, 1}};
@@ -41,7 +41,7 @@ View view_of(const Layout& layout, std::vector<Dim>& dims) {
   return {reinterpret_cast<void*>(address), size, static_cast<DType>(dtype), scalars == 2, dims};
 }
 
-std::vector<std::size_t> repeated_views(const std::vector<Layout>& layouts) {
+std::vector<std::size_t> repeated_views(const std::vector<TensorLayout>& layouts) {
   std::vector<std::vector<Dim>> dims(layouts.size());
   std::vector<View> views;
   views.reserve(layouts.size());

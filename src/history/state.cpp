@@ -15,7 +15,7 @@
 namespace gradclip {
 namespace {
 
-using Json = nlohmann::json;
+using StateJson = nlohmann::json;
 
 constexpr int kVersion = 1;
 
@@ -64,21 +64,22 @@ std::string name_at(std::string text, const std::string& key) {
 }
 
 // As text, since JSON has no infinity.
-std::string text_of(const Setting& setting) {
+std::string setting_text(const Setting& setting) {
   if (std::isinf(setting.value)) return setting.value > 0 ? "inf" : "-inf";
-  return (setting.whole ? Json(static_cast<std::int64_t>(setting.value)) : Json(setting.value))
+  return (setting.whole ? StateJson(static_cast<std::int64_t>(setting.value))
+                        : StateJson(setting.value))
       .dump();
 }
 
-const Json& member(const Json& object, const std::string& key) {
+const StateJson& member(const StateJson& object, const std::string& key) {
   if (!object.is_object())
     throw std::invalid_argument("it is damaged: no dict holds " + in_quotes(key));
   if (!object.contains(key)) throw std::invalid_argument("it lacks " + in_quotes(key));
   return object[key];
 }
 
-std::int64_t count_at(const Json& state, const std::string& key) {
-  const Json& value = member(state, key);
+std::int64_t count_at(const StateJson& state, const std::string& key) {
+  const StateJson& value = member(state, key);
   if (!value.is_number_integer() || value < 0 || value > std::int64_t{1} << 53) {
     throw std::invalid_argument(key + " is " + value.dump() + ", which is no count");
   }
@@ -92,7 +93,7 @@ std::string module_of(const std::string& name) {
 }
 
 // Layers may have come and gone. But one that has changed shows that this is another model.
-void check_model(const Json& saved, const Plan& plan) {
+void check_model(const StateJson& saved, const Plan& plan) {
   std::map<std::string, std::int64_t> sizes[2] = {saved, {}};
   for (const ParameterInfo& parameter : plan.parameters) sizes[1][parameter.name] = parameter.size;
   for (const int side : {0, 1}) {
@@ -111,14 +112,14 @@ void check_model(const Json& saved, const Plan& plan) {
   }
 }
 
-Learned learned_in(const Json& entry, const Place& place, bool per_tensor) {
-  const Json& saved = member(entry, "settings");
+Learned learned_in(const StateJson& entry, const Place& place, bool per_tensor) {
+  const StateJson& saved = member(entry, "settings");
   for (const Setting& setting : place.rule.settings()) {
     if (!setting.shapes_state || !saved.contains(setting.name)) continue;
     const std::string text = saved[setting.name];
-    if (text == text_of(setting)) continue;
+    if (text == setting_text(setting)) continue;
     throw Misfit("it is from " + place.rule.name() + " with " + setting.name + "=" + text +
-                 ", not " + text_of(setting));
+                 ", not " + setting_text(setting));
   }
   if (!per_tensor) return {member(entry, "values").get<std::vector<double>>()};
   const auto averages = member(entry, "averages").get<std::map<std::string, double>>();
@@ -129,21 +130,21 @@ Learned learned_in(const Json& entry, const Place& place, bool per_tensor) {
 
 std::string Engine::save_state(const Plan& plan) {
   tracker.settle(true);
-  Json learned = Json::object();
-  Json sizes = Json::object();
+  StateJson learned = StateJson::object();
+  StateJson sizes = StateJson::object();
   for (const Place& place : places_of(specs_, plan)) {
     const auto [values, averages] = place.rule.learned();
     if (values.empty()) continue;
-    Json& entry = learned[place.key] = {{"settings", Json::object()}};
+    StateJson& entry = learned[place.key] = {{"settings", StateJson::object()}};
     for (const Setting& setting : place.rule.settings())
-      entry["settings"][setting.name] = text_of(setting);
+      entry["settings"][setting.name] = setting_text(setting);
     if (!averages) {
       entry["values"] = values;
       continue;
     }
     const std::map<std::string, double> known(averages->begin(), averages->end());
     entry["steps"] = values[0];
-    entry["averages"] = Json::object();
+    entry["averages"] = StateJson::object();
     // The keys are those of the present model, also before the first step.
     for (const std::string& name : place.names)
       entry["averages"][name] = known.contains(name) ? known.at(name) : 0;
@@ -151,14 +152,14 @@ std::string Engine::save_state(const Plan& plan) {
       if (parameter.in_model) sizes[parameter.name] = parameter.size;
     }
   }
-  const Json state = {{"version", kVersion},
-                      {"steps", tracker.steps},
-                      {"skips_in_a_row", tracker.counts.skips_in_a_row},
-                      {"rules", rule_names(specs_)},
-                      {"learned", learned},
-                      {"parameters", sizes},
-                      {"staged", plan.layout.pipelined}};
-  return state.dump(-1, ' ', true, Json::error_handler_t::replace);
+  const StateJson state = {{"version", kVersion},
+                           {"steps", tracker.steps},
+                           {"skips_in_a_row", tracker.counts.skips_in_a_row},
+                           {"rules", rule_names(specs_)},
+                           {"learned", learned},
+                           {"parameters", sizes},
+                           {"staged", plan.layout.pipelined}};
+  return state.dump(-1, ' ', true, StateJson::error_handler_t::replace);
 }
 
 std::vector<std::string> Engine::load_state(const std::string& text, const Plan& plan,
@@ -185,7 +186,7 @@ std::vector<std::string> Engine::load_state(const std::string& text, const Plan&
     return std::invalid_argument("cannot load this Clipper state: " + cause);
   };
   try {
-    const Json state = Json::parse(text);
+    const StateJson state = StateJson::parse(text);
     if (member(state, "version") != kVersion) {
       throw std::invalid_argument(
           "it has version " + state["version"].dump() +
@@ -223,7 +224,7 @@ std::vector<std::string> Engine::load_state(const std::string& text, const Plan&
                  std::string(". With strict=False, what does not fit starts afresh"));
   } catch (const std::invalid_argument& error) {
     throw refuse(error.what());
-  } catch (const Json::exception& error) {
+  } catch (const StateJson::exception& error) {
     throw refuse(std::string("it is damaged: ") + error.what());
   }
   close();

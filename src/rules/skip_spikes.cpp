@@ -15,7 +15,7 @@ namespace {
 constexpr double kLeastRelativeDeviation = 0.01;
 
 // The step count, the skips in a row, the least norm among those, and the window.
-std::size_t state_size(std::int64_t window) {
+std::size_t spike_state_size(std::int64_t window) {
   require(window >= 2 && window <= 1'000'000,
           "SkipSpikes: window must lie between 2 and 1,000,000");
   return window + 3;
@@ -24,7 +24,7 @@ std::size_t state_size(std::int64_t window) {
 }  // namespace
 
 SkipSpikes::SkipSpikes(std::int64_t window, double sigmas, double order)
-    : LearningRule(state_size(window)), window_(window), sigmas_(sigmas), order_(order) {
+    : LearningRule(spike_state_size(window)), window_(window), sigmas_(sigmas), order_(order) {
   require(usable(sigmas), "SkipSpikes: sigmas must be positive and finite");
 }
 
