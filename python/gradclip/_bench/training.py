@@ -1,6 +1,5 @@
 """The share of a whole training step that clipping takes, for GPT-2 and for LoRA on it."""
 
-import math
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -60,7 +59,7 @@ def run(rounds: int) -> list[dict[str, Any]]:
     )
     rows = []
     for label, make in models.items():
-        seconds = _shares(make(), config.vocab_size, math.ceil(rounds / 5))
+        seconds = _shares(make(), config.vocab_size, rounds)
         rest, clips = seconds["rest"], (seconds["torch"], seconds["gradclip"])
         shares = (100 * clip / (clip + rest) for clip in clips)
         print_row(label, 1e3 * rest, *(1e3 * clip for clip in clips), *shares)
