@@ -3,14 +3,15 @@
 find_package(Python REQUIRED COMPONENTS Interpreter)
 find_package(GTest)
 
-# The CUDA headers come with torch's wheels: the runtime's from NVIDIA, and the rest with Triton.
-set(cuda_headers ${Python_SITELIB}/nvidia/cu13/include ${Python_SITELIB}/triton/backends/nvidia/include)
+# The CUDA headers come with torch's wheels: most from NVIDIA, and the rest with Triton.
+set(cuda_headers ${Python_SITELIB}/nvidia/cu13/include ${Python_SITELIB}/nvidia/nccl/include
+  ${Python_SITELIB}/triton/backends/nvidia/include)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_compile_options(${GRADCLIP_FLAGS} -O1)
 
 # It bears the driver's name, so that torch finds it where it looks for the driver.
-add_library(sim_runtime SHARED
-  runtime/copies.cpp runtime/devices.cpp runtime/grid.cpp runtime/memory.cpp runtime/streams.cpp)
+file(GLOB runtime CONFIGURE_DEPENDS runtime/*.cpp)
+add_library(sim_runtime SHARED ${runtime})
 set_target_properties(sim_runtime PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_features(sim_runtime PUBLIC cxx_std_20)
 target_compile_options(sim_runtime PRIVATE -O2 -U_FORTIFY_SOURCE)  # It forbids a jump between stacks.

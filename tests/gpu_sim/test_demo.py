@@ -15,7 +15,7 @@ def _on_the_kernels(monkeypatch):
 
 
 def test_the_demo_trains_on_the_cards_that_it_finds():
-    output = output_of("demo.py", "--steps=3", "--backend=cuda:gloo")
+    output = output_of("demo.py", "--steps=3")
     assert "On Stand-in GPU" in output and "portable" not in output
     assert "corrupted batch  clipped" in output and "gradclip 3 of 3 steps" in output
 

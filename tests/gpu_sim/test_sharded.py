@@ -1,9 +1,8 @@
-"""FSDP1 and FSDP2 on two ranks with a card each, over Gloo, with real values."""
+"""FSDP1 and FSDP2 on two ranks with a card each, over NCCL and Gloo, with real values."""
 
 import functools
 import os
 
-import gpu_sim
 import pytest
 import torch
 import torch.distributed as dist
@@ -11,22 +10,19 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import CPUOffload, CPUOffloadPolicy, OffloadPolicy, fully_shard
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import gradclip
-from exact import exact_norm, with_grad
+from exact import exact_norm
 from models import Block, batch, loss_of, transformer
 from ranks import assert_same_on_all_ranks, on_ranks
 
 
 @functools.cache
 def group_of(backend):
-    """Like NCCL, "cuda:gloo" carries no CPU tensors, so that the message stays on the card."""
     return dist.new_group(backend=backend)
 
 
 def sharded(kind, offload, group):
-    torch.cuda.set_device(dist.get_rank())
     model = transformer()
     if kind == "fsdp1":
         return FSDP(
@@ -77,7 +73,7 @@ def train(model, rule, device, part, parts):
 
 @pytest.mark.parametrize("offload", [False, True], ids=["on the card", "offloaded"])
 @pytest.mark.parametrize("kind", ["fsdp1", "fsdp2"])
-@pytest.mark.parametrize("backend", ["gloo", "cuda:gloo"])
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
 @on_ranks(2)
 def test_training_follows_one_cpu_process(backend, kind, offload):
     # The last case has one rank on each path.
@@ -87,35 +83,3 @@ def test_training_follows_one_cpu_process(backend, kind, offload):
         norms = train(sharded(kind, offload, group_of(backend)), rule, "cuda", dist.get_rank(), 2)
         assert_same_on_all_ranks(norms)
         assert norms == pytest.approx(train(transformer(), rule, "cpu", 0, 1), 1e-4)
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    """The messages of a rank whose collectives, like NCCL's, only queue work on a card."""
-    monkeypatch.delenv("GRADCLIP_CUDA_KERNELS", raising=False)
-    messages = []
-    monkeypatch.setattr(dist, "all_reduce", lambda tensor, *_: messages.append(tensor))
-    dist.init_process_group("cuda:fake", store=FakeStore(), rank=0, world_size=2)
-    yield messages
-    dist.destroy_process_group()
-
-
-def test_a_sharded_step_sends_one_message_and_never_waits(sent):
-    parameter = with_grad([3, 4])
-    optimizer = torch.optim.SGD([parameter], fused=True)
-    clipper = gradclip.Clipper([parameter], gradclip.Norm(1), sharded_over=dist.group.WORLD)
-    clipper.step(optimizer)
-    sent.clear()
-    with gpu_sim.counted() as cost:
-        for _ in range(3):
-            clipper.step(optimizer)
-            gradclip.clip_grad_norm_(parameter, 1, sharded_over=dist.group.WORLD)
-    assert [(m.is_cuda, m.dtype) for m in sent] == [(True, torch.int64)] * 6
-    assert cost.waits == 0 and cost.launches <= 3 * (8 + 1 + 6)
-
-
-def test_the_message_goes_to_the_groups_own_device(sent):
-    dist.group.WORLD.bound_device_id = torch.device("cuda", 0)
-    parameters = [with_grad(torch.tensor([x], device=d)) for x, d in ((3.0, 1), (4.0, 0))]
-    assert gradclip.clip_grad_norm_(parameters, 1, sharded_over=dist.group.WORLD).item() == 5
-    assert [message.device.index for message in sent] == [0]

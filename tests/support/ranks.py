@@ -1,4 +1,7 @@
-"""Runs a test's body on real Gloo processes, which are kept from one test to the next."""
+"""Runs a test's body on real processes, which are kept from one test to the next.
+
+They talk over Gloo. With GRADCLIP_TEST_DEVICE=cuda each has its own card, and they talk over NCCL.
+"""
 
 import atexit
 import functools
@@ -11,12 +14,16 @@ from contextlib import contextmanager
 from datetime import timedelta
 from multiprocessing.connection import wait
 
+import pytest
 import torch
 import torch.distributed as dist
+
+from exact import DEVICE
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "torch.distributed.fsdp", "torch._dynamo", "pytest"])
 _POOLS = {}
+_DEVICE_TYPE = "cuda" if torch.device(DEVICE).type == "cuda" else "cpu"
 
 
 def free_port():
@@ -27,10 +34,14 @@ def free_port():
 
 def _serve(rank, size, port, pipe):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), DS_ACCELERATOR="cpu")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), DS_ACCELERATOR=_DEVICE_TYPE)
     os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size), OMP_NUM_THREADS="1")
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", timeout=timedelta(seconds=90))
+    if _DEVICE_TYPE == "cuda":
+        os.environ["GPU_SIM_CARDS"] = str(max(size, 2))
+        torch.cuda.set_device(rank)
+    backend = "nccl" if _DEVICE_TYPE == "cuda" else "gloo"
+    dist.init_process_group(backend, timeout=timedelta(seconds=90))
     while True:
         module, name, kwargs = pipe.recv()
         try:
@@ -79,6 +90,9 @@ def on_ranks(size, pool="shared", may_die=()):
     def decorate(body):
         @functools.wraps(body)
         def test(**kwargs):
+            on_real_cards = _DEVICE_TYPE == "cuda" and "GPU_SIM_BUILD" not in os.environ
+            if on_real_cards and torch.cuda.device_count() < size:
+                pytest.skip(f"NCCL needs a card for each of {size} ranks")
             ranks = _POOLS.pop((size, pool), None) or _Pool(size)
             try:
                 ranks.run((body.__module__, body.__name__, kwargs), may_die)
@@ -97,7 +111,7 @@ def on_ranks(size, pool="shared", may_die=()):
 def mesh(*shape):
     from torch.distributed.device_mesh import init_device_mesh
 
-    return init_device_mesh("cpu", shape, mesh_dim_names=tuple("abc"[: len(shape)]))
+    return init_device_mesh(_DEVICE_TYPE, shape, mesh_dim_names=tuple("abc"[: len(shape)]))
 
 
 def mine(*values):

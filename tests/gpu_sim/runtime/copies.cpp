@@ -75,6 +75,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
   const bool skipped = sim::in_dry_run() && !up && !down;
   sim::enqueue(stream, [=, target = sim::reach(to, size), source = sim::reach(from, size)] {
     if (skipped || (!sim::computes() && size > (64 << 20))) return;
+    if (!(pageable && up)) sim::touch(stream, from, size, false, "a copy");
+    if (!(pageable && down)) sim::touch(stream, to, size, true, "a copy");
     if (pageable || up == down) {
       std::memmove(target, source, size);
     } else if (up) {
@@ -102,7 +104,9 @@ cudaError_t cudaMemsetAsync(void* to, int byte, size_t size, cudaStream_t stream
   if (!sim::is_device_address(to)) return sim::fail(cudaErrorInvalidValue);
   const bool skipped = sim::in_dry_run();
   sim::launch(stream, "fill", "memset", [=, target = sim::reach(to, size)] {
-    if (!skipped && (sim::computes() || size <= (1 << 20))) std::memset(target, byte, size);
+    if (skipped) return;
+    sim::touch(stream, to, size, true, "a fill");
+    if (sim::computes() || size <= (1 << 20)) std::memset(target, byte, size);
   });
   return cudaSuccess;
 }

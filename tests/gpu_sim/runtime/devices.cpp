@@ -1,4 +1,5 @@
 // The stand-in's cards, errors and switches, and the launches of torch's own kernels.
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -66,6 +67,11 @@ void sim::note(const char* kind, const std::string& name, cudaStream_t stream) {
             std::to_string(reinterpret_cast<std::uintptr_t>(stream)) + '\n';
 }
 
+int sim::device_count() {
+  const char* cards = std::getenv("GPU_SIM_CARDS");  // NOLINT(concurrency-mt-unsafe)
+  return cards == nullptr ? 2 : std::min(std::stoi(cards), kMostDevices);
+}
+
 int sim::current_device() { return device; }
 bool sim::computes() { return computing; }
 bool sim::in_dry_run() { return dry_run; }
@@ -96,10 +102,10 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaDriverGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaGetDeviceCount(int* count) { return *count = sim::kDevices, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int* count) { return *count = sim::device_count(), cudaSuccess; }
 cudaError_t cudaGetDevice(int* current) { return *current = device, cudaSuccess; }
 cudaError_t cudaSetDevice(int chosen) {
-  if (chosen < 0 || chosen >= sim::kDevices) return sim::fail(cudaErrorInvalidDevice);
+  if (chosen < 0 || chosen >= sim::device_count()) return sim::fail(cudaErrorInvalidDevice);
   device = chosen;
   return cudaSuccess;
 }

@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <cfenv>
 #include <csetjmp>
+#include <map>
 #include <numeric>
 #include <random>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -35,12 +37,38 @@ struct Fiber {
 Fiber fibers[kMostThreads];
 std::jmp_buf scheduler;
 
+// The bytes of device memory that a grid has read, or written.
+class Touched {
+ public:
+  void add(const char* address, std::size_t bytes) {
+    const std::uintptr_t block = reinterpret_cast<std::uintptr_t>(address) / kBlockBytes;
+    Range& range = blocks_.try_emplace(block, address, address).first->second;
+    range = {std::min(range.first, address), std::max(range.second, address + bytes)};
+  }
+
+  void report(cudaStream_t stream, bool writes, const char* kernel) const {
+    std::vector<Range> ranges;
+    for (const auto& [block, range] : std::map(blocks_.begin(), blocks_.end())) {
+      if (ranges.empty() || ranges.back().second < range.first) ranges.push_back(range);
+      ranges.back().second = range.second;
+    }
+    for (const auto& [begin, end] : ranges) sim::touch(stream, begin, end - begin, writes, kernel);
+  }
+
+ private:
+  using Range = std::pair<const char*, const char*>;
+  static constexpr std::uintptr_t kBlockBytes = 512;  // torch puts no two tensors into one.
+  std::unordered_map<std::uintptr_t, Range> blocks_;
+};
+
 // The grid that this thread is running, and the host memory that stands for a GPU's own.
 struct Running {
   sim::Kernel kernel;
   int device;
   sim::Allocation program;  // The kernel's constants and shared memory.
   sim::Allocation latest{};
+  Touched reads{};
+  Touched writes{};
 };
 [[gnu::tls_model("initial-exec")]] thread_local Running* running = nullptr;
 
@@ -101,8 +129,8 @@ sim::Allocation program_of(void (*function)()) {
   return found;
 }
 
-void run_grid(const sim::Kernel& kernel, unsigned blocks, unsigned threads, int device) {
-  Running grid{kernel, device, program_of(kernel.function)};
+void run_grid(const sim::Kernel& kernel, unsigned blocks, unsigned threads, cudaStream_t stream) {
+  Running grid{kernel, sim::device_of(stream), program_of(kernel.function)};
   std::fenv_t modes;  // A GPU knows nothing of the host's rounding and flushing.
   std::fegetenv(&modes);
   std::fesetenv(FE_DFL_ENV);  // NOLINT(performance-no-int-to-ptr)
@@ -116,27 +144,34 @@ void run_grid(const sim::Kernel& kernel, unsigned blocks, unsigned threads, int 
   running = nullptr;
   sim::close_device_memory();
   std::fesetenv(&modes);
+  grid.reads.report(stream, false, kernel.name);
+  grid.writes.report(stream, true, kernel.name);
 }
 
 bool lies_in(const void* address, std::size_t bytes, const void* begin, std::size_t size) {
   return sim::Allocation{static_cast<char*>(const_cast<void*>(begin)), size}.holds(address, bytes);
 }
 
-void check_access(const void* address, std::size_t bytes) {
+// Whether the bytes are registers, shared memory or constants on a GPU.
+bool is_kernels_own(const Running& grid, const void* address, std::size_t bytes) {
+  return lies_in(address, bytes, fibers, sizeof fibers) || grid.program.holds(address, bytes) ||
+         lies_in(address, bytes, grid.kernel.argument, grid.kernel.argument_bytes) ||
+         address == &sim::thread_index || address == &sim::block_index ||
+         address == &sim::grid_size;
+}
+
+void check_access(const void* address, std::size_t bytes, bool writes) {
   Running* grid = running;
-  if (grid == nullptr || grid->latest.holds(address, bytes) ||
-      grid->program.holds(address, bytes) ||
-      lies_in(address, bytes, grid->kernel.argument, grid->kernel.argument_bytes) ||
-      lies_in(address, bytes, fibers, sizeof fibers) || address == &sim::thread_index ||
-      address == &sim::block_index || address == &sim::grid_size) {
-    return;
+  if (grid == nullptr) return;
+  if (!grid->latest.holds(address, bytes)) {
+    if (is_kernels_own(*grid, address, bytes)) return;
+    grid->latest = sim::allocation_at(address);
+    const auto fault = [&](const std::string& what) { sim::fault(what + grid->kernel.name); };
+    if (!sim::is_device_address(address)) fault("a kernel used host memory: ");
+    if (!grid->latest.holds(address, bytes)) fault("a kernel went out of bounds: ");
+    if (grid->latest.device != grid->device) fault("a kernel used another GPU's memory: ");
   }
-  grid->latest = sim::allocation_at(address);
-  const std::string name = grid->kernel.name;
-  if (!sim::is_device_address(address)) sim::fault("a kernel used host memory: " + name);
-  if (!grid->latest.holds(address, bytes)) sim::fault("a kernel went out of bounds: " + name);
-  if (grid->latest.device != grid->device)
-    sim::fault("a kernel used another GPU's memory: " + name);
+  (writes ? grid->writes : grid->reads).add(static_cast<const char*>(address), bytes);
 }
 
 }  // namespace
@@ -153,10 +188,10 @@ cudaError_t sim::launch_grid(const Kernel& kernel, dim3 blocks, dim3 threads, cu
   }
   if (device_of(stream) != current_device()) return fail(cudaErrorInvalidResourceHandle);
   const std::string argument(static_cast<const char*>(kernel.argument), kernel.argument_bytes);
-  launch(stream, "kernel", kernel.name, [=, device = current_device()] {
+  launch(stream, "kernel", kernel.name, [=] {
     Kernel own = kernel;
     own.argument = argument.data();
-    if (computes()) run_grid(own, blocks.x, threads.x, device);
+    if (computes()) run_grid(own, blocks.x, threads.x, stream);
   });
   return cudaSuccess;
 }
@@ -164,16 +199,20 @@ cudaError_t sim::launch_grid(const Kernel& kernel, dim3 blocks, dim3 threads, cu
 // What -fsanitize=kernel-address and -fsanitize=alignment call.
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
-#define SIM_ACCESS(BYTES)                                                                  \
-  void __asan_load##BYTES##_noabort(const void* address) { check_access(address, BYTES); } \
-  void __asan_store##BYTES##_noabort(const void* address) { check_access(address, BYTES); }
+#define SIM_ACCESS(BYTES)                                                                         \
+  void __asan_load##BYTES##_noabort(const void* address) { check_access(address, BYTES, false); } \
+  void __asan_store##BYTES##_noabort(const void* address) { check_access(address, BYTES, true); }
 SIM_ACCESS(1)
 SIM_ACCESS(2)
 SIM_ACCESS(4)
 SIM_ACCESS(8)
 SIM_ACCESS(16)
-void __asan_loadN_noabort(const void* address, std::size_t bytes) { check_access(address, bytes); }
-void __asan_storeN_noabort(const void* address, std::size_t bytes) { check_access(address, bytes); }
+void __asan_loadN_noabort(const void* address, std::size_t bytes) {
+  check_access(address, bytes, false);
+}
+void __asan_storeN_noabort(const void* address, std::size_t bytes) {
+  check_access(address, bytes, true);
+}
 void __asan_handle_no_return() {}
 void __asan_before_dynamic_init(const char*) {}
 void __asan_after_dynamic_init() {}

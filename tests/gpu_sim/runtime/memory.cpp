@@ -57,6 +57,7 @@ void release(void* memory) {
   const std::size_t first = (offset + kPage - 1) / kPage * kPage;
   const std::size_t last = (offset + found->second.size) / kPage * kPage;
   if (first < last) madvise(arena() + kArenaBytes + first, last - first, MADV_REMOVE);
+  sim::forget_touches(found->second);
   allocations().erase(found);
 }
 
@@ -127,7 +128,7 @@ cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
 cudaError_t cudaFreeHost(void* memory) {
   const auto held = sim::lock();
   const int current = sim::current_device();
-  for (int device = 0; device < sim::kDevices; ++device) {
+  for (int device = 0; device < sim::device_count(); ++device) {
     cudaSetDevice(device);
     cudaDeviceSynchronize();
   }

@@ -4,13 +4,19 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 namespace sim {
 
-inline constexpr int kDevices = 2;
+inline constexpr int kMostDevices = 8;
+
+// Two, unless GPU_SIM_CARDS says otherwise.
+int device_count();
 
 // Held by every call that touches shared state, and while a kernel runs.
 std::unique_lock<std::recursive_mutex> lock();
@@ -59,12 +65,28 @@ void close_device_memory();
 
 // Runs `work` at once, or records it if the stream is being captured.
 void enqueue(cudaStream_t stream, std::function<void()> work);
-// The same for a kernel or a fill, which is counted, and which lets time pass for event queries.
+// The same for a kernel or a fill, which is counted.
 void launch(cudaStream_t stream, const char* kind, const std::string& name,
             std::function<void()> work);
 bool is_capturing(cudaStream_t stream);
 int device_of(cudaStream_t stream);
 // Calls `done` once the host has learned that all work now in the stream has run.
 void when_finished(cudaStream_t stream, std::function<void()> done);
+
+// For each stream, how many of its operations come before some point.
+using Progress = std::map<const CUstream_st*, std::int64_t>;
+
+// The stream that a handle stands for, and all that comes before the end of its queue.
+std::pair<const CUstream_st*, const Progress&> end_of(cudaStream_t stream);
+
+// Races (races.cpp).
+
+// Says that the latest operation of a stream reads or writes these bytes, and reports it if one on
+// another stream does too, with no order between them.
+void touch(cudaStream_t stream, const void* begin, std::size_t bytes, bool writes,
+           const std::string& by);
+// Work that the host knows to have ended comes before all that it queues later.
+void forget_touches(const Progress& known);
+void forget_touches(const Allocation& freed);
 
 }  // namespace sim

@@ -1,16 +1,16 @@
 // Streams, events and graphs. Work runs as soon as it is queued. What is modelled is how much of it
-// the host may know to have run.
+// the host may know to have run: none, until it has waited for it.
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <list>
-#include <map>
-#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "sim.hpp"
 
-// For each stream, how many of its operations come before some point.
-using Progress = std::map<const CUstream_st*, std::int64_t>;
+using sim::Progress;
 
 struct CUgraph_st {
   std::vector<std::function<void()>> nodes;
@@ -22,7 +22,6 @@ struct CUgraph_st {
 struct CUstream_st {
   int device = 0;
   Progress progress{};
-  std::int64_t launches = 0;
   CUgraph_st* graph = nullptr;
   [[nodiscard]] bool captures() const { return graph != nullptr && graph->open; }
 };
@@ -30,14 +29,13 @@ struct CUstream_st {
 struct CUevent_st {
   CUstream_st* stream = nullptr;
   Progress progress{};
-  std::int64_t launches = 0;
   CUgraph_st* graph = nullptr;
-  int queries = 0;
 };
 
 namespace {
 
-constexpr int kPatience = 1000;  // A host that only polls an event gets its answer in the end.
+// A host that asks this often, and queues nothing in between, is waiting.
+constexpr int kPatience = 200;
 
 struct Callback {
   const CUstream_st* stream;
@@ -47,11 +45,12 @@ struct Callback {
 
 struct World {
   std::list<CUstream_st> streams;
-  CUstream_st defaults[sim::kDevices] = {{0}, {1}};
+  CUstream_st defaults[sim::kMostDevices] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
   std::list<CUgraph_st> graphs;
   Progress known;  // To the host.
   std::list<Callback> callbacks;
   CUstream_st* replaying = nullptr;
+  std::map<const void*, int> polls;  // For each event or stream, since work was last queued.
 };
 
 World& world() {
@@ -76,6 +75,7 @@ bool is_known(const Progress& progress) {
 
 void learn(const Progress& progress) {
   advance(world().known, progress);
+  sim::forget_touches(world().known);
   world().callbacks.remove_if([](const Callback& callback) {
     const bool due = world().known[callback.stream] >= callback.position;
     if (due) callback.done();
@@ -101,7 +101,27 @@ cudaError_t wait(const Progress& progress, const char* name, cudaStream_t stream
   return cudaSuccess;
 }
 
+// torch's NCCL watchdog ends a job whose collectives seem to hang. What it learns, no other thread
+// does.
+bool is_watchdog() {
+  char name[16] = "";
+  pthread_getname_np(pthread_self(), name, sizeof name);
+  return std::string_view(name) == "pt_nccl_watchdg";
+}
+
+cudaError_t poll(const void* asked, const Progress& progress, cudaStream_t stream) {
+  if (is_watchdog()) return cudaSuccess;
+  if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
+  if (is_known(progress)) return cudaSuccess;
+  return ++world().polls[asked] < kPatience ? cudaErrorNotReady : wait(progress, "poll", stream);
+}
+
 }  // namespace
+
+std::pair<const CUstream_st*, const Progress&> sim::end_of(cudaStream_t stream) {
+  const CUstream_st& queue = resolve(stream);
+  return {&queue, queue.progress};
+}
 
 bool sim::is_capturing(cudaStream_t stream) {
   const auto held = lock();
@@ -114,6 +134,7 @@ void sim::enqueue(cudaStream_t stream, std::function<void()> work) {
   CUstream_st& queue = resolve(stream);
   if (queue.captures()) return queue.graph->nodes.push_back(std::move(work));
   ++queue.progress[&queue];
+  world().polls.clear();
   work();
 }
 
@@ -121,7 +142,6 @@ void sim::launch(cudaStream_t stream, const char* kind, const std::string& name,
                  std::function<void()> work) {
   const auto held = lock();
   note(kind, name, stream);
-  ++resolve(stream).launches;
   enqueue(stream, std::move(work));
 }
 
@@ -150,7 +170,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const auto held = sim::lock();
-  return learn(resolve(stream).progress), cudaSuccess;
+  return poll(&resolve(stream), resolve(stream).progress, stream);
 }
 cudaError_t cudaDeviceSynchronize() {
   const auto held = sim::lock();
@@ -171,7 +191,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSucce
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto held = sim::lock();
   CUstream_st& queue = resolve(stream);
-  *event = {&queue, queue.progress, queue.launches, queue.captures() ? queue.graph : nullptr};
+  *event = {&queue, queue.progress, queue.captures() ? queue.graph : nullptr};
   return cudaSuccess;
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
@@ -189,16 +209,16 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return wait(event->progress, "event", event->stream);
 }
 
-// Time passes as launches are queued: an event has been reached once a later one is behind it.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto held = sim::lock();
   if (event->graph != nullptr) return sim::fail(cudaErrorCapturedEvent);
-  if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
-  if (is_known(event->progress)) return cudaSuccess;
-  if (event->stream->launches == event->launches && ++event->queries < kPatience) {
-    return cudaErrorNotReady;
-  }
-  return learn(event->progress), cudaSuccess;
+  return poll(event, event->progress, event->stream);
+}
+// The stand-in knows nothing of speed.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const auto held = sim::lock();
+  if (!is_known(start->progress) || !is_known(end->progress)) return sim::fail(cudaErrorNotReady);
+  return *milliseconds = 1, cudaSuccess;
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {

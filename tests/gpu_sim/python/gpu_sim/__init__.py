@@ -8,14 +8,14 @@ from typing import NamedTuple
 import torch
 
 runtime = ctypes.CDLL("libcuda.so.1")
-runtime.sim_list.restype = ctypes.c_char_p
+runtime.sim_list.restype = runtime.sim_races.restype = ctypes.c_char_p
 runtime.sim_host_offset.restype = ctypes.c_size_t
 for _switch in (runtime.sim_set_computing, runtime.sim_computing, runtime.sim_set_dry_run):
     _switch.restype = ctypes.c_bool
 
 
 class Call(NamedTuple):
-    kind: str  # kernel, fill, copy, wait, graph or query
+    kind: str  # kernel, fill, copy, collective, wait, graph or query
     name: str
     device: int
     stream: int
@@ -63,6 +63,17 @@ def counted():
             kind, name, device, stream = line.split()
             cost.calls.append(Call(kind, name, int(device), int(stream)))
         cost.peak_bytes = torch.cuda.max_memory_allocated() - before
+
+
+@contextmanager
+def races():
+    """A race does not end the process in this block. Afterwards, the list describes each."""
+    found = []
+    runtime.sim_races(True)
+    try:
+        yield found
+    finally:
+        found += runtime.sim_races(False).decode().splitlines()
 
 
 @contextmanager

@@ -101,18 +101,44 @@ def _queue(work, device):
         work()
 
 
+def _extent(tensor):
+    """The address and size of the memory from its first element to its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t((last + 1) * tensor.element_size())
+
+
+def _toucher(operator, args, kwargs, result, device):
+    """A function that tells the runtime which memory the operator reads and writes."""
+    schema = operator._schema
+    given = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **kwargs}
+    used = [(t, a.is_write) for a in schema.arguments for t in _tensors(given.get(a.name))]
+    used += [] if schema.is_mutable else [(tensor, True) for tensor in _tensors(result)]
+    dense = [(t, writes) for t, writes in used if t.is_cuda and not t.is_sparse and t.numel()]
+    extents = [(*_extent(tensor), writes) for tensor, writes in dense]
+    stream, name = _stream(device), operator._opname.encode()
+
+    def touch():
+        for address, size, writes in extents:
+            runtime.sim_touch(stream, address, size, writes, name)
+
+    return touch
+
+
 def _fill_in(operator, args, kwargs, result):
     if not torch._C._should_allow_numbers_as_tensors(operator._opname):
         args = _numbers_as_tensors(operator, args)
     host_args, host_kwargs = _map(_on_host, (args, kwargs))
     targets = [] if operator._schema.is_mutable else _map(_on_host, _tensors(result))
+    device = next(t.device for t in _tensors((args, kwargs, result)) if t.is_cuda)
+    touch = _toucher(operator, args, kwargs, result, device)
 
     def compute():
+        touch()
         values = _tensors(operator(*host_args, **host_kwargs))
         for target, value in zip(targets, values, strict=False):
             target.copy_(value)
 
-    _queue(compute, next(t.device for t in _tensors((args, kwargs, result)) if t.is_cuda))
+    _queue(compute, device)
 
 
 def _without_cuda_form(operator, args, kwargs):
@@ -132,10 +158,12 @@ def _without_cuda_form(operator, args, kwargs):
     result = compute()
     values = _tensors(result)
     if not values or values[0].is_sparse:
+        _queue(_toucher(operator, args, kwargs, None, device), device)
         return result.to(device) if values else result
     made = [out.resize_(value.shape) for out, value in zip(outs.values(), values, strict=False)]
     made = made or [torch.empty_like(value, device=device) for value in values]
     targets = _map(_on_host, made)
+    _queue(_toucher(operator, args, {**kwargs, **outs}, made, device), device)
     again = torch.cuda.is_current_stream_capturing()
     _queue(lambda: torch._foreach_copy_(targets, _tensors(compute()) if again else values), device)
     return made[0] if isinstance(result, Tensor) else tuple(made)
