@@ -48,6 +48,9 @@ std::shared_ptr<Device> device(const Queue& queue);
 // whose memory must be ready for use on the queue's stream.
 std::unique_ptr<Executor> executor(const Queue& queue, std::vector<View> reads,
                                    std::vector<View> writes, std::shared_ptr<Device> device);
+// The same, for a queue whose stream may change between passes.
+std::unique_ptr<Executor> executor(std::shared_ptr<const Queue> queue, std::vector<View> reads,
+                                   std::vector<View> writes, std::shared_ptr<Device> device);
 
 // Device::new_message, in memory of the caller's: one launch. `loss_scale` may be null.
 void start_message(const Queue& queue, const Header& header, const float* loss_scale,

@@ -90,6 +90,9 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] virtual bool is_host() const = 0;
   // Whether work is being recorded into a graph, so that nothing may be read back.
   [[nodiscard]] virtual bool is_capturing() const { return false; }
+  // If the caller has moved to another stream, work goes there from now on, behind all that is
+  // queued so far. Those of `in_use` that lie on this device stay valid for that work.
+  virtual void follow_stream(std::span<const Buffer> /*in_use*/) {}
 
   virtual Buffer zeros(Buffer::Type type, std::int64_t size) = 0;
   // `size` int64 words: the header, then zeros. If `loss_scale` is a buffer (float32 [1]), its

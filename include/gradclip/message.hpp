@@ -12,16 +12,16 @@ namespace gradclip {
 struct Header {
   enum Word : int {
     // Flags, set when above zero.
-    kRefused,    // A rank refused its gradients or its arguments.
-    kChanged,    // A rank's gradients have changed since they were clipped in this step.
-    kFloat16,    // A rank has float16 gradients, which overflow early.
-    kNeedsFull,  // A rank could not have sent its norm as one number.
+    kRefused,  // A rank refused its gradients or its arguments.
+    kChanged,  // A rank's gradients have changed since they were clipped in this step.
+    kFloat16,  // A rank has float16 gradients, which overflow early.
     // Settings. Each is two words: a digest d below kDigestRange, and kDigestRange - d.
     kSchedule = 4,   // The orders, and all else that decides which collectives follow.
     kLossScale = 6,  // The scale that the gradients carry.
     kRule = 8,       // The rules' names and limits.
     kSteps = 10,     // The step count.
-    kWords = 12,
+    kSizes = 12,     // Of what ranks that share parameters will send next. Stages may differ in it.
+    kWords = 14,
   };
   static constexpr std::int64_t kDigestRange = std::int64_t{1} << 40;
 

@@ -85,6 +85,7 @@ void bind_pending(nb::module_& module) {
                    [](const PendingWrites& self) {
                      return nb::borrow<nb::any>(tensor_of(self.on_device.divisor));
                    })
+      .def("follow_stream", &PendingWrites::follow_stream)
       .def(
           "apply",
           [finish](PendingWrites& self, bool unscale) {

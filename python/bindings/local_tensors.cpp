@@ -62,12 +62,7 @@ std::shared_ptr<TorchDevice> LocalTensors::device_for(nb::handle device) {
   for (const auto& known : devices_) {
     if (known->torch_device.equal(device)) return known;
   }
-  std::optional<cuda::Queue> queue;
-  const nb::object stream = kernels_ ? python_devices().attr("kernel_stream")(device) : nb::none();
-  if (!stream.is_none()) {
-    queue = {nb::cast<int>(device.attr("index")), PyLong_AsVoidPtr(stream.ptr())};
-  }
-  return devices_.emplace_back(std::make_shared<TorchDevice>(nb::borrow(device), queue));
+  return devices_.emplace_back(std::make_shared<TorchDevice>(nb::borrow(device), kernels_));
 }
 
 void LocalTensors::add(std::shared_ptr<Executor> executor, const std::shared_ptr<Held>& held,
@@ -121,7 +116,7 @@ void LocalTensors::add_native(int index, std::vector<View> views, const std::sha
   if (only_written.size() > 0) add_portable(only_written, Use::write);
   if (std::ranges::all_of(views, [](const View& view) { return view.size == 0; })) return;
   all_portable = false;
-  add(cuda::executor(*device->queue, std::move(views), std::move(writes), device), held, use);
+  add(cuda::executor(device->queue, std::move(views), std::move(writes), device), held, use);
 }
 
 void LocalTensors::add_portable(const nb::dict& rest, Use use) {

@@ -17,10 +17,10 @@ using namespace nb::literals;
 class TorchCommunicator : public Communicator {
  public:
   // `function(tensor, largest, on_host)` combines in place.
-  TorchCommunicator(nb::callable function, bool messages_on_host, bool is_gloo)
+  TorchCommunicator(nb::callable function, bool messages_on_host, bool is_fake)
       : function_(std::move(function)) {
     on_host = messages_on_host;
-    favours_one_number = is_gloo && on_host;
+    has_values = !is_fake;
   }
 
   void all_reduce(const Buffer& buffer, Reduce how) override {
@@ -63,8 +63,9 @@ Layout layout_of(int rank, const nb::list& spreads, nb::handle mapped, nb::handl
 
 void bind_plan(nb::module_& module) {
   nb::class_<TorchCommunicator>(module, "Communicator")
-      .def(nb::init<nb::callable, bool, bool>(), "function"_a, "on_host"_a, "is_gloo"_a);
+      .def(nb::init<nb::callable, bool, bool>(), "function"_a, "on_host"_a, "is_fake"_a);
   nb::class_<Layout>(module, "Layout")
+      .def_rw("serial", &Layout::serial)
       .def_rw("pipelined", &Layout::pipelined)
       .def_rw("cut_by_caller", &Layout::cut_by_caller)
       .def_rw("names_nothing", &Layout::names_nothing)

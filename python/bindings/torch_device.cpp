@@ -71,6 +71,27 @@ nb::list list_of(TensorIndices tensors) {
   return list;
 }
 
+TorchDevice::TorchDevice(nb::object device, bool kernels)
+    : torch_device(std::move(device)),
+      stream_(python_devices().attr("current_stream")(torch_device)) {
+  if (kernels && nb::cast<bool>(python_devices().attr("runs_kernels")(torch_device))) {
+    queue = std::make_shared<cuda::Queue>(
+        cuda::Queue{nb::cast<int>(torch_device.attr("index")), PyLong_AsVoidPtr(stream_.ptr())});
+  }
+}
+
+void TorchDevice::follow_stream(std::span<const Buffer> in_use) {
+  const nb::object current = python_devices().attr("current_stream")(torch_device);
+  if (current.equal(stream_)) return;
+  nb::list tensors;
+  for (const Buffer& buffer : in_use) {
+    if (buffer.device.get() == this) tensors.append(tensor_of(buffer));
+  }
+  python_devices().attr("continue_from")(stream_, torch_device, tensors);
+  stream_ = current;
+  if (queue) queue->stream = PyLong_AsVoidPtr(current.ptr());
+}
+
 Buffer TorchDevice::buffer_of(nb::object tensor, Buffer::Type type) {
   if (tensor.is_none()) return {};
   const auto size = nb::cast<std::int64_t>(tensor.attr("numel")());

@@ -1,8 +1,6 @@
 // A device whose buffers are torch tensors. Its Python half is gradclip/_engine/devices.py.
 #pragma once
 
-#include <optional>
-
 #include "bindings.hpp"
 #include "gradclip/cuda.hpp"
 
@@ -19,15 +17,15 @@ nb::list list_of(TensorIndices tensors);
 
 class TorchDevice : public Device {
  public:
-  // With a queue, gradclip's kernels run here.
-  TorchDevice(nb::object device, std::optional<cuda::Queue> queue)
-      : torch_device(std::move(device)), queue(queue) {}
+  // With `kernels`, gradclip's own run here if they can, and there is then a `queue`.
+  TorchDevice(nb::object device, bool kernels);
 
   // Of a dense tensor with one dimension.
   Buffer buffer_of(nb::object tensor, Buffer::Type type);
 
   [[nodiscard]] bool is_host() const override { return false; }
   [[nodiscard]] bool is_capturing() const override;
+  void follow_stream(std::span<const Buffer> in_use) override;
   Buffer zeros(Buffer::Type type, std::int64_t size) override;
   Buffer new_message(const Header& header, std::int64_t size, const Buffer& loss_scale) override;
   Buffer upload(const Buffer& on_host) override;
@@ -37,13 +35,15 @@ class TorchDevice : public Device {
                         const Scalar& loss_scale) override;
 
   const nb::object torch_device;
-  const std::optional<cuda::Queue> queue;
+  std::shared_ptr<cuda::Queue> queue;
   // One portable executor has all the call's gradients, and nobody else reads its message.
   bool alone = false;
 
  private:
   Buffer empty(Buffer::Type type, std::int64_t size);
   Buffer here(const Buffer& buffer);
+
+  nb::object stream_;  // The address of the CUDA stream in use, or None on other devices.
 };
 
 // `executor` is a gradclip._portable.TorchExecutor.

@@ -48,9 +48,9 @@ std::vector<RowView> select(const std::vector<View>& views, std::span<const RowP
 // order of the stream, so nothing else gets that memory before they have run.
 class CudaExecutor final : public Executor {
  public:
-  CudaExecutor(const Queue& queue, std::vector<View> reads, std::vector<View> writes,
-               std::shared_ptr<Device> device, Buffer memory = {})
-      : queue_(queue),
+  CudaExecutor(std::shared_ptr<const Queue> queue, std::vector<View> reads,
+               std::vector<View> writes, std::shared_ptr<Device> device, Buffer memory = {})
+      : queue_(std::move(queue)),
         reads_(std::move(reads)),
         writes_(std::move(writes)),
         device_(std::move(device)),
@@ -65,30 +65,30 @@ class CudaExecutor final : public Executor {
             "parts needs one entry for each view");
     const std::int64_t slots = request.parts ? std::ssize(views) : 1;
     const Buffer workspace = device_->zeros(Buffer::Type::int64, slots * kSlotWords);
-    cuda::measure(queue_, views, request.order, workspace.data<std::int64_t>(),
+    cuda::measure(*queue_, views, request.order, workspace.data<std::int64_t>(),
                   request.total.data<std::int64_t>(), request.parts.data<double>(),
                   request.flags_only);
   }
 
   void scale(TensorIndices tensors, const Scalar& factor) override {
     const Buffer& pair = factor.on_device;
-    scale_by(queue_, select(writes_, tensors),
+    scale_by(*queue_, select(writes_, tensors),
              pair ? Factor{1, pair.data<double>(), pair.size > 1 ? 2 : 1} : Factor{factor.value});
   }
 
   void clamp(TensorIndices tensors, double limit) override {
-    cuda::clamp(queue_, select(writes_, tensors), limit);
+    cuda::clamp(*queue_, select(writes_, tensors), limit);
   }
 
   void row_squares(std::span<const RowPiece> pieces, const Buffer& sums) override {
     const std::vector<RowView> views = select(reads_, pieces, sums);
     const std::int64_t words = row_scratch_words(views);
     const Buffer scratch = words == 0 ? Buffer{} : device_->zeros(Buffer::Type::int64, words);
-    cuda::row_squares(queue_, views, scratch.data<std::int64_t>(), sums.data<double>());
+    cuda::row_squares(*queue_, views, scratch.data<std::int64_t>(), sums.data<double>());
   }
 
   void scale_rows(std::span<const RowPiece> pieces, const Buffer& factors) override {
-    cuda::scale_rows(queue_, select(writes_, pieces, factors), factors.data<double>());
+    cuda::scale_rows(*queue_, select(writes_, pieces, factors), factors.data<double>());
   }
 
   std::unique_ptr<Executor> copy(std::int32_t tensor) override {
@@ -98,16 +98,16 @@ class CudaExecutor final : public Executor {
     Buffer memory = device_->zeros(Buffer::Type::int64, (bytes + 7) / 8);
     std::vector<View> views(tensor + 1);
     views[tensor] = {memory.data<std::int64_t>(), original.size, original.dtype};
-    if (queue_.device == Queue::kSimulated) {
+    if (queue_->device == Queue::kSimulated) {
       std::memcpy(views[tensor].data, original.data, bytes);
     } else {
-      queue_copy(queue_, views[tensor].data, original.data, bytes);
+      queue_copy(*queue_, views[tensor].data, original.data, bytes);
     }
     return std::make_unique<CudaExecutor>(queue_, views, views, device_, std::move(memory));
   }
 
  private:
-  Queue queue_;
+  std::shared_ptr<const Queue> queue_;
   std::vector<View> reads_;
   std::vector<View> writes_;
   std::shared_ptr<Device> device_;
@@ -118,10 +118,16 @@ class CudaExecutor final : public Executor {
 
 std::unique_ptr<Executor> executor(const Queue& queue, std::vector<View> reads,
                                    std::vector<View> writes, std::shared_ptr<Device> device) {
+  return executor(std::make_shared<Queue>(queue), std::move(reads), std::move(writes),
+                  std::move(device));
+}
+
+std::unique_ptr<Executor> executor(std::shared_ptr<const Queue> queue, std::vector<View> reads,
+                                   std::vector<View> writes, std::shared_ptr<Device> device) {
   require(device != nullptr, "an executor needs a device");
   check_views(reads);
   check_views(writes);
-  return std::make_unique<CudaExecutor>(queue, std::move(reads), std::move(writes),
+  return std::make_unique<CudaExecutor>(std::move(queue), std::move(reads), std::move(writes),
                                         std::move(device));
 }
 

@@ -5,7 +5,6 @@
 #include "core/digest.hpp"
 #include "core/fixed_limits.hpp"
 #include "core/require.hpp"
-#include "engine/one_number.hpp"
 #include "engine/reducer.hpp"
 
 namespace gradclip {
@@ -35,31 +34,81 @@ bool is_unsettled(const NormTask& task) {
   return task.counted_norms() > 1 && finish(task.total(), question).unsettled;
 }
 
-}  // namespace
-
-void NormReducer::combine_message(NormTask& task) {
-  const Layout& layout = plan_.layout;
-  const Reduce how = reduction(task.order);
-  const bool first = std::exchange(first_, false) && layout.host_groups() > 0;
-  Header sent;
-  if (device_->is_host()) {
-    sent = own_header();
-    const bool unusual =
-        first && (is_new_to_its_groups(layout) || needs_message(layout, task, loss_scale_.value));
-    sent.words[Header::kNeedsFull] = unusual ? 1 : 0;
-    std::ranges::copy(sent.words, task.message.data<std::int64_t>());
+// Of the arrays that follow the messages, between ranks that share parameters.
+std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span<RowTask> rows) {
+  Digest digest;
+  if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_pieces) {
+    digest.add(static_cast<double>(plan.joined_parts));
   }
-  if (first) {
-    const Shortcut shortcut = try_one_number(layout, task, settings_, loss_scale_.value);
-    if (shortcut == Shortcut::settled) return;
-    if (shortcut == Shortcut::needs_exact_pass) {
-      task.exact = true;
-      measure(task);
-      gather();
-      return combine_message(task);
+  for (const RowTask& task : rows) digest.add(static_cast<double>(task.rows.shared));
+  return digest.value();
+}
+
+// The first group whose messages lie on a device, or null.
+Communicator* device_group(const Layout& layout) {
+  for (const auto* steps : {&layout.shards, &layout.stages}) {
+    for (const ReduceStep& step : *steps) {
+      if (!step.group.communicator->on_host) return step.group.communicator.get();
     }
   }
-  reduce_over(layout.shards, task.message, how);
+  return nullptr;
+}
+
+Header read_header(const Buffer& message) {
+  Buffer words = message.slice(0, Header::kWords);
+  Downloads({&words}).wait();
+  Header header;
+  std::ranges::copy(elements<std::int64_t>(words), header.words.begin());
+  return header;
+}
+
+}  // namespace
+
+// Ranks that differ in their call would go on to different collectives, and hang. The header tells,
+// but reading it from a device is a wait. So that is done once for each plan and kind of call, and
+// whether a rank does it changes nothing that it sends.
+void NormReducer::combine_first_message(NormTask& task) {
+  const Layout& layout = plan_.layout;
+  Communicator* group = device_group(layout);
+  Digest call;
+  for (const std::int64_t number : {layout.serial, settings_.schedule, settings_.sizes}) {
+    call.add(static_cast<double>(number));
+  }
+  if (group != nullptr &&
+      (group->agreed.contains(call.value()) || !group->has_values || device_->is_capturing())) {
+    return combine_message(task);
+  }
+  combine_shards(task);
+  if (!layout.shards.empty() &&
+      differ(&read_header(task.message).words[Header::kSizes], settings_.sizes)) {
+    // The other stages hear of it as a difference in the schedule.
+    const Buffer one = host_device()->zeros(Buffer::Type::int64, 1);
+    *one.data<std::int64_t>() = 1;
+    device_->merge(task.message.slice(Header::kSchedule, 1), device_->upload(one), Reduce::sum);
+  }
+  combine_stages(task);
+  const Header header = read_header(task.message);
+  if (header.words[Header::kRefused] > 0) return;  // That rank still joins all collectives.
+  if (differ(&header.words[Header::kSchedule], settings_.schedule)) {
+    check_header(header.words.data(), settings_, loss_scale_.value);
+  }
+  if (group != nullptr) group->agreed.insert(call.value());
+}
+
+void NormReducer::combine_message(NormTask& task) {
+  combine_shards(task);
+  combine_stages(task);
+}
+
+void NormReducer::combine_shards(NormTask& task) {
+  // The host writes its header only now, when a loss scale has arrived from its device.
+  if (device_->is_host()) std::ranges::copy(own_header().words, task.message.data<std::int64_t>());
+  reduce_over(plan_.layout.shards, task.message, reduction(task.order));
+}
+
+void NormReducer::combine_stages(NormTask& task) {
+  const Layout& layout = plan_.layout;
+  const Reduce how = reduction(task.order);
   const std::int64_t section = message_words(task.norms()) - Header::kWords;
   for (std::int64_t i = 0; i < std::ssize(layout.ties); ++i) {
     // The copies that are not added in are still checked for NaN and inf.
@@ -72,12 +121,12 @@ void NormReducer::combine_message(NormTask& task) {
   }
   task.message = task.message.slice(0, Header::kWords + section);
   reduce_over(layout.stages, task.message, how);
-  if (first) note_agreement(layout, task, sent, settings_);
 }
 
 void NormReducer::combine(NormTask& task) {
   if (!task.parts_only) {
-    combine_message(task);
+    const bool first = std::exchange(first_, false) && plan_.layout.communicates();
+    first ? combine_first_message(task) : combine_message(task);
     if (device_->is_host() && !plan_.layout.has_device_group()) check(task);
     if (device_->is_host() && is_unsettled(task)) {
       task.exact = true;
@@ -90,6 +139,7 @@ void NormReducer::combine(NormTask& task) {
 }
 
 void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
+  if (first_ && plan_.layout.communicates()) settings_.sizes = sizes_digest(plan_, norms, rows);
   for (NormTask& task : norms) measure(task);
   for (RowTask& task : rows) measure(task);
   gather();

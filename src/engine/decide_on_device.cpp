@@ -79,6 +79,7 @@ void decide_on_device(NormReducer& reducer, FirstRound round, const StepRequest&
   limits.shared = pending.plan->layout.communicates();
   const Scalar& loss_scale = reducer.loss_scale();
   pending.on_device = reducer.device().decide(round.norms[0].message, limits, {}, loss_scale);
+  pending.device_loss_scale = loss_scale;
 
   const bool scaled = loss_scale.on_device || loss_scale.value != 1;
   pending.writes.resize(limits.count);

@@ -11,12 +11,12 @@ std::int64_t steps_digest(const RankSettings& settings) {
   return Digest().add(static_cast<double>(settings.steps)).value();
 }
 
+}  // namespace
+
 // A call that does not communicate leaves its header's settings empty.
 bool differ(const std::int64_t* pair, std::int64_t digest) {
   return (pair[0] != 0 || pair[1] != 0) && !all_sent(pair, digest);
 }
-
-}  // namespace
 
 Header header_of(const RankSettings& settings, double loss_scale) {
   Header header;
@@ -24,6 +24,7 @@ Header header_of(const RankSettings& settings, double loss_scale) {
   put_digest(&header.words[Header::kLossScale], loss_scale_digest(to_float32(loss_scale)));
   put_digest(&header.words[Header::kRule], settings.rule);
   put_digest(&header.words[Header::kSteps], steps_digest(settings));
+  put_digest(&header.words[Header::kSizes], settings.sizes);
   return header;
 }
 
@@ -42,8 +43,8 @@ void check_header(const std::int64_t* combined, const RankSettings& settings, do
   if (differ(combined + Header::kSchedule, settings.schedule)) {
     throw RanksError(
         "ranks differ in the norm's order (norm_type), in their kind of rule or call, in "
-        "per_parameter= or layers=, or in whether their sharded_over= mapping is empty; so none "
-        "were clipped. Make the same call on every rank");
+        "per_parameter= or layers=, in the sharded parameters that they list, or in whether their "
+        "sharded_over= mapping is empty; so none were clipped. Make the same call on every rank");
   }
   if (differ(combined + Header::kLossScale, loss_scale_digest(to_float32(loss_scale)))) {
     throw RanksError(

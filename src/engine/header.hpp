@@ -18,9 +18,13 @@ struct RankSettings {
   std::int64_t rule = 0;
   std::int64_t steps = 0;
   bool changed = false;
+  std::int64_t sizes = 0;  // A digest.
 };
 
 Header header_of(const RankSettings& settings, double loss_scale);
+
+// Whether some rank has sent another digest in this pair of words.
+bool differ(const std::int64_t* pair, std::int64_t digest);
 
 // Throws if, by the combined header, no rank may go on.
 void check_header(const std::int64_t* combined, const RankSettings& settings, double loss_scale);

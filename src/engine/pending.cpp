@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/require.hpp"
+#include "engine/buffers.hpp"
 
 namespace gradclip {
 
@@ -23,8 +23,35 @@ void PendingWrites::write_group(std::size_t group, const Scalar& factor) {
   }
 }
 
+// A device's factors include the unscaling, and its clamps follow them. On the host the clip stands
+// apart from the loss scale.
+void PendingWrites::bring_to_host() {
+  Buffer pairs = on_device.factors;
+  Buffer skip = on_device.skip;
+  Buffer scale = device_loss_scale.on_device;
+  Downloads({&pairs, &skip, &scale}).wait();
+  on_device.factors = {};
+  loss_scale = scale ? *scale.data<double>() : device_loss_scale.value;
+  const bool skipped = *skip.data<double>() != 0;
+  for (std::size_t g = 0; g < writes.size(); ++g) {
+    const double* pair = pairs.data<double>() + 2 * g;
+    factors[g] = skipped ? 1 : pair[0] * pair[1] * loss_scale;
+    if (skipped) writes[g].clear();
+    if (writes[g].empty()) continue;
+    for (Write& write : writes[g]) write.clamp *= loss_scale;
+    writes[g].insert(writes[g].begin(), {.factor = std::exchange(factors[g], 1)});
+  }
+}
+
+void PendingWrites::follow_stream() {
+  const std::vector<Buffer> decision{on_device.factors, on_device.divisor, on_device.skip};
+  for (const auto& executor : gradients.writes) executor->device()->follow_stream(decision);
+  if (on_device.skip) on_device.skip.device->follow_stream(decision);
+}
+
 void PendingWrites::apply(bool unscale) {
-  require(unscale || !on_device.factors, "a device that decides always unscales");
+  const bool scaled = device_loss_scale.on_device || device_loss_scale.value != 1;
+  if (on_device.factors && scaled && !unscale) bring_to_host();
   for (std::size_t g = 0; g < writes.size(); ++g) {
     if (!on_device.factors) {
       write_group(g, {std::exchange(factors[g], 1) / (unscale ? loss_scale : 1)});
@@ -45,10 +72,7 @@ bool PendingWrites::is_one_factor() const {
 }
 
 double PendingWrites::hand_off() {
-  if (on_device.factors) {
-    apply(true);
-    return 1;
-  }
+  if (on_device.factors) bring_to_host();
   write_group(0, {});
   const double kept_back = is_one_factor() ? std::exchange(factors[0], 1) : 1;
   apply(false);

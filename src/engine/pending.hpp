@@ -19,16 +19,21 @@ struct PendingWrites {
   double loss_scale = 1;
   // Or else a device has decided: its factors come first, and then any clamps in `writes`.
   DeviceDecision on_device;
+  Scalar device_loss_scale{};  // What it has divided its factors by.
 
+  // For a caller who may have changed streams since the decision; see Device::follow_stream.
+  void follow_stream();
   // Each of these makes the writes once. `written` then says whether there were any.
   void apply(bool unscale);
-  // Leaves the last write to the caller: returns the factor that all gradients still need.
+  // Leaves the last write to the caller: returns the factor that all gradients still need. So it
+  // waits for a device that has decided, and so does `apply` where it must leave a loss scale on.
   double hand_off();
   // Whether one factor does it all, so that a fused optimizer can take the place of `apply`.
   [[nodiscard]] bool is_one_factor() const;
   bool written = false;
 
  private:
+  void bring_to_host();
   void write_group(std::size_t group, const Scalar& factor);
 };
 

@@ -17,7 +17,8 @@ class NormReducer {
   // Known on the host after the first `read`.
   [[nodiscard]] const Scalar& loss_scale() const { return loss_scale_; }
 
-  // Measures and combines. Over groups on the host, it throws as `check` does.
+  // Measures and combines. Over groups on the host, it throws as `check` does. Over others it
+  // waits and throws only in a plan's first call, and only if ranks differ in what they would send.
   void run(std::span<NormTask> norms, std::span<RowTask> rows = {});
   // Brings the results to the host, with one wait.
   void read(std::span<NormTask> norms, std::span<RowTask> rows = {});
@@ -44,6 +45,9 @@ class NormReducer {
   void gather();
   void combine(NormTask& task);
   void combine_message(NormTask& task);
+  void combine_shards(NormTask& task);
+  void combine_stages(NormTask& task);
+  void combine_first_message(NormTask& task);
   [[nodiscard]] Header own_header() const;
   template <class Pass>
   void as_written(int group, Executor& executor, TensorIndices tensors, Pass pass);

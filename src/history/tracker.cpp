@@ -27,9 +27,16 @@ void StepTracker::add(std::shared_ptr<ReportSource> report, bool again, bool log
     again = unread_.back().again;
     unread_.pop_back();
   }
-  settle(unread_.size() >= kMostUnread);
-  unread_.push_back({std::move(report), again, logged});
   settle(false);
+  settle(unread_.size() >= kMostUnread || may_be_stuck(unread_.size() + 1));
+  unread_.push_back({std::move(report), again, logged});
+  settle(may_be_stuck(unread_.size()));
+}
+
+// Ranks must raise in the same step, however far their devices lag. So the host waits wherever the
+// steps that it has not read could complete a run of `max_skips`.
+bool StepTracker::may_be_stuck(std::size_t unread) const {
+  return max_skips_ > 0 && counts.skips_in_a_row + static_cast<std::int64_t>(unread) >= max_skips_;
 }
 
 void StepTracker::settle(bool wait) {

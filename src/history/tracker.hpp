@@ -46,6 +46,7 @@ class StepTracker {
     bool again;
     bool logged;
   };
+  [[nodiscard]] bool may_be_stuck(std::size_t unread) const;
   void take_in(const Unread& entry);
 
   std::optional<StepLog> log_;

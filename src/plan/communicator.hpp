@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "gradclip/executor.hpp"
@@ -16,17 +17,11 @@ class Communicator {
   // and back.
   virtual void all_reduce(const Buffer& buffer, Reduce how) = 0;
 
-  bool on_host = true;  // Its messages lie in the host's memory, so every rank sees the results.
-  // One number travels much faster than many, and all ranks get the same bits of a float64 sum.
-  bool favours_one_number = false;
+  bool on_host = true;     // Its messages lie in the host's memory, so every rank sees the results.
+  bool has_values = true;  // False for a group that only pretends, as when a program is traced.
 
-  // The settings on which all ranks agreed in their latest calls; see engine/one_number.hpp.
-  struct Agreement {
-    Header header;
-    std::int64_t steps = 0;
-    int calls = 0;
-    std::int64_t layout = 0;  // The `serial` of this rank's last one.
-  } agreement;
+  // Digests of the calls on which this rank has seen the others agree; see NormReducer.
+  std::set<std::int64_t> agreed;
 };
 
 // Ranks in the order of their mesh, where they come from one.

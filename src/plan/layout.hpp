@@ -38,7 +38,7 @@ struct ReduceStep {
 };
 
 struct Layout {
-  std::int64_t serial = 0;  // Tells it from others in this process.
+  std::int64_t serial = 0;  // Tells it from others in this process; 0 if each call makes it anew.
   int rank = 0;
   std::vector<ReduceStep> shards;  // Over ranks that hold pieces of the same parameters.
   std::vector<ReduceStep> stages;  // Then over ranks that hold other parameters.

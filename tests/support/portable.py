@@ -10,7 +10,7 @@ from gradclip._portable import devices
 
 CPU = torch.device("cpu")
 KINDS = ("plain", "fusing", "float32", "lazy")
-HEADER_WORDS, NORM_WORDS = 12, 142
+HEADER_WORDS, NORM_WORDS = 14, 142
 NAN, INF, ROUGH, KEY, FIRST_LIMB, UNIT_BIT = 0, 1, 4, 5, 6, 32 * 68
 SETTINGS = {
     "float64": False,

@@ -115,6 +115,7 @@ class PendingClip:
                 "the gradients have changed since this clip was decided; call "
                 "clipper.prepare(same_step=True) or clipper.step(), which decide again"
             )
+        self._native.follow_stream()
 
     def _tell_scaler(self, unscaled: bool) -> None:
         if self._scale is not None:

@@ -20,6 +20,7 @@ from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found, find
+from gradclip._plan.groups import on_own_card
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 from gradclip._rules import Rules
@@ -153,29 +154,30 @@ class Run:
         except (TypeError, ValueError, RuntimeError) as bad:
             error = bad
 
-        differing = ""
-        if settings.check_replicas and not again and found.distributed:
-            differing = self._check_replicas(found, plan)
-        orders = self._orders | {each.order for each in visitors} if visitors else self._orders
-        local = Gradients(found, plan, orders, True, error)
-        if scale is not None and local.native.has_float16:
-            self.engine.warn("float16", _FLOAT16_WARNING)
-        if error_if_nonfinite is None:
-            error_if_nonfinite = settings.error_if_nonfinite
-        torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-        native = self.engine.prepare(
-            local.native,
-            1.0 if in_memory is None else in_memory,
-            under_scaler or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
-            loss_scale is not None,  # Its framework will ask for the factor or the skip at once.
-            error_if_nonfinite,
-            again,
-            changed,
-            settings.log is not None and not (found.distributed and dist.get_rank()),
-            [each.native for each in visitors],
-            *known_fields,
-            differing,
-        )
+        with on_own_card(found):
+            differing = ""
+            if settings.check_replicas and not again and found.distributed:
+                differing = self._check_replicas(found, plan)
+            orders = self._orders | {each.order for each in visitors} if visitors else self._orders
+            local = Gradients(found, plan, orders, True, error)
+            if scale is not None and local.native.has_float16:
+                self.engine.warn("float16", _FLOAT16_WARNING)
+            if error_if_nonfinite is None:
+                error_if_nonfinite = settings.error_if_nonfinite
+            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+            native = self.engine.prepare(
+                local.native,
+                1.0 if in_memory is None else in_memory,
+                under_scaler or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
+                loss_scale is not None,  # Its framework will ask for the factor or the skip at once.
+                error_if_nonfinite,
+                again,
+                changed,
+                settings.log is not None and not (found.distributed and dist.get_rank()),
+                [each.native for each in visitors],
+                *known_fields,
+                differing,
+            )
         report = open_step.report if native.is_repeat else None
         if report is None:
             norm = native.norm

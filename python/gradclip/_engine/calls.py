@@ -10,6 +10,7 @@ from torch import Tensor
 from gradclip import _native
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found, find, is_dtensor
+from gradclip._plan.groups import on_own_card
 from gradclip._plan.plan import Plan, PlanCache, plan_without_groups
 from gradclip._plan.sharding import ShardingOptions
 from gradclip._portable import factor_for_norm
@@ -47,11 +48,12 @@ def clip_norm(
     """`error` is about the arguments. It is raised once the other ranks know."""
     found = find(items, attribute)
     plan = _plan(found, options)
-    gradients = Gradients(found, plan, frozenset((order,)), max_norm < math.inf, error)
-    torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-    norm, float64, written, warning = _native.clip_by_norm(
-        gradients.native, order, max_norm, eps, float64, error_if_nonfinite
-    )
+    with on_own_card(found):
+        gradients = Gradients(found, plan, frozenset((order,)), max_norm < math.inf, error)
+        torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+        norm, float64, written, warning = _native.clip_by_norm(
+            gradients.native, order, max_norm, eps, float64, error_if_nonfinite
+        )
     if written:
         gradients.written()
     if warning:
@@ -110,7 +112,8 @@ def clip_value(
         plan = _plan(found, LOCAL)
     else:  # As for a pipeline stage, whose parameters may lie on other stages' meshes.
         plan = _plan(found, ShardingOptions((), layout=options.layout))
-    gradients = Gradients(found, plan, _NO_NORM, True, error)
+    with on_own_card(found):
+        gradients = Gradients(found, plan, _NO_NORM, True, error)
     torch.get_num_threads()
     _native.clamp_all(gradients.native, limit)
     if limit != math.inf:

@@ -25,11 +25,26 @@ def cuda(index: int) -> torch.device:
     return torch.device("cuda", index)
 
 
-def kernel_stream(device: torch.device) -> int | None:
-    """The current stream, if gradclip's kernels run on this device."""
-    if device.type != "cuda" or not _cuda_kernels.usable(device.index):
+def runs_kernels(device: torch.device) -> bool:
+    return device.type == "cuda" and _cuda_kernels.usable(device.index)
+
+
+def current_stream(device: torch.device) -> int | None:
+    """Its address, on CUDA. Fake tensors may name a card that is not there."""
+    if device.type != "cuda" or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return None
     return int(torch._C._cuda_getCurrentRawStream(device.index))
+
+
+def continue_from(stream: int | None, device: torch.device, tensors: list[Tensor]) -> None:
+    """Makes the current stream wait for that earlier one, whose `tensors` it is going to read."""
+    current = torch.cuda.current_stream(device)
+    if stream:
+        current.wait_stream(torch.cuda.get_stream_from_external(stream, device))
+    else:
+        current.wait_stream(torch.cuda.default_stream(device))
+    for tensor in tensors:
+        tensor.record_stream(current)
 
 
 def is_capturing(device: torch.device) -> bool:

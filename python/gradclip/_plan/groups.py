@@ -4,6 +4,8 @@ import functools
 import math
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +13,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gradclip import _native
+from gradclip._find.parameters import Found
 
 Ranks = tuple[int, ...]
+
+_MOST_RANKS_FOR_ALL_TO_ALL = 8
+_MOST_WORDS = 8192
 
 
 class ReduceGroup(NamedTuple):
@@ -37,22 +43,48 @@ class _GroupFacts(NamedTuple):
 _known: "weakref.WeakKeyDictionary[Any, _GroupFacts]" = weakref.WeakKeyDictionary()
 
 
+def on_own_card(found: Found) -> AbstractContextManager[Any]:
+    """Makes the parameters' card the current one, which is where CUDA messages are sent from. NCCL
+    hangs if a rank uses another card for a group than before."""
+    if found.distributed and torch.cuda.is_initialized():
+        wrappers = (handle.device for handle in found.handles)  # FSDP1 may offload its parameters.
+        tensors = chain(found.tensors.parameters, found.tensors.grads)
+        for device in chain(wrappers, (t.device for t in tensors if t is not None)):
+            if device.type == "cuda":
+                return torch.cuda.device(device)
+    return nullcontext()
+
+
 def _all_reduce(
     reference: "weakref.ref[Any]", device_type: str, tensor: Tensor, largest: bool, borrowed: bool
 ) -> None:
     """In place. A `borrowed` tensor's memory may be gone before a failed collective lets go."""
     group: Any = reference()
+    ranks, backends, _ = _known[group]
+    if device_type == "cpu" and backends["cpu"] == "gloo" and _is_short(tensor, len(ranks)):
+        # Gloo's all-reduce takes a round for each rank, and its all-to-all only one.
+        copies = tensor.cpu().repeat(len(ranks), 1)
+        everyones = torch.empty_like(copies)
+        dist.all_to_all_single(everyones, copies, group=group)
+        tensor.copy_(everyones.amax(0) if largest else everyones.sum(0))
+        return
     sent = tensor.clone() if borrowed else tensor
     if largest and tensor.is_floating_point():
         sent = tensor.nan_to_num(math.inf, math.inf)  # Gloo's MAX loses NaN.
     bound = group.bound_device_id
     if bound is not None and bound.type == device_type:
         sent = sent.to(bound)
-    elif sent.device.type != device_type:
-        sent = sent.to(device_type)
+    elif sent.device.type != device_type or sent.is_cuda:
+        sent = sent.to(device_type)  # The current one; see on_own_card.
     dist.all_reduce(sent, dist.ReduceOp.MAX if largest else dist.ReduceOp.SUM, group)
     if sent is not tensor:
         tensor.copy_(sent)
+
+
+def _is_short(tensor: Tensor, ranks: int) -> bool:
+    """Whether these are a few words, which each rank may as well send to every other."""
+    words = tensor.dtype == torch.int64 and tensor.dim() == 1
+    return words and ranks <= _MOST_RANKS_FOR_ALL_TO_ALL and len(tensor) <= _MOST_WORDS
 
 
 def _facts(group: Any) -> _GroupFacts:
@@ -71,7 +103,7 @@ def _over(group: Any, device_type: str, order: Ranks = ()) -> ReduceGroup:
     if device_type not in communicators:
         function = functools.partial(_all_reduce, reference, device_type)
         communicators[device_type] = _native.Communicator(
-            function, device_type == "cpu", backends[device_type] == "gloo"
+            function, device_type == "cpu", backends[device_type] == "fake"
         )
     members = set(ranks)
     ordered = tuple(rank for rank in order if rank in members)

@@ -101,6 +101,9 @@ class Placed:
         stages = named_groups(options.stages, "sharded_over")
         layout = _native.lay_out(0 if local else dist.get_rank(), kinds, mapped, stages, fused)
         layout.pipelined, layout.names_nothing = options.pipelined, nothing
+        tensors = self._found.tensors
+        if tensors.parameters and tensors.parameters[0] is tensors.grads[0]:
+            layout.serial = 0  # Gradients are new objects in each step, and so may their plan be.
         layout.cut_by_caller = bool(mapped) and not nothing
         if options.sharded_over is None and any(kind.outside for kind in kinds):
             self.error = (

@@ -10,7 +10,7 @@ from torch import Tensor
 from gradclip._portable import devices
 from gradclip._portable.floats import float64_bits
 
-REFUSED, CHANGED, FLOAT16, SCHEDULE, LOSS_SCALE, WORDS = 0, 1, 2, 4, 6, 12
+REFUSED, CHANGED, FLOAT16, SCHEDULE, LOSS_SCALE, WORDS = 0, 1, 2, 4, 6, 14
 _DIGEST_RANGE = 2**40
 
 _Integer = TypeVar("_Integer", int, Tensor)

@@ -90,39 +90,26 @@ def test_a_tied_weight_on_a_mesh_in_any_order(order):
     assert clip_grad_norm_(mixed, 99).item() == 13
 
 
-@pytest.mark.parametrize("calls_before", [0, 12])
 @on_ranks(2)
-def test_settings_that_differ(calls_before):
-    """Also once the ranks have come to send one number."""
+def test_settings_that_differ():
     world = dist.group.WORLD
     parameter = with_grad([8])
     optimizer = sgd(parameter)
-
-    def after_agreeing(call):
-        for _ in range(calls_before):
-            call()
-        return call
-
     for other in (1, math.inf, 3):
-        function = after_agreeing(
-            lambda order=2: clip_grad_norm_(parameter, 99, order, sharded_over=world)
-        )
+        clip_grad_norm_(parameter, 99, sharded_over=world)
         with pytest.raises(RuntimeError, match="differ in the norm's order"):
-            function(mine(2, other))
-    after_agreeing(lambda: clip_grad_norm_(parameter, 99, sharded_over=world))
+            clip_grad_norm_(parameter, 99, mine(2, other), sharded_over=world)
     with pytest.warns(UserWarning, match="differ in their limit"):
         clip_grad_norm_(parameter, mine(99, 98), sharded_over=world)
 
     clipper = Clipper(parameter, ZClip(max_norm=99, warmup_steps=99), sharded_over=world)
     for scales, unscale in (((2, 4), False), ((2, 2), True)):
-        after_agreeing(lambda: clipper.prepare().close())
         scaler = torch.amp.GradScaler("cpu", init_scale=mine(*scales))
         scaler.scale(torch.ones(()))
         if unscale and dist.get_rank() == 1:
             scaler.unscale_(optimizer)
         with pytest.raises(RuntimeError, match="differ in their loss scale"):
             clipper.step(optimizer, scaler=scaler)
-    after_agreeing(clipper.clip)
     if dist.get_rank() == 0:
         clipper.load_state_dict({**clipper.state_dict(), "steps": 500})
     with pytest.warns(UserWarning, match="Load the saved state on every rank"):
@@ -130,27 +117,27 @@ def test_settings_that_differ(calls_before):
     assert parameter.tolist() == [0]
 
 
-@on_ranks(2, pool="one number")
-def test_a_loop_sends_one_number_with_the_same_bits():
-    group, parameter = dist.new_group([0, 1]), with_grad(torch.zeros(9))
-    halfway = torch.zeros(18)
+@on_ranks(2)
+def test_a_loop_sends_the_same_in_every_call_but_for_a_near_tie():
+    parameter, halfway = with_grad(torch.zeros(9)), torch.zeros(18)
     values = [*tie(2, 2**24 + 1), 2.0**-149]
     halfway[: 2 * len(values) : 2] = torch.tensor(values)
-    sent, all_reduce = [], dist.all_reduce
-    dist.all_reduce = lambda tensor, *rest: sent.append(tensor.numel()) or all_reduce(tensor, *rest)
     torch.manual_seed(0)
-    for call in range(60):
-        whole = {20: halfway, 30: torch.tensor([math.nan] + [1.0] * 17)}.get(call)
-        special = whole is not None
-        whole = whole if special else torch.randn(18) * 2.0 ** (4 * call - 140) * (call != 40)
+    for call in range(30):
+        whole = {20: halfway, 25: torch.tensor([math.nan] + [1.0] * 17)}.get(call)
+        whole = torch.randn(18) * 2.0 ** (8 * call - 140) if whole is None else whole
         parameter.grad.copy_(whole.chunk(2)[dist.get_rank()])
-        sent.clear()
-        norm = clip_grad_norm_(parameter, math.inf, sharded_over=group)
+        with collectives() as ran:
+            norm = clip_grad_norm_(parameter, math.inf, sharded_over=dist.group.WORLD)
         assert_close(norm, exact_norm([whole]), 0)
-        assert [size == 1 for size in sent] == (
-            [False] if call < 11 else [True] + [False] * special
-        )
-    dist.all_reduce = all_reduce
+        assert ran == ["gloo:all_to_all"] * (2 if call == 20 else 1)
+
+
+@on_ranks(2)
+def test_ranks_that_list_different_sharded_parameters_all_raise():
+    parameters = [placed([3, 4], mesh(2), Shard(0)) for _ in range(2)]
+    with pytest.raises(RuntimeError, match="sharded parameters that they list"):
+        Clipper(parameters[: mine(1, 2)], Norm(1), per_parameter=True).clip()
 
 
 @on_ranks(2)

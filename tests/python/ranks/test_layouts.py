@@ -38,7 +38,7 @@ def test_shards(order, expected):
     parameter = placed([3, 4], mesh(2), Shard(0))
     with collectives() as ran:
         norm = clip_grad_norm_(parameter, 1, order)
-    assert (type(norm), norm.item(), ran) == (torch.Tensor, expected, ["gloo:all_reduce"])
+    assert (type(norm), norm.item(), ran) == (torch.Tensor, expected, ["gloo:all_to_all"])
     assert_close(parameter.grad, [3 / expected, 4 / expected])
 
 
