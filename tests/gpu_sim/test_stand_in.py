@@ -89,10 +89,9 @@ def test_two_streams_race_unless_something_orders_them(first):
 
 @on_ranks(2)
 def test_ddp_runs_ahead_of_the_cards_and_has_the_gradients_of_the_cpu():
-    model, whole = torch.nn.parallel.DistributedDataParallel(Net().cuda()), Net()
+    model, whole = torch.nn.parallel.DistributedDataParallel(Net()), Net("cpu")
     parts = batches(dist.get_rank(), 2, bad=False)
-    for batch, part in zip(batches(bad=False), parts, strict=True):
-        part = {name: value.cuda() for name, value in part.items()}
+    for batch, part in zip(batches(bad=False, device="cpu"), parts, strict=True):
         with gpu_sim.counted() as cost:
             model(**part)["loss"].backward()
         whole(**batch)["loss"].backward()
