@@ -118,6 +118,7 @@ def test_what_the_clipper_adds_to_a_step(rule, fused, launches, waits, extra, tm
 def test_all_work_goes_to_the_current_stream_of_the_gradients_device():
     parameter = torch.ones(3, 3, device="cuda:1", requires_grad=True)
     parameter.grad, stream = torch.ones_like(parameter), torch.cuda.Stream(1)
+    stream.wait_stream(torch.cuda.current_stream(1))
     with torch.cuda.stream(stream), torch.cuda.device(0), gpu_sim.counted() as cost:
         gradclip.clip_grad_norm_(parameter, 1)
         gradclip.Clipper([parameter], gradclip.AGC()).clip()

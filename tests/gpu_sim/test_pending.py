@@ -31,7 +31,8 @@ def outcome(device, rule, values, scale, ending):
     scaler.scale(torch.ones((), device=device))
     clipper = gradclip.Clipper([parameter], rule)
     result = ENDINGS[ending](clipper.prepare(torch.optim.SGD([parameter]), scaler=scaler))
-    return result, parameter.grad.cpu()
+    # A card clamps before the host knows of the skip.
+    return result, None if result is True and "value" in rule else parameter.grad.cpu()
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -113,9 +113,10 @@ def test_a_collective_that_nobody_waits_for_races():
 @on_ranks(2)
 def test_ranks_that_differ_in_a_size_or_change_their_card_fail():
     group = dist.new_group()
-    with pytest.raises(dist.DistBackendError, match="all_reduce of . elements .* meets"):
+    with pytest.raises(RuntimeError, match="all_reduce of . elements .* meets"):
         dist.all_reduce(torch.ones(mine(1, 2), device="cuda"), group=group)
     patience = gpu_sim.runtime.sim_set_patience(1)
-    with pytest.raises(dist.DistBackendError, match="from another device than before"):
+    # Newer versions of torch stop rank 0 themselves.
+    with pytest.raises(RuntimeError, match=r"found tensor on cuda:1|from another device"):
         dist.all_reduce(torch.ones(1, device="cuda:1"), group=group)
     gpu_sim.runtime.sim_set_patience(patience)

@@ -98,7 +98,8 @@ def _queue(work, device):
         _kept.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(replay))
         runtime.cudaLaunchHostFunc(_stream(device), _kept[-1], None)
     elif runtime.sim_computing():
-        work()
+        with torch.cuda.device(device):  # A default stream is that of the current card.
+            work()
 
 
 def _extent(tensor):
@@ -145,7 +146,8 @@ def _without_cuda_form(operator, args, kwargs):
     """Takes the results' shapes from the CPU's form too."""
     name = operator._opname
     device = next(t.device for t in _tensors((args, kwargs)) if t.is_cuda)
-    runtime.sim_count_kernel(name.encode(), _stream(device))
+    with torch.cuda.device(device):
+        runtime.sim_count_kernel(name.encode(), _stream(device))
     if WAITING.fullmatch(name):
         torch.cuda.current_stream(device).synchronize()
     if operator._schema.is_mutable and name.endswith("_"):
