@@ -113,7 +113,7 @@ def test_a_collective_that_nobody_waits_for_races():
 @on_ranks(2)
 def test_ranks_that_differ_in_a_size_or_change_their_card_fail():
     group = dist.new_group()
-    with pytest.raises(RuntimeError, match="all_reduce of . elements .* meets"):
+    with pytest.raises(RuntimeError, match=r"all_reduce of . elements .* meets"):
         dist.all_reduce(torch.ones(mine(1, 2), device="cuda"), group=group)
     patience = gpu_sim.runtime.sim_set_patience(1)
     # Newer versions of torch stop rank 0 themselves.

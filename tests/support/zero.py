@@ -1,7 +1,8 @@
-"""DeepSpeed on Gloo."""
+"""DeepSpeed on the device of the tests: the CPU with Gloo, or CUDA with NCCL."""
 
 import importlib
 
+from exact import DEVICE
 from training import BATCH
 
 
@@ -18,11 +19,14 @@ def fp16(**settings):
     return {"enabled": True, "initial_scale_power": 6, "hysteresis": 1, **settings}
 
 
-def config(stage, offload=False, bf16=False, **more):
+def config(stage, offload=False, bf16=False, overlap_comm=None, **more):
     use_gloo_alone()
     zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
     zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
-    zero.update({"offload_optimizer": {"device": "cpu", "pin_memory": False}} if offload else {})
+    if offload:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": DEVICE != "cpu"}
+    if overlap_comm is not None:
+        zero["overlap_comm"] = overlap_comm
     return {
         "train_micro_batch_size_per_gpu": BATCH // 2,
         "zero_optimization": zero,

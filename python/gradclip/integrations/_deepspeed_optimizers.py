@@ -146,6 +146,8 @@ class Zero2(Plain):
         attachment.require(optimizer, "averaged_gradients", "params_in_partition", "cpu_offload")
 
         def decide(*args: Any, **kwargs: Any) -> None:
+            if optimizer.cpu_offload:
+                _wait_for_offload()
             self.decide(found.stage_2_gradients(optimizer), optimizer.loss_scale, later=True)
 
         attachment.set(optimizer, "check_grad_overflow", True)
@@ -176,6 +178,8 @@ class Zero3(Plain):
         attachment.require(optimizer, "_loss_scale_update_and_overflow_cleanup")
 
         def norms(_: Any) -> list[Tensor]:
+            if optimizer.offload_optimizer:
+                _wait_for_offload()
             skip = self.decide(found.stage_3_gradients(optimizer), optimizer.loss_scale, later=True)
             return [torch.tensor(math.inf if skip else 1.0)]
 
@@ -209,6 +213,14 @@ def hooks_for(engine: Any) -> type[Plain]:
 
 def _each(lists: Iterable[list[Tensor]], groups: list[Any] | None) -> dict[Tensor, Any]:
     return {p: groups and groups[i] for i, parameters in enumerate(lists) for p in parameters}
+
+
+def _wait_for_offload() -> None:
+    """DeepSpeed copies gradients to the host on several streams. In some versions and modes, only
+    the reading of its own norm waits for them, and that norm is muted."""
+    from deepspeed.accelerator import get_accelerator
+
+    get_accelerator().synchronize()
 
 
 def _inverse(factor: float) -> float:
