@@ -24,10 +24,12 @@ NO_KERNELS = re.compile(
 CPU_ONLY = re.compile(
     "(add|b|badd|addb)?mm_?|addmv_?|v?dot|_addmm_activation|_?linalg_(?!vector_norm).*|_cdist.*"
     "|nonzero|masked_select|_?unique.*|embedding_dense_backward|_embedding_bag.*|bincount|equal"
-    "|multinomial|repeat_interleave|index|_index_put_impl_|sort|randperm|_coalesce|_to_dense"
+    "|multinomial|cumsum|repeat_interleave|index|_index_put_impl_|sort|randperm|_coalesce|_to_dense"
 )
 # Their results have sizes that the host must wait for.
 WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
+# On a card these keep float32 statistics of half inputs, a mixture that their CPU forms refuse.
+IN_FLOAT32 = re.compile("native_(layer|group)_norm(_backward)?")
 # Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
 # driver, and a number that torch has moved to the card cannot be handed to Python.
 CANNOT_RUN = re.compile("nvrtc|libcuda|driver|cublas|pybind_utils", re.IGNORECASE)
@@ -70,6 +72,10 @@ def _on_host(value):
     torch._C._set_conj(alias, value.is_conj())
     torch._C._set_neg(alias, value.is_neg())
     return alias
+
+
+def _widened(value):
+    return value.float() if isinstance(value, Tensor) and value.element_size() == 2 else value
 
 
 def _numbers_as_tensors(operator, args):
@@ -135,7 +141,8 @@ def _fill_in(operator, args, kwargs, result):
 
     def compute():
         touch()
-        values = _tensors(operator(*host_args, **host_kwargs))
+        given = _map(_widened, host_args) if IN_FLOAT32.fullmatch(operator._opname) else host_args
+        values = _tensors(operator(*given, **host_kwargs))
         for target, value in zip(targets, values, strict=False):
             target.copy_(value)
 
