@@ -1,6 +1,7 @@
-"""What the first release (commit 096c3f6) promised: its signatures, and the files that it wrote.
+"""The signatures that the user docs show, and the files that the first release wrote.
 
-`write_samples` made the files in this folder, under that release. They are never made again.
+signatures.json has the names and arguments in the docs of commit 8905399. The other files beside
+this one come from these runs under commit 096c3f6, and are never made again.
 """
 
 import inspect
@@ -17,6 +18,7 @@ from torch import nn
 import gradclip
 from gradclip import AGC, AdaGC, AutoClip, Clipper, Norm, Value, ZClip
 from gradclip._cli import main
+from stored import assert_covers
 
 HERE = Path(__file__).parent
 SIZES = [1, 2, 1.5, 1.2, math.nan, 30, 1.1, 0.9, 1.3, 20, 1, 1.2]
@@ -69,46 +71,8 @@ def attached():
     return model, optimizer, lambda: optimizer.step() or handle.report
 
 
-def write_samples():
-    classes = (Clipper, gradclip.Report, gradclip.Rule, gradclip.Handle)
-    names = [name for name in gradclip.__all__ if name not in ("Report", "Handle")]
-    names += [f"{c.__name__}.{name}" for c in classes for name in vars(c) if name[0] != "_"]
-    model, options = model_and_options()
-    clipper = Clipper(model, log=HERE / "steps.jsonl", **options)
-    first = run(model, clipper.clip, slice(SAVED_AFTER))
-    state = clipper.state_dict()
-    rest = run(model, clipper.clip, slice(SAVED_AFTER, None))
-    model, optimizer, step = attached()
-    run(model, step, slice(SAVED_AFTER))
-    samples = {
-        "signatures": {name: signature_of(name) for name in names},
-        "clipper_state": state,
-        "optimizer_state": optimizer.state_dict(),
-        "results": first + rest,
-    }
-    for name, sample in samples.items():
-        (HERE / f"{name}.json").write_text(json.dumps(sample) + "\n")
-
-
 def sample(name):
     return json.loads((HERE / f"{name}.json").read_text())
-
-
-def assert_covers(actual, expected):
-    """Later releases may add keys. Norms and gradients are float32, so this demands their bits."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            in_any_order = key == "nonfinite"
-            assert_covers(
-                *map(sorted, (actual[key], value)) if in_any_order else (actual[key], value)
-            )
-    elif isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_covers(*pair)
-    else:
-        assert actual == (
-            pytest.approx(expected, rel=1e-12) if type(expected) is float else expected
-        )
 
 
 def test_signatures_only_gain_arguments_that_have_defaults():
