@@ -46,6 +46,8 @@ def _serve(rank, size, port, pipe):
         module, name, kwargs = pipe.recv()
         try:
             getattr(importlib.import_module(module), name).__wrapped__(**kwargs)
+            if _DEVICE_TYPE == "cuda":
+                torch.cuda.synchronize()  # On the stand-in, torch's watchdog would see no end.
             pipe.send(None)
         except BaseException:
             pipe.send(f"rank {rank}: {traceback.format_exc()}")

@@ -1,11 +1,8 @@
 // Streams, events and graphs. Work runs as soon as it is queued. What is modelled is how much of it
 // the host may know to have run: none, until it has waited for it.
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <list>
-#include <string_view>
 #include <vector>
 
 #include "sim.hpp"
@@ -101,16 +98,7 @@ cudaError_t wait(const Progress& progress, const char* name, cudaStream_t stream
   return cudaSuccess;
 }
 
-// torch's NCCL watchdog ends a job whose collectives seem to hang. What it learns, no other thread
-// does.
-bool is_watchdog() {
-  char name[16] = "";
-  pthread_getname_np(pthread_self(), name, sizeof name);
-  return std::string_view(name) == "pt_nccl_watchdg";
-}
-
 cudaError_t poll(const void* asked, const Progress& progress, cudaStream_t stream) {
-  if (is_watchdog()) return cudaSuccess;
   if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
   if (is_known(progress)) return cudaSuccess;
   return ++world().polls[asked] < kPatience ? cudaErrorNotReady : wait(progress, "poll", stream);
