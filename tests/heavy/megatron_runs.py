@@ -3,7 +3,7 @@
 import re
 import zlib
 
-import megatron_on_cpu  # noqa: F401
+import megatron_patches  # noqa: F401
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state
@@ -18,6 +18,8 @@ from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.module import Float16Module
+
+from exact import DEVICE
 
 WIDTH, VOCABULARY, LENGTH, SEQUENCES, LAYERS, EXPERTS = 16, 32, 8, 8, 4, 4
 _layout = None
@@ -118,7 +120,7 @@ class Run:
             post_process=parallel_state.is_pipeline_last_stage(**where),
             share_embeddings_and_output_weights=True,
             vp_stage=index,
-        )
+        ).to(DEVICE)
         for name, parameter in chunk.named_parameters():
             name = _name_in_one_process(name, chunk)
             self.named[name] = parameter
@@ -141,15 +143,15 @@ class Run:
     def backward(self, step, loss_factor=1.0):
         def forward(batches, chunk):
             tokens = next(batches)
-            positions = torch.arange(LENGTH)[None]
-            future = torch.ones(1, 1, LENGTH, LENGTH, dtype=torch.bool).triu(1)
+            positions = torch.arange(LENGTH, device=DEVICE)[None]
+            future = torch.ones(1, 1, LENGTH, LENGTH, dtype=torch.bool, device=DEVICE).triu(1)
             output = chunk(tokens[:, :-1], positions, future, labels=tokens[:, 1:])
             return output, lambda losses: (losses.mean() * loss_factor, {})
 
         generator = torch.Generator().manual_seed(step)
         batch = torch.randint(VOCABULARY, (SEQUENCES, LENGTH + 1), generator=generator)
         group = parallel_state.get_data_parallel_group()
-        microbatches = batch.chunk(group.size())[group.rank()].chunk(2)
+        microbatches = batch.to(DEVICE).chunk(group.size())[group.rank()].chunk(2)
         for chunk in self.model:
             chunk.zero_grad_buffer()
         self.optimizer.zero_grad()
@@ -167,7 +169,7 @@ class Run:
         return self.optimizer.step()
 
     def weights(self):
-        return {name: parameter.detach().clone() for name, parameter in self.named.items()}
+        return {name: parameter.detach().cpu().clone() for name, parameter in self.named.items()}
 
     def pieces_of(self, weights):
         """This rank's pieces of one process's weights."""

@@ -45,8 +45,9 @@ def assert_weights(actual, expected, tolerance=5e-5):
     )
 
 
-def lines_of(log):
+def lines_of(log, handle):
     """The steps in a log, once the rank that writes it has done so."""
+    handle.detach()  # On a GPU, the log lags until then.
     torch.distributed.barrier()
     lines = map(json.loads, log.read_text().splitlines())
     return [line for line in lines if "grad_norm" in line]

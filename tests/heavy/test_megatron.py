@@ -102,7 +102,7 @@ def test_a_layout(layout, references, tmp_path):
     assert_weights(run.weights(), run.pieces_of(expected["weights"]))
     names = set(run.named) - {"output_layer.weight"}
     rough_run.assert_norms(handle.report, expected["norms"][STEPS], names)
-    lines = lines_of(tmp_path / "steps.jsonl")
+    lines = lines_of(tmp_path / "steps.jsonl", handle)
     assert [line.get("skip_reason") for line in lines] == rough_run.SKIP_REASONS
 
 

@@ -119,7 +119,7 @@ def test_a_rough_run_with_the_clipper_of_its_config(layout, references, tmp_path
     assert column(trainer, "gradclip/skipped_steps") == [0, 0, 1, 1, 0, 0]
     assert_same_on_all_ranks(str(column(trainer, "grad_norm")))
     assert len(warned) <= 1
-    lines = lines_of(log)
+    lines = lines_of(log, optim.gradient_clipper.handle)
     assert [line.get("skip_reason") for line in lines] == rough_run.SKIP_REASONS
     assert [line["fields"]["trainer_step"] for line in lines] == [1, 2, 3, 4, 5, 6]
     assert [line["fields"]["loss"] for line in lines] == pytest.approx(expected["losses"], rel=1e-4)
@@ -219,7 +219,8 @@ def test_the_example_in_bfloat16(tmp_path):
     with titan().built(example["with_gradclip"](config)) as trainer:
         trainer.train()
     assert column(trainer, "gradclip/clipped") == [1, 1, 1]
-    assert len(lines_of(tmp_path / "steps.jsonl")) == 3
+    handle = trainer.engine.optim.gradient_clipper.handle
+    assert len(lines_of(tmp_path / "steps.jsonl", handle)) == 3
 
 
 @alone

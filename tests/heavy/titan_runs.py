@@ -4,7 +4,7 @@ import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import titan_on_cpu  # noqa: F401
+import titan_patches  # noqa: F401
 import torch
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
@@ -61,6 +61,7 @@ class RandomTokens(BaseDataLoader):
 
     def __init__(self, config, *, dp_world_size, dp_rank, **kwargs):
         self.ranks, self.rank, self.dealt = dp_world_size, dp_rank, 0
+        self.max_num_documents = config.max_num_documents
 
     def __iter__(self):
         while True:
@@ -116,7 +117,7 @@ def recipe(folder, layout="single", *, experts=False, steps=3, max_norm=1.0, sav
         parallelism=parallelism,
         dump_folder=str(folder),
         tokenizer=NoTokenizer.Config(),
-        dataloader=RandomTokens.Config(),
+        dataloader=RandomTokens.Config(max_num_documents=1),
         loss=CrossEntropyLoss.Config(global_vocab_size=VOCABULARY),
         metrics=MetricsProcessor.Config(log_freq=1),
         activation_remat=None,
@@ -130,6 +131,7 @@ def recipe(folder, layout="single", *, experts=False, steps=3, max_norm=1.0, sav
             num_tokens_per_train_step=LENGTH * SEQUENCES,
             max_context_length=LENGTH,
             steps=steps,
+            disable_cuda_graphs=bool(experts),  # Routing tokens makes the host wait.
             mixed_precision_param="float32",
         ),
         checkpointer=save_every
@@ -142,7 +144,7 @@ def _parameters(trainer):
 
 
 def _whole(tensor):
-    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach().clone()
+    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach().cpu().clone()
 
 
 def weights(trainer):

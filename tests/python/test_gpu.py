@@ -14,6 +14,8 @@ import gradclip._info
 from exact import DEVICE, DTYPES, ORDERS, assert_close, with_grad
 from gradclip._plan.groups import reduce_group
 
+pytestmark = pytest.mark.any_device
+
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU, or make gpu-sim")
 
 

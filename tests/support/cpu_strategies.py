@@ -1,4 +1,6 @@
-"""Lightning's GPU-only strategies, made to run on Gloo."""
+"""Lightning's GPU-only strategies, made to run on Gloo. On CUDA they are Lightning's own."""
+
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -7,6 +9,8 @@ from lightning.pytorch import strategies
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+
+from exact import DEVICE
 
 CPU = torch.device("cpu")
 
@@ -56,3 +60,9 @@ class FabricDeepSpeed(fabric.DeepSpeedStrategy):
         self._set_world_ranks()
         deepspeed.init_distributed("gloo")
         self._format_config()
+
+
+if DEVICE != "cpu":
+    FSDP = partial(strategies.FSDPStrategy, auto_wrap_policy={nn.Linear})
+    FabricFSDP = partial(fabric.FSDPStrategy, auto_wrap_policy={nn.Linear})
+    DeepSpeed, FabricDeepSpeed = strategies.DeepSpeedStrategy, fabric.DeepSpeedStrategy

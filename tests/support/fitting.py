@@ -1,6 +1,7 @@
 """What the tests of Lightning's Trainer, Fabric and DeepSpeed share."""
 
 import json
+import math
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +9,23 @@ from pathlib import Path
 import torch
 
 import gradclip
+from exact import DEVICE
+from training import SKIPS_THE_SPIKE
 
 PACKAGE = Path(gradclip.__file__).parent
-QUIET = {"accelerator": "cpu", "max_epochs": 1, "log_every_n_steps": 1, "logger": False}
+ONE_DEVICE = {"accelerator": DEVICE, "devices": 1}
+QUIET = {**ONE_DEVICE, "max_epochs": 1, "log_every_n_steps": 1, "logger": False}
 QUIET["use_distributed_sampler"] = False
 QUIET |= dict.fromkeys(
     ["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False
 )
+# The framework's algorithm, the norm's order, and the rule.
+WAYS_TO_CLIP = [
+    ("norm", 2, None),
+    ("norm", math.inf, None),
+    ("value", 2, None),
+    ("norm", 2, SKIPS_THE_SPIKE),
+]
 
 
 def loader(ready):

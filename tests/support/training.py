@@ -13,6 +13,7 @@ from exact import DEVICE
 
 STEPS, BATCH, BAD_STEP, LIMIT, RATE = 6, 4, 2, 0.1, 0.5
 SPIKE = 5  # Only the last step has a norm above this.
+SKIPS_THE_SPIKE = f"skipabove({SPIKE}) + norm(auto)"
 
 
 class Net(nn.Module):
@@ -79,7 +80,7 @@ def assert_matches(norms, weights, expected, tolerance=1e-4):
     assert [norm is None for norm in norms] == [norm is None for norm in expected[0]], norms
     assert all(norm is None or type(norm) is float for norm in norms), norms
     torch.testing.assert_close(
-        ([n for n in norms if n is not None], [w.float().cpu() for w in weights.values()]),
+        ([n for n in norms if n is not None], [w.detach().float().cpu() for w in weights.values()]),
         ([n for n in expected[0] if n is not None], list(expected[1].values())),
         rtol=tolerance,
         atol=tolerance,

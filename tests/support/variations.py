@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
-from training import STEPS, Net, samples, sgd
+from exact import DEVICE
+from training import STEPS, Net, collated, samples, sgd
 
 VARIATIONS = [
     "plain",
@@ -35,17 +36,17 @@ def optimizers_for(variation, model):
 def scaler_for(variation):
     """Its first scale overflows in fp16, and it grows again, so that a miscount shows."""
     enabled = variation == "mixed precision"
-    return torch.amp.GradScaler("cpu", init_scale=2.0**19, growth_interval=2, enabled=enabled)
+    return torch.amp.GradScaler(DEVICE, init_scale=2.0**19, growth_interval=2, enabled=enabled)
 
 
 def autocast_for(variation):
-    return torch.autocast("cpu", torch.float16, enabled=variation == "mixed precision")
+    return torch.autocast(DEVICE, torch.float16, enabled=variation == "mixed precision")
 
 
 def micro_batches(variation):
     """Each step's list of batches. None has a NaN, which a stock framework would step on."""
     parts = 2 if variation == "accumulation" else 1
-    loaded = list(torch.utils.data.DataLoader(samples(bad=False), 4 // parts))
+    loaded = collated(samples(bad=False), 4 // parts)
     return [loaded[step * parts : (step + 1) * parts] for step in range(STEPS)]
 
 

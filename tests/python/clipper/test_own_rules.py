@@ -12,6 +12,8 @@ from torch import nn
 from exact import DEVICE, assert_close, with_grad
 from gradclip import Action, AdaGC, AutoClip, Clipper, Needs, Norm, Rule, SkipSpikes, ZClip
 
+pytestmark = pytest.mark.any_device
+
 
 class EachTensor(Rule):
     needs = Needs(tensor_norms=True)

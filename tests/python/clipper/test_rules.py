@@ -11,6 +11,8 @@ import papers
 from exact import DEVICE, assert_close, with_grad
 from gradclip import AGC, AdaGC, AutoClip, Clipper, Norm, Rule, Value, ZClip
 
+pytestmark = pytest.mark.any_device
+
 
 @pytest.mark.parametrize("name", papers.pairs())
 @pytest.mark.parametrize("scale", [1, 256])

@@ -16,7 +16,7 @@ import gradclip
 from exact import DEVICE, Foreign, assert_close, with_grad
 from gradclip import AGC, AdaGC, Clipper, Norm, Value, ZClip
 
-pytestmark = pytest.mark.filterwarnings("ignore:gradclip skipped")
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
 fused_or_not = pytest.mark.parametrize("fused", [False, True])
 
 

@@ -14,6 +14,8 @@ from torch import nn
 from exact import DEVICE, assert_close, with_grad
 from gradclip import Action, AdaGC, Clipper, Norm, SkipAbove, SkipSpikes, ZClip
 
+pytestmark = pytest.mark.any_device
+
 quiet = pytest.mark.filterwarnings("ignore:gradclip skipped")
 
 

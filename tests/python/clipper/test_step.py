@@ -12,6 +12,8 @@ from torch import nn
 from exact import DEVICE, assert_close, with_grad
 from gradclip import Clipper, Norm, Value, ZClip
 
+pytestmark = pytest.mark.any_device
+
 
 def scaler_at(scale):
     scaler = torch.amp.GradScaler(DEVICE, init_scale=scale)

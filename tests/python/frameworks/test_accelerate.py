@@ -7,18 +7,24 @@ from accelerate import Accelerator, DeepSpeedPlugin
 import accelerated
 import gradclip
 import zero
+from exact import DEVICE
 from ranks import on_ranks
 from training import (
     BAD_STEP,
     LIMIT,
+    SKIPS_THE_SPIKE,
+    SPIKE,
     Net,
     adaptive,
     assert_matches,
     batches,
+    collated,
     reference,
     samples,
     sgd,
 )
+
+pytestmark = pytest.mark.any_device
 
 
 def prepared(kind, attach_first=True, steps=1, **options):
@@ -27,7 +33,7 @@ def prepared(kind, attach_first=True, steps=1, **options):
         config = zero.config(int(kind[-1]), gradient_clipping=LIMIT)
         accelerator = Accelerator(deepspeed_plugin=DeepSpeedPlugin(config))
     else:
-        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=steps)
+        accelerator = Accelerator(cpu=DEVICE == "cpu", gradient_accumulation_steps=steps)
     accelerated.use_fsdp(accelerator, kind)
     handle, net = attach_first and gradclip.attach(accelerator, **options), Net()
     model, optimizer = accelerator.prepare(net, sgd(net.parameters()))
@@ -57,6 +63,13 @@ def test_layouts(kind, clip):
     assert_matches(train(*run, clip), accelerated.weights(run[2], kind), reference(clip))
 
 
+@pytest.mark.parametrize("kind", ["ddp", "fsdp1", "fsdp2", "zero2"])
+@on_ranks(2, pool="deepspeed")
+def test_a_rule_skips_on_every_rank(kind):
+    run = prepared(kind, rule=SKIPS_THE_SPIKE)
+    assert_matches(train(*run), accelerated.weights(run[2], kind), reference(skip_above=SPIKE))
+
+
 @on_ranks(2, pool="deepspeed")
 def test_deepspeed():
     run = prepared("zero2")
@@ -77,9 +90,9 @@ def test_a_subset_under_fsdp1_has_its_global_norm():
 
 def test_accumulation_and_a_scaler():
     run = prepared("single", steps=2)
-    run[0].scaler = scaler = torch.amp.GradScaler("cpu", init_scale=64)
+    run[0].scaler = scaler = torch.amp.GradScaler(DEVICE, init_scale=64)
     optimizer = run[0].prepare_optimizer(sgd(run[2].parameters()))
-    norms = train(*run[:3], optimizer, data=list(torch.utils.data.DataLoader(samples(), 2)))
+    norms = train(*run[:3], optimizer, data=collated(samples(), 2))
     assert_matches(norms, accelerated.weights(run[2], "single"), reference())
     assert scaler.get_scale() == 32 and norms[BAD_STEP] is None
 

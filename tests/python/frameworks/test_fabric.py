@@ -15,10 +15,13 @@ from torch.distributed.fsdp import fully_shard
 import cpu_strategies
 import gradclip
 import zero
-from fitting import lines
+from exact import DEVICE
+from fitting import ONE_DEVICE, WAYS_TO_CLIP, lines
 from models import gathered
 from ranks import on_ranks
-from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
+from training import LIMIT, SPIKE, Net, adaptive, assert_matches, batches, reference, sgd
+
+pytestmark = pytest.mark.any_device
 
 
 def train(fabric, handle, model, optimizer, steps=slice(None), **clip):
@@ -47,15 +50,15 @@ def strategy_for(name):
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "fsdp2", "zero3"])
 @on_ranks(2, pool="deepspeed")
 def test_strategies(strategy):
-    for algorithm, order in (("norm", 2), ("norm", math.inf), ("value", 2)):
+    for algorithm, order, rule in WAYS_TO_CLIP:
         fabric = Fabric(
-            accelerator="cpu",
+            accelerator=DEVICE,
             strategy=strategy_for(strategy),
             devices=2,
             plugins=[TorchElasticEnvironment()],
         )
         fabric.launch()
-        handle, net = gradclip.attach(fabric), Net()
+        handle, net = gradclip.attach(fabric, rule=rule), Net()
         if strategy == "zero3":
             model, optimizer = fabric.setup(net, sgd(net.parameters()))
         else:
@@ -66,13 +69,14 @@ def test_strategies(strategy):
         local = sum(getattr(p, "_local_tensor", p).numel() for p in model.parameters())
         assert (local < 57) == (strategy != "ddp") and dist.get_world_size() == 2
         weights = zero.weights(net) if strategy == "zero3" else gathered(model._forward_module)
-        assert_matches(norms, weights, reference(algorithm, order))
+        spike = SPIKE if rule else math.inf
+        assert_matches(norms, weights, reference(algorithm, order, skip_above=spike))
 
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_16_mixed(fused):
-    scaler, net = torch.amp.GradScaler("cpu", init_scale=64), Net()
-    fabric = Fabric(accelerator="cpu", plugins=MixedPrecision("16-mixed", "cpu", scaler))
+    scaler, net = torch.amp.GradScaler(DEVICE, init_scale=64), Net()
+    fabric = Fabric(**ONE_DEVICE, plugins=MixedPrecision("16-mixed", DEVICE, scaler))
     model, optimizer = fabric.setup(net, sgd(net.parameters(), fused=fused))
     norms = train(fabric, gradclip.attach(fabric), model, optimizer, max_norm=LIMIT)
     assert_matches(norms, gathered(net), reference(), 0.01)
@@ -83,7 +87,7 @@ def test_a_rule_needs_no_call_and_travels_in_checkpoints(tmp_path):
     rule, paper = adaptive()
     norms = []
     for steps in (slice(5), slice(5, None)):
-        fabric, net = Fabric(accelerator="cpu"), Net()
+        fabric, net = Fabric(**ONE_DEVICE), Net()
         handle = gradclip.attach(fabric, rule=rule)
         model, optimizer = fabric.setup(net, sgd(net.parameters()))
         state = {"model": model, "optimizer": optimizer}
@@ -95,7 +99,7 @@ def test_a_rule_needs_no_call_and_travels_in_checkpoints(tmp_path):
 
 def test_two_optimizers_are_named_and_keep_their_state_in_any_order(tmp_path):
     def run(order, resume):
-        fabric, net = Fabric(accelerator="cpu"), Net()
+        fabric, net = Fabric(**ONE_DEVICE), Net()
         handle = gradclip.attach(fabric, rule=adaptive()[0], log=tmp_path / "log")
         model, *both = fabric.setup(net, sgd(net.first.parameters()), sgd(net.second.parameters()))
         state = {"model": model, "first": both[0], "second": both[1]}
@@ -122,7 +126,7 @@ def test_two_optimizers_are_named_and_keep_their_state_in_any_order(tmp_path):
 
 @pytest.mark.parametrize("prepared", [False, True])
 def test_a_raw_or_unprepared_optimizer_heeds_the_skip(prepared):
-    fabric, net = Fabric(accelerator="cpu"), Net()
+    fabric, net = Fabric(**ONE_DEVICE), Net()
     handle, optimizer = gradclip.attach(fabric), sgd(net.parameters())
     model = fabric.setup(net, optimizer)[0] if prepared else fabric.setup(net)
     norms = train(fabric, handle, model, optimizer, max_norm=LIMIT)
@@ -130,7 +134,7 @@ def test_a_raw_or_unprepared_optimizer_heeds_the_skip(prepared):
 
 
 def test_an_attached_fabric_is_not_sent_to_spawned_workers_in_silence():
-    fabric = Fabric(accelerator="cpu")
+    fabric = Fabric(**ONE_DEVICE)
     gradclip.attach(fabric)
     with pytest.raises(TypeError, match="attach to the copy"):
         pickle.dumps(fabric)
@@ -139,7 +143,7 @@ def test_an_attached_fabric_is_not_sent_to_spawned_workers_in_silence():
 @on_ranks(2, pool="deepspeed")
 def test_two_deepspeed_engines_have_their_own_limits():
     plugins = [TorchElasticEnvironment()]
-    fabric = Fabric(accelerator="cpu", strategy=strategy_for("zero3"), devices=2, plugins=plugins)
+    fabric = Fabric(accelerator=DEVICE, strategy=strategy_for("zero3"), devices=2, plugins=plugins)
     fabric.launch()
     handle, nets, norms = gradclip.attach(fabric), (Net(), Net()), ([], [])
     pairs = [fabric.setup(net, sgd(net.parameters())) for net in nets]

@@ -6,20 +6,22 @@ from lightning import Fabric
 from lightning.fabric.plugins import MixedPrecision
 
 import gradclip
-from fitting import SharpnessAware, our_warnings
+from exact import DEVICE
+from fitting import ONE_DEVICE, SharpnessAware, our_warnings
 from training import LIMIT, Net, batches, sgd
 
+pytestmark = pytest.mark.any_device
 OVERFLOWS = 2.0**19
 
 
 class Run:
     def __init__(self, attached, optimizers=sgd, scale=None, net=Net, **options):
         self.scaler = torch.amp.GradScaler(
-            "cpu", scale or 1, growth_interval=3, enabled=bool(scale)
+            DEVICE, scale or 1, growth_interval=3, enabled=bool(scale)
         )
         if scale:
-            options["plugins"] = MixedPrecision("16-mixed", "cpu", self.scaler)
-        self.fabric, self.net = Fabric(accelerator="cpu", **options), net()
+            options["plugins"] = MixedPrecision("16-mixed", DEVICE, self.scaler)
+        self.fabric, self.net = Fabric(**ONE_DEVICE, **options), net()
         self.handle = gradclip.attach(self.fabric) if attached else None
         made = optimizers(list(self.net.parameters()))
         made = made if isinstance(made, tuple) else (made,)

@@ -20,12 +20,16 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 import cpu_strategies
 import gradclip
 import zero
-from fitting import QUIET, loader
+from exact import DEVICE
+from fitting import QUIET, WAYS_TO_CLIP, loader
 from models import gathered
 from ranks import on_ranks
-from training import LIMIT, Net, adaptive, assert_matches, batches, reference, samples, sgd
+from training import LIMIT, SPIKE, Net, adaptive, assert_matches, batches, reference, samples, sgd
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(num_workers|many workers|LeafSpec)")
+pytestmark = [
+    pytest.mark.any_device,
+    pytest.mark.filterwarnings("ignore:.*(num_workers|many workers|LeafSpec)"),
+]
 
 
 class Steps:
@@ -106,8 +110,8 @@ def test_precisions_and_loops(precision, how):
     manual = how.partition(" ")[2] or None
     module, options = Module(manual, fused=how == "fused"), {"precision": precision}
     if precision == "16-mixed":
-        scaler = torch.amp.GradScaler("cpu", init_scale=64)
-        options = {"plugins": MixedPrecision("16-mixed", "cpu", scaler)}
+        scaler = torch.amp.GradScaler(DEVICE, init_scale=64)
+        options = {"plugins": MixedPrecision("16-mixed", DEVICE, scaler)}
     halves = 2 if how == "accumulated" else 1
     trainer = trainer_for(
         accumulate_grad_batches=halves, gradient_clip_val=None if manual else LIMIT, **options
@@ -179,10 +183,11 @@ def fit(trainer, strategy, steps=slice(None), **options):
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "fsdp2", "tp", "zero2", "zero3"])
 @on_ranks(2, pool="deepspeed")
 def test_strategies(strategy):
-    for algorithm, order in (("norm", 2), ("norm", math.inf), ("value", 2)):
+    for algorithm, order, rule in WAYS_TO_CLIP:
         trainer = two_ranks(strategy, gradient_clip_algorithm=algorithm)
-        gradclip.attach(trainer, norm_type=order)
-        assert_matches(*fit(trainer, strategy), reference(algorithm, order))
+        gradclip.attach(trainer, **({"rule": rule} if rule else {"norm_type": order}))
+        spike = SPIKE if rule else math.inf
+        assert_matches(*fit(trainer, strategy), reference(algorithm, order, skip_above=spike))
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "zero2"])

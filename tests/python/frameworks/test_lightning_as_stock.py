@@ -7,10 +7,11 @@ from lightning.pytorch.callbacks import BaseFinetuning
 from lightning.pytorch.plugins import MixedPrecision
 
 import gradclip
+from exact import DEVICE
 from fitting import QUIET, SharpnessAware, loader, our_warnings
 from training import LIMIT, Net, batches, sgd
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore")]
 
 
 class Plain(lightning.LightningModule):
@@ -96,7 +97,7 @@ class Raw(Manual):
     def training_step(self, batch):
         optimizer = self.optimizers(use_pl_optimizer=False)
         self.backward_for(optimizer, batch)
-        scaler = self.trainer.scaler or torch.amp.GradScaler("cpu", enabled=False)
+        scaler = self.trainer.scaler or torch.amp.GradScaler(DEVICE, enabled=False)
         scaler.step(optimizer)
         scaler.update()
 
@@ -112,8 +113,8 @@ class Unfreeze(BaseFinetuning):
 
 def trainer_for(attached, scale=None, unfreeze=False, **options):
     if scale:
-        scaler = torch.amp.GradScaler("cpu", init_scale=scale, growth_interval=3)
-        options["plugins"] = MixedPrecision("16-mixed", "cpu", scaler)
+        scaler = torch.amp.GradScaler(DEVICE, init_scale=scale, growth_interval=3)
+        options["plugins"] = MixedPrecision("16-mixed", DEVICE, scaler)
     if unfreeze:
         options.update(callbacks=Unfreeze(), max_epochs=2)
     trainer = lightning.Trainer(**{**QUIET, "gradient_clip_val": LIMIT, **options})
@@ -161,7 +162,7 @@ RUNS = {
 def test_one_fit(name):
     kind, options = RUNS[name]
     stock = fit(trainer_for(False, **options)[0], kind())
-    assert not torch.equal(stock[0]["net.second.bias"].float(), Net().second.bias)
+    assert not torch.equal(stock[0]["net.second.bias"].float(), Net("cpu").second.bias)
     with our_warnings() as warned:
         trainer, handle = trainer_for(True, **options)
         torch.testing.assert_close(fit(trainer, kind()), stock, rtol=1e-4, atol=1e-5)
@@ -215,4 +216,4 @@ def test_the_same_errors(module, error, attached):
     before = {name: weight.clone() for name, weight in module.state_dict().items()}
     with pytest.raises(Exception, match=error):
         fit(trainer_for(attached, scale=64, **OFF)[0], module)
-    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0, check_device=False)

@@ -8,15 +8,18 @@ import torch.distributed as dist
 
 import gradclip
 import papers
+from exact import DEVICE
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
+
+pytestmark = pytest.mark.any_device
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("fused", [False, True])
 def test_an_optimizer_under_a_scaler_and_a_scheduler(fused):
-    model, scaler, norms = Net(), torch.amp.GradScaler("cpu", init_scale=64), []
+    model, scaler, norms = Net(), torch.amp.GradScaler(DEVICE, init_scale=64), []
     optimizer = sgd(model.parameters(), fused=fused)
     handle = gradclip.attach(optimizer, rule=gradclip.Norm(LIMIT))
     scheduler = torch.optim.lr_scheduler.ConstantLR(optimizer, 1.0)
@@ -51,7 +54,7 @@ def test_state_travels_with_the_optimizers():
 @pytest.mark.parametrize(
     ("target", "options", "words"),
     [
-        (Net(), {}, "cannot attach to a Net"),
+        (Net("cpu"), {}, "cannot attach to a Net"),
         (None, {}, "pass rule="),
         (None, {"rule": gradclip.Norm(1), "eps": 0}, "on the rule"),
         (None, {"rule": gradclip.Norm(1), "max_norm": 1}, "max_norm"),

@@ -12,6 +12,7 @@ from torch.nn.utils import clip_grad_norm_
 
 import accelerated
 import gradclip
+from exact import DEVICE
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT
@@ -25,6 +26,8 @@ from variations import (
     optimizers_for,
     scaler_for,
 )
+
+pytestmark = pytest.mark.any_device
 
 
 def plain_torch(variation, attached):
@@ -75,10 +78,8 @@ def accelerate(variation, attached):
     def start(attach):
         accelerated.reset("single")
         parts = 2 if variation == "accumulation" else 1
-        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=parts)
-        if variation == "mixed precision":  # Accelerate makes no scaler for a CPU.
-            accelerator.scaler, accelerator.native_amp = scaler_for(variation), True
-            accelerator.state._mixed_precision = "fp16"
+        accelerator = Accelerator(cpu=DEVICE == "cpu", gradient_accumulation_steps=parts)
+        accelerated.use_scaler(accelerator, scaler_for(variation))
         if attach:
             gradclip.attach(accelerator)
         net = model_for(variation)

@@ -1,6 +1,7 @@
 """Transformers' Trainer. This file also runs against the last 4.x."""
 
 import json
+import math
 
 import peft
 import pytest
@@ -10,8 +11,23 @@ from transformers import Trainer, TrainingArguments
 import accelerated
 import gradclip
 import zero
+from exact import DEVICE
 from ranks import on_ranks
-from training import BATCH, LIMIT, RATE, STEPS, Net, adaptive, assert_matches, reference, samples
+from training import (
+    BATCH,
+    LIMIT,
+    RATE,
+    SKIPS_THE_SPIKE,
+    SPIKE,
+    STEPS,
+    Net,
+    adaptive,
+    assert_matches,
+    reference,
+    samples,
+)
+
+pytestmark = pytest.mark.any_device
 
 
 class InOrder(Trainer):
@@ -39,13 +55,14 @@ def trainer_for(kind, folder, model=None, **options):
         lr_scheduler_type="constant",
         logging_steps=1,
         logging_nan_inf_filter=False,
-        use_cpu=not kind.startswith("zero"),
+        use_cpu=DEVICE == "cpu" and not kind.startswith("zero"),
         remove_unused_columns=False,
         dataloader_pin_memory=False,
         report_to=[],
         disable_tqdm=True,
         **{"max_grad_norm": LIMIT, "save_steps": 1, **options},
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # With two cards, one process would use both.
     trainer = InOrder(model or Net(), arguments, train_dataset=samples())
     accelerated.use_fsdp(trainer.accelerator, kind)
     trainer.is_fsdp_enabled = kind.startswith("fsdp")
@@ -75,10 +92,11 @@ def test_one_process(limit, clip, tmp_path):
 @pytest.mark.parametrize("kind", ["ddp", "fsdp1", "fsdp2", "zero2", "zero3"])
 @on_ranks(2, pool="deepspeed")
 def test_two_ranks(kind, tmp_path):
-    trainer = trainer_for(kind, tmp_path, save_steps=STEPS)
-    gradclip.attach(trainer)
-    trainer.train()
-    assert_matches(*results(trainer, kind), reference())
+    for rule, spike in ((None, math.inf), (SKIPS_THE_SPIKE, SPIKE)):
+        trainer = trainer_for(kind, tmp_path, save_steps=STEPS)
+        gradclip.attach(trainer, rule=rule)
+        trainer.train()
+        assert_matches(*results(trainer, kind), reference(skip_above=spike))
 
 
 # PEFT 0.22 silently loads no adapter into an FSDP1 model, with or without gradclip. That pair is

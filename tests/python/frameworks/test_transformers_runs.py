@@ -7,6 +7,7 @@ import torch
 from test_transformers import InOrder, results, trainer_for
 from transformers import Trainer, TrainerCallback
 
+import accelerated
 import gradclip
 from gradclip.integrations.transformers import GradClipCallback
 from models import gathered
@@ -14,6 +15,7 @@ from ranks import on_ranks
 from training import LIMIT, STEPS, Net, adaptive, assert_matches, reference, samples, sgd
 from variations import MIDDLE, assert_same_run, model_for, scaler_for
 
+pytestmark = pytest.mark.any_device
 WAYS_IN = {
     "attach": gradclip.attach,
     "callback": lambda trainer, **options: trainer.add_callback(GradClipCallback(**options)),
@@ -38,9 +40,7 @@ def sound_trainer(variation, folder):
     trainer.optimizer = sgd(model.parameters())
     if variation == "unfreezing":
         trainer.add_callback(Unfreeze())
-    if variation == "mixed precision":  # Accelerate makes no scaler for a CPU.
-        trainer.accelerator.scaler, trainer.accelerator.native_amp = scaler_for(variation), True
-        trainer.accelerator.state._mixed_precision = "fp16"
+    accelerated.use_scaler(trainer.accelerator, scaler_for(variation))
     return trainer
 
 

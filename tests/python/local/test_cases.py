@@ -10,6 +10,8 @@ import gradclip
 from exact import DEVICE, DTYPES, assert_close, exact_norm, with_grad
 from gradclip import clip_grad_norm_, clip_grad_value_, get_total_norm
 
+pytestmark = pytest.mark.any_device
+
 
 def test_a_quarter_billion_elements_in_one_tensor():
     block = torch.randn(100_000, generator=torch.Generator().manual_seed(0))

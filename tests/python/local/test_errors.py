@@ -8,6 +8,8 @@ import torch
 import gradclip
 from exact import DEVICE, with_grad
 
+pytestmark = pytest.mark.any_device
+
 
 def freed(elements_left):
     parameter = with_grad(torch.ones(100, device=DEVICE)[10:])

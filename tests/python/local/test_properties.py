@@ -13,6 +13,8 @@ import gradclip
 from exact import DEVICE, DTYPES, ORDERS, assert_close, exact_norm, tie, with_grad
 from gradclip import _native
 
+pytestmark = pytest.mark.any_device
+
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
 

@@ -13,6 +13,7 @@ import warnings
 import numpy
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from gpu_sim import runtime
 
@@ -25,14 +26,18 @@ CPU_ONLY = re.compile(
     "(add|b|badd|addb)?mm_?|addmv_?|v?dot|_addmm_activation|_?linalg_(?!vector_norm).*|_cdist.*"
     "|nonzero|masked_select|_?unique.*|embedding_dense_backward|_embedding_bag.*|bincount|equal"
     "|multinomial|cumsum|repeat_interleave|index|_index_put_impl_|sort|randperm|_coalesce|_to_dense"
+    "|topk"
 )
 # Their results have sizes that the host must wait for.
 WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
 # On a card these keep float32 statistics of half inputs, a mixture that their CPU forms refuse.
 IN_FLOAT32 = re.compile("native_(layer|group)_norm(_backward)?")
+# These have no CPU kernel.
+DECOMPOSED = re.compile("_fused_rms_norm(_backward)?")
 # Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
-# driver, and a number that torch has moved to the card cannot be handed to Python.
-CANNOT_RUN = re.compile("nvrtc|libcuda|driver|cublas|pybind_utils", re.IGNORECASE)
+# driver, CUB asks for its kernels' machine code, and a number that torch has moved to the card
+# cannot be handed to Python.
+CANNOT_RUN = re.compile("nvrtc|libcuda|driver|cublas|InvalidDeviceFunction|pybind_utils", re.IGNORECASE)
 
 _HOST_OFFSET = runtime.sim_host_offset()
 _CPU = torch.device("cpu")
@@ -72,6 +77,11 @@ def _on_host(value):
     torch._C._set_conj(alias, value.is_conj())
     torch._C._set_neg(alias, value.is_neg())
     return alias
+
+
+def _cpu_form(operator):
+    """Where the CPU has no kernel, torch's statement of the operator in terms of others."""
+    return decomposition_table[operator] if DECOMPOSED.fullmatch(operator._opname) else operator
 
 
 def _widened(value):
@@ -142,7 +152,7 @@ def _fill_in(operator, args, kwargs, result):
     def compute():
         touch()
         given = _map(_widened, host_args) if IN_FLOAT32.fullmatch(operator._opname) else host_args
-        values = _tensors(operator(*given, **host_kwargs))
+        values = _tensors(_cpu_form(operator)(*given, **host_kwargs))
         for target, value in zip(targets, values, strict=False):
             target.copy_(value)
 

@@ -1,4 +1,4 @@
-"""Importing this makes torchtitan, which expects an accelerator, train on the CPU."""
+"""Importing this makes torchtitan, which expects an accelerator, train on the tests' device."""
 
 import sys
 from types import SimpleNamespace
@@ -9,6 +9,8 @@ import torch.distributed as dist
 import torchtitan.trainer
 from torch.distributed.fsdp import FSDPModule
 from torchtitan.models.common.attention import VarlenInnerAttention
+
+from exact import DEVICE
 
 
 def _nothing(*args, **kwargs):
@@ -27,17 +29,10 @@ _DEVICE_MODULE = SimpleNamespace(
     memory_stats=lambda device: {},
 )
 
-for _name, _module in list(sys.modules.items()):
-    if _name.startswith("torchtitan."):
-        if "device_module" in vars(_module):
-            _module.device_module = _DEVICE_MODULE
-        if "device_type" in vars(_module):
-            _module.device_type = "cpu"
-
 
 def _attention(self, q_THK, k_THK, v_THV, *, attention_metadata, scale=None, **kwargs):
-    """Causal attention within each document. torchtitan's own kernels need a GPU."""
-    positions = torch.arange(len(q_THK))
+    """Causal attention within each document. torchtitan's own kernels need a real GPU."""
+    positions = torch.arange(len(q_THK), device=q_THK.device)
     documents = torch.bucketize(positions, attention_metadata.cu_seq_q, right=True)
     mask = (documents[:, None] == documents) & (positions[:, None] >= positions)
     heads_first = (each.transpose(0, 1) for each in (q_THK, k_THK, v_THV))
@@ -60,12 +55,24 @@ def _all_to_all(outputs, inputs, group):
         output.copy_(piece)
 
 
+def _map_cuda_to_the_cpu():
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torchtitan."):
+            if "device_module" in vars(module):
+                module.device_module = _DEVICE_MODULE
+            if "device_type" in vars(module):
+                module.device_type = "cpu"
+    dist.all_to_all = _all_to_all
+    FSDPModule.set_gradient_divide_factor = _set_divide_factor
+
+
+if DEVICE == "cpu":
+    _map_cuda_to_the_cpu()
 # Experts compute in bfloat16, whose rounding would hide small differences between layouts.
 torch.Tensor.bfloat16 = lambda self: self
 dist.device_mesh.new_group = shared_groups.new_group
-dist.all_to_all = _all_to_all
 VarlenInnerAttention.forward = _attention
-FSDPModule.set_gradient_divide_factor = _set_divide_factor
+torchtitan.tools.utils.get_cuda_flash_attention_impl = _nothing
 # The trainer sleeps for two seconds at its end, and collects garbage around each checkpoint.
 torchtitan.trainer.time = SimpleNamespace(
     perf_counter=torchtitan.trainer.time.perf_counter, sleep=_nothing

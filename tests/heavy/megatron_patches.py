@@ -1,4 +1,4 @@
-"""Importing this makes Megatron-Core, which names CUDA throughout, train on the CPU.
+"""Importing this makes Megatron-Core, which names CUDA throughout, train on the tests' device.
 
 It changes torch for the whole process, so only the ranks of Megatron's own pools import it.
 """
@@ -17,6 +17,8 @@ from megatron.core.optimizer import DistributedOptimizer, distrib_optimizer
 from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
+
+from exact import DEVICE
 
 _SET_STATES = DistributedOptimizer._set_main_param_and_optimizer_states
 
@@ -85,25 +87,30 @@ def _set_states(self, parameter, tensors, original=_SET_STATES):
     original(self, parameter, {**tensors, "step": step})
 
 
+def _map_cuda_to_the_cpu():
+    torch.distributed.all_gather = _all_gather
+    torch.distributed.reduce_scatter = _reduce_scatter
+    for name in ("tensor", "empty", "zeros", "ones", "full", "arange"):
+        setattr(torch, name, _on_cpu(getattr(torch, name)))
+    torch.Tensor.type = _type
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self
+    torch.Tensor.record_stream = lambda self, stream: None
+    torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.synchronize = lambda *args: None
+    torch.cuda.Stream = torch.cuda.Event = torch.cuda.current_stream = _Stream
+    torch.cuda.stream = lambda stream: contextlib.nullcontext()
+    torch.cuda.FloatTensor = torch.FloatTensor
+
+
+if DEVICE == "cpu":
+    _map_cuda_to_the_cpu()
 DistributedOptimizer._set_main_param_and_optimizer_states = _set_states
 torch.distributed.new_group = shared_groups.new_group
 torch.distributed.destroy_process_group = lambda group: None
-torch.distributed.all_gather = _all_gather
-torch.distributed.reduce_scatter = _reduce_scatter
 torch.distributed.all_to_all_single = _all_to_all
 WrappedTorchNorm.__new__ = _layer_norm
-for _name in ("tensor", "empty", "zeros", "ones", "full", "arange"):
-    setattr(torch, _name, _on_cpu(getattr(torch, _name)))
-torch.Tensor.type = _type
-torch.Tensor.cuda = lambda self, *args, **kwargs: self
-torch.Tensor.record_stream = lambda self, stream: None
-torch.cuda.current_device = lambda: "cpu"
-torch.cuda.synchronize = lambda *args: None
-torch.cuda.Stream = torch.cuda.Event = torch.cuda.current_stream = _Stream
-torch.cuda.stream = lambda stream: contextlib.nullcontext()
-torch.cuda.FloatTensor = torch.FloatTensor
 torch.compiler.set_stance("force_eager")
-# Dropout then draws from the CPU's one random stream.
+# Dropout then draws from torch's default generator.
 CudaRNGStatesTracker.add = lambda *args: None
 CudaRNGStatesTracker.fork = lambda *args: contextlib.nullcontext()
 # Without Transformer Engine, the router reads this name and finds it undefined.

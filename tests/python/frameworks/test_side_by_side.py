@@ -1,0 +1,128 @@
+"""Each framework in one process: clipped steps, a NaN step, a rule's skip, and the host's waits."""
+
+import tempfile
+
+import lightning
+import pytest
+import torch
+from accelerate import Accelerator
+from lightning.fabric.plugins import MixedPrecision as FabricMixedPrecision
+from lightning.pytorch.plugins import MixedPrecision
+from test_transformers import trainer_for
+from transformers import TrainerCallback
+
+import accelerated
+from exact import DEVICE
+from fitting import ONE_DEVICE, QUIET, loader
+from side_by_side import CASES, assert_as_stock
+from training import LIMIT, Net
+
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
+
+
+def plain_torch(run):
+    model, scaler = Net(), run.scaler
+    optimizer = run.optimizer(model.parameters())
+    run.attach(optimizer, LIMIT)
+    for batch in run.batches:
+        with run.autocast():
+            loss = model(**batch)["loss"]
+        scaler.scale(loss).backward()
+        if not run.attached:
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), LIMIT)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        run.end_step()
+    return model
+
+
+def accelerate(run):
+    accelerated.reset("single")
+    accelerator, net = Accelerator(cpu=DEVICE == "cpu"), Net()
+    accelerated.use_scaler(accelerator, run.scaler)
+    run.attach(accelerator)
+    model, optimizer = accelerator.prepare(net, run.optimizer(net.parameters()))
+    for batch in run.batches:
+        accelerator.backward(model(**batch)["loss"])
+        accelerator.clip_grad_norm_(model.parameters(), LIMIT)
+        optimizer.step()
+        optimizer.zero_grad()
+        run.end_step()
+    return net
+
+
+def transformers(run):
+    class EndsStep(TrainerCallback):
+        def on_step_end(self, *args, **kwargs):
+            run.end_step()
+
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = trainer_for("single", folder, save_strategy="no")
+        trainer.args.max_steps, trainer.args.logging_steps = len(run.steps), 100
+        trainer.train_dataset = run.samples
+        trainer.optimizer = run.optimizer(trainer.model.parameters())
+        trainer.add_callback(EndsStep())
+        accelerated.use_scaler(trainer.accelerator, run.scaler)
+        run.attach(trainer)
+        trainer.train()
+    return trainer.model
+
+
+def without_what_lightning_refuses(run):
+    """Stock Lightning does not clip for a fused optimizer under a scaler."""
+    run.fused = run.fused and (run.attached or not run.fp16)
+
+
+def lightning_trainer(run):
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            return self.net(**batch)["loss"]
+
+        def on_train_batch_end(self, *args):
+            run.end_step()
+
+        def configure_optimizers(self):
+            return run.optimizer(self.parameters())
+
+    without_what_lightning_refuses(run)
+    module = Module()
+    module.net = Net()
+    plugins = MixedPrecision("16-mixed", DEVICE, run.scaler) if run.fp16 else None
+    options = {**QUIET, "log_every_n_steps": 100}
+    trainer = lightning.Trainer(**options, plugins=plugins, gradient_clip_val=LIMIT)
+    run.attach(trainer)
+    trainer.fit(module, loader(run.batches))
+    return module.net.to(DEVICE)  # The Trainer ends by moving it to the CPU.
+
+
+def fabric(run):
+    without_what_lightning_refuses(run)
+    plugins = FabricMixedPrecision("16-mixed", DEVICE, run.scaler) if run.fp16 else None
+    fabric, net = lightning.Fabric(**ONE_DEVICE, plugins=plugins), Net()
+    run.attach(fabric)
+    model, optimizer = fabric.setup(net, run.optimizer(net.parameters()))
+    for batch in run.batches:
+        fabric.backward(model(**batch)["loss"])
+        fabric.clip_gradients(model, optimizer, max_norm=LIMIT, error_if_nonfinite=False)
+        optimizer.step()
+        optimizer.zero_grad()
+        run.end_step()
+    return net
+
+
+# The most host waits that attaching may add to a step, for each of CASES.
+ADDED_WAITS = {
+    plain_torch: (1, 0, 0, 2, 1),
+    accelerate: (1, 1, 2, 2, 2),
+    transformers: (1, 1, 2, 2, 2),
+    lightning_trainer: (1, 1, 0, 3, 3),
+    fabric: (1, 0, -1, 4, 3),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("loop", ADDED_WAITS)
+def test_as_stock(loop, case):
+    assert_as_stock(loop, CASES[case], ADDED_WAITS[loop][list(CASES).index(case)])
