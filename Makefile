@@ -4,6 +4,7 @@ FUZZ_SECONDS ?= 10
 ROUNDS ?= 15
 WERROR ?= OFF
 DEVICE ?= cuda
+RESULTS ?= build/gpu/results
 OTHER_ARCH ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --excludes requirements/excluded.txt
@@ -110,9 +111,9 @@ format: .venv/test.done .venv/gradclip.done
 	$(BIN)/ruff format .
 
 bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
-	$(BIN)/gradclip bench local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
+	$(BIN)/python -m benchmarks local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
 	$(BIN)/python benchmarks/chart.py build/bench.json build/speed.png
-	build/env/torchrec/bin/gradclip bench frameworks --rounds $(ROUNDS)
+	build/env/torchrec/bin/python -m benchmarks frameworks --rounds $(ROUNDS)
 
 build/gpu-sim.done: .venv/gradclip.done $(wildcard tests/gpu_sim/runtime/* tests/gpu_sim/device_headers/*)
 	$(BUILD) build/python --target sim_native
@@ -133,7 +134,7 @@ gpu-sim: .venv/test.done build/gpu-sim.done
 	GRADCLIP_CUDA_KERNELS=0 tests/gpu_sim/run -m pytest -q $(ANY_DEVICE) -k "$(NOT_HUGE) and not test_ties"
 
 gpu-check:
-	PYTHON=$(PYTHON) DEVICE=$(DEVICE) sh tests/gpu_check.sh $(ANY_DEVICE)
+	$(PYTHON) tests/gpu_check.py --device $(DEVICE) --results $(RESULTS)
 
 # Environments. Each is made once, and again when its requirements change.
 $(BIN)/uv:

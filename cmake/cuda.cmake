@@ -25,11 +25,11 @@ if(NOT GRADCLIP_HAS_CUDA)
 endif()
 
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Ampere, Ada, Hopper and, from 12.8, Blackwell. The last also gives PTX for later cards.
+  # Turing, Ampere, Ada, Hopper and, from 12.8, Blackwell. The last also gives PTX for later cards.
   if(nvcc_version VERSION_GREATER_EQUAL 12.8)
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90-real 100-real 120)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90-real 100-real 120)
   else()
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90)
   endif()
 endif()
 enable_language(CUDA)

@@ -9,7 +9,6 @@ from typing import Any
 _FRAMEWORKS = {"accelerate", "deepspeed", "fairscale", "lightning", "optimum-habana", "peft"}
 _FRAMEWORKS |= {"pytorch-lightning", "torch-xla", "torchrec", "transformers"}
 _FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan"}
-_PARTS = ("local", "step", "distributed", "frameworks", "scaling", "gpu")
 
 
 class _PrintVersion(argparse.Action):
@@ -53,12 +52,16 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _bench(arguments: argparse.Namespace) -> None:
-    from gradclip._bench import run
+    from functools import partial
 
-    unknown = set(arguments.parts) - set(_PARTS)
-    if unknown or arguments.rounds < 1:
-        raise ValueError(f"bench takes 1 or more rounds, and any of the parts {', '.join(_PARTS)}")
-    run(arguments.parts or ["local"], arguments.rounds, arguments.json)
+    from gradclip._bench import Part, gpu, local, run
+
+    part: Part = local.run
+    if arguments.part == "gpu":
+        part = partial(gpu.run, trial=arguments.trial)
+    elif arguments.trial:
+        raise ValueError("--trial goes only with `gradclip bench gpu`")
+    run({arguments.part: part}, arguments.rounds, arguments.json)
 
 
 def _add_report_options(report: argparse.ArgumentParser) -> None:
@@ -90,9 +93,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     report.set_defaults(run=_report)
 
     bench = commands.add_parser("bench", help="time gradclip, its peers and the memory floor")
-    bench.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)} (default: local)")
+    bench.add_argument(
+        "part", nargs="?", choices=("local", "gpu"), default="local", help="local is the CPU"
+    )
     bench.add_argument("--rounds", type=int, default=9, help="timed calls of each contender")
     bench.add_argument("--json", type=Path, metavar="FILE", help="also save all times")
+    bench.add_argument("--trial", action="store_true", help="try gpu's cases on tiny tensors")
     bench.set_defaults(run=_bench)
 
     arguments = parser.parse_args(argv)

@@ -27,6 +27,8 @@ def usable(index: int) -> bool:
     """Whether the kernels serve cuda:`index` now. If they cannot, one warning says why."""
     if not switched_on() or torch.version.hip:
         return False
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+        return False  # The kernels' work tensors would have no memory.
     if index not in _obstacles and _is_capturing(index):
         return False  # The self-test waits for the device, so it is left for a later call.
     try:

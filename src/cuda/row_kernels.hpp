@@ -6,6 +6,7 @@
 // any card.
 #pragma once
 
+#include "cuda/square_sum.hpp"
 #include "cuda/tiles.hpp"
 
 namespace gradclip::cuda {
@@ -119,20 +120,12 @@ struct RowSquares {
     }
   }
 
-  // Each square is exact in float64, so a fused multiply-add changes nothing.
   static GRADCLIP_SHARED double sum_of(const RowLane& mine, DType dtype) {
-    double sum = 0;
+    SquareSum sum;
     with_kernel_format(dtype, [&]<class F>(F) {
-      mine.visit<F, false>([&](const Vector& vector) {
-        GRADCLIP_UNROLL
-        for (int bit = 0; bit < 128; bit += F::kWidth) {
-          const double value =
-              F::decode(static_cast<typename F::Bits>(vector.words[bit / 32] >> bit % 32));
-          sum += value * value;
-        }
-      });
+      mine.visit<F, false>([&](const Vector& vector) { sum.add<F>(vector); });
     });
-    return sum;
+    return sum.total();
   }
 
   // Whichever segment ends last adds up all of them, in their order in the row.

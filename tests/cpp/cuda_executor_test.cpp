@@ -101,6 +101,49 @@ TEST(CudaExecutor, RowsOfSeveralSegmentsAndMoreThanOneTable) {
   check_rows(std::vector<std::pair<int, int>>(900, {2, 3}), DType::bfloat16, 2);
 }
 
+double sum_of_one_row(DType dtype, const std::vector<double>& values) {
+  const GpuModel gpu({{{dtype, values}}});
+  const auto sum = GpuArray<double>::zeros(1);
+  gpu.executor()->row_squares(std::array{RowPiece{0, 0, 1}}, sum.buffer());
+  return sum.read()[0];
+}
+
+void check_one_row(DType dtype, const std::vector<double>& values) {
+  long double exact = 0;
+  for (const long double value : Model{{{dtype, values}}}.values()) exact += value * value;
+  const auto expected = static_cast<double>(exact);
+  EXPECT_NEAR(sum_of_one_row(dtype, values), expected, 1e-13 * expected) << values[0];
+}
+
+TEST(CudaExecutor, RowSumsAreAccurateOverTheWholeRange) {
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    for (const double size : {0.0, 0x1p-149, 0x7p-133, 1e-38, 1e-23, 0.7, 1e19, 3.3e38}) {
+      check_one_row(dtype, std::vector<double>(8000, size));  // Its errors do not cancel.
+      for (const double other : {1e-40, 1e-4 * size, 3e38}) {
+        std::vector<double> values(8000, other);
+        values[0] = values[4321] = -size;
+        check_one_row(dtype, values);
+      }
+    }
+    std::vector<double> rising(8000);
+    for (std::size_t i = 0; i < rising.size(); ++i) rising[i] = 1e-40 * std::pow(1.0225, i);
+    check_one_row(dtype, rising);
+  }
+  check_one_row(DType::float16, {0x1p-24, 0x3p-24});
+  check_one_row(DType::float16, {65504, 0x1p-10, -65504});
+}
+
+TEST(CudaExecutor, RowSumsKeepInfAndNan) {
+  for (const DType dtype : kKernelDTypes) {
+    std::vector<double> values(1000, 3);
+    values[1] = -kInfinity;
+    EXPECT_EQ(sum_of_one_row(dtype, values), kInfinity);
+    values[2] = NAN;
+    EXPECT_TRUE(std::isnan(sum_of_one_row(dtype, values)));
+    EXPECT_TRUE(std::isnan(sum_of_one_row(dtype, {NAN})));
+  }
+}
+
 TEST(CudaExecutor, PiecesOfATensor) {
   GpuModel gpu({{{DType::float16, {1, 2, 3, 4, 5, 6, 7}}}});
   const auto executor = gpu.executor();

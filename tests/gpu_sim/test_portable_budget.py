@@ -1,6 +1,7 @@
 """What the portable path costs on a GPU, beside torch's function. See docs/portable.md."""
 
 import math
+from collections import Counter
 
 import gpu_sim
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 import gradclip
 from exact import DTYPES, ORDERS, assert_close, exact_norm, tie, with_grad
+from gradclip._portable import TorchExecutor
 
 BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 MOST_BYTES = 64 << 20
@@ -76,6 +78,22 @@ def test_a_long_float32_list_pays_for_its_second_pass(tensors):
     print(f"{ours.launches} launches, torch {theirs.launches}, {ours.peak_bytes >> 20} MiB")
     assert ours.launches <= theirs.launches * 1.5 + 30
     assert ours.peak_bytes < MOST_BYTES
+
+
+def test_bfloat16_is_multiplied_in_float32():
+    (cost,) = costs([((2**20,), BF16)] * 20, gradclip.clip_grad_norm_)
+    name, count = Counter(cost.named("kernel")).most_common(1)[0]
+    assert count >= 20 and "BinaryFunctorIfff" in name  # Mangled from <float, float, float>.
+
+
+def test_a_factor_from_the_host_takes_one_vectorised_pass():
+    def scale(parameters, _):
+        grads = dict(enumerate(parameter.grad for parameter in parameters))
+        TorchExecutor(grads, grads[0].device, writable=True).scale(list(grads), 0.3)
+
+    (cost,) = costs([((2**20,), BF16)] * 9, scale)
+    (name,) = set(cost.named("kernel"))
+    assert cost.launches == 9 and "vectorized_elementwise" in name and "MulFunctorIf" in name
 
 
 @pytest.mark.parametrize("name", ["gpt2", "lora in bfloat16"])

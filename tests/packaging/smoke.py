@@ -16,12 +16,9 @@ model = torch.nn.Linear(2, 1, bias=False)
 model(torch.tensor([3.0, 4.0])).backward()
 assert gradclip.clip_grad_norm_(model, 2.5, eps=0).item() == 5
 assert model.weight.grad.tolist() == [[1.5, 2.0]]
+architectures = gradclip.build_info()["cuda_architectures"]
+assert not architectures or {"sm_75", "sm_80", "sm_89", "sm_90"} <= set(architectures)
 version = subprocess.check_output(
     [Path(sys.executable).with_name("gradclip"), "--version"], text=True
 )
-print(
-    version.strip(),
-    "works with torch",
-    torch.__version__,
-    gradclip.build_info()["cuda_architectures"],
-)
+print(version.strip(), "works with torch", torch.__version__, architectures)

@@ -1,7 +1,6 @@
 """What only a GPU can show. `make gpu-sim` and `make gpu-check` run this on CUDA tensors."""
 
 import math
-import os
 
 import pytest
 import torch
@@ -15,7 +14,6 @@ from exact import DEVICE, DTYPES, ORDERS, assert_close, with_grad
 from gradclip._plan.groups import reduce_group
 
 pytestmark = pytest.mark.any_device
-
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU, or make gpu-sim")
 
 
@@ -232,7 +230,6 @@ def test_one_fused_optimizer_over_several_devices(other, rule, stepped):
     torch.testing.assert_close(train([0, second]), train(["cpu", "cpu"]))
 
 
-@pytest.mark.skipif("GPU_SIM_BUILD" in os.environ, reason="NCCL needs a real card")
 def test_fsdp2_and_cpu_shards_on_the_devices_own_backend(tmp_path):
     backend = "nccl" if DEVICE == "cuda" else "gloo"
     dist.init_process_group(backend, (tmp_path / "store").as_uri(), world_size=1, rank=0)

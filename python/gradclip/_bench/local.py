@@ -88,15 +88,13 @@ def measure(rounds: int) -> Iterator[dict[str, Any]]:
             yield {"gradients": label, "case": case.name, "tensors": len(work.grads), **seconds}
 
 
-def run(rounds: int) -> list[dict[str, Any]]:
+def run(rounds: int) -> Iterator[dict[str, Any]]:
     peers = ("torch", "foreach", "no foreach", "dot")
     print_header(
         "gradients", "case", "ms", *(f"× faster: {peer}" for peer in peers), "time / floor"
     )
-    rows = []
     for row in measure(rounds):
         ours = row["gradclip"]
         ratios = (row[peer] / ours if peer in row else "" for peer in peers)
         print_row(row["gradients"], row["case"], 1e3 * ours, *ratios, ours / row["floor"])
-        rows.append(row)
-    return rows
+        yield row

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from operator import truediv
 from typing import TypeVar
 
@@ -73,18 +74,19 @@ def gpt2_shapes() -> list[tuple[int, ...]]:
 
 class Workload:
     """Parameters with seeded normal gradients, which `refill` restores. There is one buffer for
-    each shape. It is one gradient, unless `split` cuts it into several."""
+    each shape. It is one gradient, unless `split` cuts it up. Several dtypes take turns."""
 
     def __init__(
         self,
         shapes: Sequence[tuple[int, ...]],
-        dtype: torch.dtype,
+        dtype: torch.dtype | Sequence[torch.dtype],
         device: str = "cpu",
         split: Callable[[Tensor], Sequence[Tensor]] = lambda buffer: [buffer],
     ) -> None:
         generator = torch.Generator(device).manual_seed(0)
+        dtypes = cycle([dtype] if isinstance(dtype, torch.dtype) else dtype)
         self._saved = [
-            torch.randn(shape, generator=generator, device=device).mul_(0.01).to(dtype)
+            torch.randn(shape, generator=generator, device=device).mul_(0.01).to(next(dtypes))
             for shape in shapes
         ]
         self.buffers = [saved.clone() for saved in self._saved]

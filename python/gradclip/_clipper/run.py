@@ -169,8 +169,7 @@ class Run:
                 local.native,
                 1.0 if in_memory is None else in_memory,
                 under_scaler or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
-                loss_scale
-                is not None,  # Its framework will ask for the factor or skip at once.
+                loss_scale is not None,  # Its framework will ask for the factor or skip at once.
                 error_if_nonfinite,
                 again,
                 changed,

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 
 from gradclip._plan.groups import Ranks
 from gradclip._plan.spreads import Spread
@@ -36,7 +37,8 @@ def sum_partials(
             torch._foreach_copy_(views, [terms[i] for i in members])
         for group in spreads[members[0]].partial:
             group.all_reduce(flat)
-        refused = refused or (flat.is_cpu and bool(pieces[-1] != 0))
+        if flat.is_cpu and not isinstance(flat, FakeTensor):
+            refused = refused or bool(pieces[-1] != 0)
         for i, view in zip(members, views, strict=True):
             divisor = spreads[i].divisor
             sums[i] = (view if divisor == 1 else view.div_(divisor)).to(terms[i].dtype)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gradclip import _native
 from gradclip._find.parameters import Found
@@ -61,6 +62,8 @@ def _all_reduce(
     """In place. A `borrowed` tensor's memory may be gone before a failed collective lets go."""
     group: Any = reference()
     ranks, backends, _ = _known[group]
+    if borrowed and backends[device_type] == "fake":
+        return  # Nothing would change, and FakeTensorMode refuses a tensor with real memory.
     if device_type == "cpu" and backends["cpu"] == "gloo" and _is_short(tensor, len(ranks)):
         # Gloo's all-reduce takes a round for each rank, and its all-to-all only one.
         copies = tensor.cpu().repeat(len(ranks), 1)
@@ -102,9 +105,9 @@ def _over(group: Any, device_type: str, order: Ranks = ()) -> ReduceGroup:
     reference = weakref.ref(group)
     if device_type not in communicators:
         function = functools.partial(_all_reduce, reference, device_type)
-        communicators[device_type] = _native.Communicator(
-            function, device_type == "cpu", backends[device_type] == "fake"
-        )
+        is_fake = backends[device_type] == "fake"
+        on_host = device_type == "cpu" and not is_fake  # A FakeTensor's message cannot be read.
+        communicators[device_type] = _native.Communicator(function, on_host, is_fake)
     members = set(ranks)
     ordered = tuple(rank for rank in order if rank in members)
     in_order = ordered if len(ordered) == len(ranks) else ranks
@@ -125,7 +128,8 @@ def reduce_group(group: Any, mesh_device: str = "", order: Ranks = ()) -> Reduce
 
 
 def ranks_of(mesh: Any) -> Ranks:
-    return tuple(mesh.mesh.flatten().tolist())
+    with unset_fake_temporarily():
+        return tuple(mesh.mesh.flatten().tolist())
 
 
 def root_ranks(mesh: Any) -> Ranks:

@@ -24,6 +24,7 @@ def scale(tensors: list[Tensor], factor: float | Tensor, device: torch.device) -
         if factor == 0 or factor >= _TINY:
             for dtype in fused.keys() & {torch.float32, torch.float64}:
                 torch._foreach_mul_(fused.pop(dtype), factor)
+            _scale_bfloat16(fused.pop(torch.bfloat16, []), factor)
         if not (fused or others):
             return
         steps = [factor] if wide == torch.float64 or factor >= _TINY else [math.sqrt(factor)] * 2
@@ -50,7 +51,10 @@ def _scale_once(
         torch._amp_foreach_non_finite_check_and_unscale_(group, torch.empty_like(narrow), narrow)
         torch.autograd.graph.increment_version(group)
     if group := fused.get(torch.bfloat16):
-        _scale_bfloat16(group, factor_for(torch.bfloat16, factor))
+        *powers_of_two, narrow = _in_float32_steps(factor)
+        for power in powers_of_two:
+            torch._foreach_mul_(group, power.bfloat16())
+        _scale_bfloat16(group, narrow)
     for dtype, group in pieces.by_dtype(others).items():
         rounded = factor_for(dtype, factor)
         for tensor in group:
@@ -65,17 +69,18 @@ def _in_float32_steps(factor: Tensor) -> list[Tensor]:
     return [first, torch.div(factor, first, out=torch.empty_like(first))]
 
 
-def _scale_bfloat16(tensors: list[Tensor], factor: Tensor) -> None:
-    """No fused operator multiplies bfloat16 by a float32, so small tensors are joined instead."""
+def _scale_bfloat16(tensors: list[Tensor], factor: float | Tensor) -> None:
+    """A fused operator may round the factor to bfloat16, so small tensors are joined instead."""
+    if isinstance(factor, Tensor):
+        factor = factor.reshape(1)  # A 0-dim one would be rounded too.
     small = [tensor for tensor in tensors if tensor.numel() <= _SMALL]
     large = [[tensor] for tensor in tensors if tensor.numel() > _SMALL]
     for pack in (*large, *pieces.packs(small, 4 * pieces.PIECE_SIZE)):
         if len(pack) <= 3:
             for tensor in pack:
-                multiply(tensor, factor)
+                tensor.view(-1).mul_(factor)
         else:
-            joined = _flatten_dense_tensors(pack)
-            multiply(joined, factor)
+            joined = _flatten_dense_tensors(pack).mul_(factor)
             torch._foreach_copy_(pack, _unflatten_dense_tensors(joined, pack))
             del joined
 

@@ -12,8 +12,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.nn.utils import clip_grad_norm_ as torch_clip
 
 import gradclip
-from gradclip import _native
-from gradclip._bench.ranks import WIDTHS, Rows, layers, on_ranks, refiller, slowest_rank
+from benchmarks.ranks import WIDTHS, Rows, layers, on_ranks, refiller, slowest_rank
 from gradclip._bench.timing import Call, interleave, print_header, print_row
 
 
@@ -29,12 +28,6 @@ def _by_hand(parameters: list[nn.Parameter]) -> Tensor:
 def _measure(rounds: int) -> Rows:
     mesh, rows = init_device_mesh("cpu", (dist.get_world_size(),)), []
 
-    message = torch.zeros(_native.MESSAGE_WORDS, dtype=torch.int64)
-    bare: dict[str, Call] = {
-        "message": partial(dist.all_reduce, message),
-        "one number": partial(dist.all_reduce, message[:1]),
-    }
-
     def function(parameters: Any) -> Call:
         return partial(gradclip.clip_grad_norm_, parameters, 1.0)
 
@@ -42,7 +35,7 @@ def _measure(rounds: int) -> Rows:
         refill = refiller([p.grad for p in model.parameters() if p.grad is not None])
         refill()
         first = slowest_rank(call)
-        seconds = interleave({"gradclip": call, **peers, **bare}, refill, 4 * rounds, slowest_rank)
+        seconds = interleave({"gradclip": call, **peers}, refill, 4 * rounds, slowest_rank)
         rows.append({"case": case, "first": first, **seconds})
 
     for millions, width in WIDTHS.items():
@@ -82,7 +75,7 @@ def _measure(rounds: int) -> Rows:
 
 def run(rounds: int) -> Rows:
     ratios = ("× faster: torch", "× faster: by hand", "first call / later")
-    print_header("layout", "ranks", "ms", *ratios, "ms: our all-reduce", "ms: of one number")
+    print_header("layout", "ranks", "ms", *ratios)
     rows = []
     for size in (2, 4):
         for row in on_ranks(size, _measure, rounds):
@@ -90,7 +83,6 @@ def run(rounds: int) -> Rows:
             peers = (
                 row[name] / ours if name in row else "" for name in ("peer", "by hand", "first")
             )
-            bare = (1e3 * row[name] for name in ("message", "one number"))
-            print_row(row["case"], str(size), 1e3 * ours, *peers, *bare)
+            print_row(row["case"], str(size), 1e3 * ours, *peers)
             rows.append({"ranks": size, **row})
     return rows

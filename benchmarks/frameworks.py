@@ -11,8 +11,8 @@ import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 
 import gradclip
+from benchmarks.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
 from gradclip._attachment.patches import Patches
-from gradclip._bench.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
 from gradclip._bench.timing import interleave, paired, print_header, print_row
 
 # The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.

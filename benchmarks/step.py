@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks import training
 from gradclip import AGC, AutoClip, Clipper, Norm, SkipSpikes, ZClip, _native
-from gradclip._bench import training
 from gradclip._bench.timing import (
     Call,
     Workload,

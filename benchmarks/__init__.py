@@ -1,0 +1,1 @@
+"""The long benchmarks. docs/benchmarks.md describes the method."""

@@ -1,0 +1,22 @@
+"""Runs benchmarks from the repository's root: python -m benchmarks PART..."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import distributed, frameworks, scaling, step
+from gradclip._bench import local, run
+
+PARTS = {
+    "local": local.run,
+    "scaling": scaling.run,
+    "step": step.run,
+    "distributed": distributed.run,
+    "frameworks": frameworks.run,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("parts", nargs="+", choices=PARTS)
+parser.add_argument("--rounds", type=int, default=9, help="timed calls of each contender")
+parser.add_argument("--json", type=Path, metavar="FILE", help="also save all times")
+arguments = parser.parse_args()
+run({name: PARTS[name] for name in arguments.parts}, arguments.rounds, arguments.json)
