@@ -19,7 +19,8 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bi
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
-	test-hosts test-heavy test-pinned lint format bench gpu-sim gpu-check
+	test-hosts test-heavy test-pinned lint format bench gpu-check \
+	gpu-sim gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
 
 demo: .venv/gradclip.done
 	$(BIN)/python examples/demo.py $(if $(MODEL),--model $(MODEL))
@@ -84,7 +85,7 @@ test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
 	PYTHONPATH=build/env/axolotl:tests/python/frameworks $(BIN)/pytest -q tests/pinned/test_axolotl.py
-	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec.py tests/python/frameworks/test_transformers*.py
+	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec*.py tests/python/frameworks/test_transformers*.py
 	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
 		tests/python/frameworks/test_resuming.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
@@ -121,17 +122,26 @@ build/gpu-sim.done: .venv/gradclip.done $(wildcard tests/gpu_sim/runtime/* tests
 
 # The tests that follow GRADCLIP_TEST_DEVICE. The stand-in leaves out those with gigabytes of values,
 # and the portable path that of ties, since it promises no last bit.
-ANY_DEVICE = $(addprefix tests/python/,local/test_cases.py local/test_errors.py \
-	local/test_properties.py clipper/test_step.py clipper/test_rules.py)
-SEQUENCES = $(addprefix tests/python/clipper/,test_sequences.py test_spikes.py test_own_rules.py)
-NOT_HUGE = not billion and not the_31
+ON_STAND_IN := tests/gpu_sim/run -m pytest -q --disable-warnings
+NOT_HUGE := not billion and not the_31
 
-gpu-sim: .venv/test.done build/gpu-sim.done
+gpu-sim: gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
+
+gpu-sim-kernels: .venv/test.done build/gpu-sim.done
 	$(BUILD) build/python --target sim_tests
 	build/python/tests/gpu_sim/sim_tests --gtest_brief=1
-	tests/gpu_sim/run -m pytest -q tests/gpu_sim tests/python/test_gpu.py $(ANY_DEVICE) $(SEQUENCES) \
-		-k "$(NOT_HUGE)"
-	GRADCLIP_CUDA_KERNELS=0 tests/gpu_sim/run -m pytest -q $(ANY_DEVICE) -k "$(NOT_HUGE) and not test_ties"
+	$(ON_STAND_IN) tests/gpu_sim
+	$(ON_STAND_IN) -m any_device tests/python --ignore=tests/python/frameworks -k "$(NOT_HUGE)"
+	GRADCLIP_CUDA_KERNELS=0 $(ON_STAND_IN) -m any_device tests/python/local \
+		tests/python/clipper/test_step.py tests/python/clipper/test_rules.py \
+		-k "$(NOT_HUGE) and not test_ties"
+
+gpu-sim-frameworks: .venv/test.done build/gpu-sim.done build/env/torchrec-optim.done
+	PYTHONPATH=$(CURDIR)/build/env/torchrec-optim $(ON_STAND_IN) -m any_device \
+		tests/python/frameworks tests/pinned/test_torchrec_optimizer.py
+
+gpu-sim-trainers: .venv/heavy.done build/gpu-sim.done
+	$(ON_STAND_IN) -m any_device tests/heavy/test_megatron.py tests/heavy/test_torchtitan.py
 
 gpu-check:
 	$(PYTHON) tests/gpu_check.py --device $(DEVICE) --results $(RESULTS)
@@ -163,6 +173,13 @@ build/env/%/requirements.done: requirements/%.txt requirements/pytest.txt | $(BI
 build/env/axolotl.done: requirements/axolotl.txt | $(BIN)/uv
 	rm -rf build/env/axolotl
 	$(INSTALL) --python .venv --no-deps --target build/env/axolotl -r $<
+	touch $@
+
+# TorchRec's optimizers beside .venv's torch. Its __init__ imports FBGEMM, which needs another torch.
+build/env/torchrec-optim.done: requirements/torchrec.txt | $(BIN)/uv
+	rm -rf build/env/torchrec-optim
+	$(INSTALL) --python .venv --no-deps --target build/env/torchrec-optim $$(grep ^torchrec $<)
+	rm build/env/torchrec-optim/torchrec/__init__.py
 	touch $@
 
 # One wheel serves every torch.

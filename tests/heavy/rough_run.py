@@ -14,6 +14,14 @@ STEPS, SPIKE, NAN = 6, 3, 4  # Steps count from 1.
 SKIP_REASONS = [None, None, "SkipAbove", "nonfinite", None, None]
 
 
+def on_any_device(layouts, *chosen):
+    """Marks the layouts that also run on CUDA tensors. All of them would take too long."""
+    return [
+        pytest.param(layout, marks=[pytest.mark.any_device] if layout in chosen else [])
+        for layout in layouts
+    ]
+
+
 class Reference:
     """The rule's formula, for one process's whole gradients. It records their norms."""
 

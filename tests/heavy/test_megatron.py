@@ -7,7 +7,7 @@ import pytest
 import rough_run
 import torch
 import torch.distributed as dist
-from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, our_warnings
+from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, on_any_device, our_warnings
 
 import gradclip
 from ranks import assert_same_on_all_ranks, on_ranks
@@ -79,7 +79,7 @@ def reference(folder, layout=None):
     return torch.load(folder / f"{'experts' in LAYOUTS.get(layout, {})}.pt")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", on_any_device(LAYOUTS, "tp+pp", "ep+distributed"))
 @together
 def test_a_layout(layout, references, tmp_path):
     expected = reference(references, layout)
@@ -106,6 +106,7 @@ def test_a_layout(layout, references, tmp_path):
     assert [line.get("skip_reason") for line in lines] == rough_run.SKIP_REASONS
 
 
+@pytest.mark.any_device
 @pytest.mark.parametrize(
     ("layout", "dtype"),
     [("ep", torch.bfloat16), ("tp+pp", torch.float16), ("ep+distributed", torch.float16)],

@@ -8,7 +8,7 @@ import pytest
 import rough_run
 import torch
 import torch.distributed as dist
-from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, our_warnings
+from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, on_any_device, our_warnings
 
 import gradclip
 from exact import exact_norm
@@ -81,7 +81,7 @@ def references(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("layout", ["hsdp", "tp+interleaved", "fsdp+ep"])
+@pytest.mark.parametrize("layout", on_any_device(["hsdp", "tp+interleaved", "fsdp+ep"], "hsdp"))
 @together
 def test_its_own_limit_gives_the_stock_run(layout, references, tmp_path):
     expected = torch.load(references / f"{'ep' in layout}.pt")
@@ -104,7 +104,7 @@ def test_its_own_limit_gives_the_stock_run(layout, references, tmp_path):
     assert_weights(titan().weights(trainer), expected["stock_weights"])
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", on_any_device(LAYOUTS, "fsdp+tp", "fsdp+pp"))
 @together
 def test_a_rough_run_with_the_clipper_of_its_config(layout, references, tmp_path):
     expected, log = torch.load(references / f"{'ep' in layout}.pt"), tmp_path / "steps.jsonl"
