@@ -131,7 +131,7 @@ def recipe(folder, layout="single", *, experts=False, steps=3, max_norm=1.0, sav
             num_tokens_per_train_step=LENGTH * SEQUENCES,
             max_context_length=LENGTH,
             steps=steps,
-            disable_cuda_graphs=bool(experts),  # Routing tokens makes the host wait.
+            disable_cuda_graphs=True,  # The stand-in cannot capture a collective.
             mixed_precision_param="float32",
         ),
         checkpointer=save_every

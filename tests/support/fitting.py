@@ -28,6 +28,12 @@ WAYS_TO_CLIP = [
 ]
 
 
+def wait_for_set_up():
+    """Lightning's DDP fills the weights on one stream, and first reads them on another."""
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
 def loader(ready):
     return torch.utils.data.DataLoader(ready, batch_size=None)
 

@@ -16,7 +16,7 @@ import cpu_strategies
 import gradclip
 import zero
 from exact import DEVICE
-from fitting import ONE_DEVICE, WAYS_TO_CLIP, lines
+from fitting import ONE_DEVICE, WAYS_TO_CLIP, lines, wait_for_set_up
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, SPIKE, Net, adaptive, assert_matches, batches, reference, sgd
@@ -26,6 +26,7 @@ pytestmark = pytest.mark.any_device
 
 def train(fabric, handle, model, optimizer, steps=slice(None), **clip):
     norms = []
+    wait_for_set_up()
     for batch in batches(fabric.global_rank, fabric.world_size)[steps]:
         fabric.backward(model(**batch)["loss"])
         if clip:
@@ -43,7 +44,8 @@ def strategy_for(name):
             lambda m, mesh: fully_shard(m, mesh=mesh["data_parallel"]), 2, 1
         )
     if name == "zero3":
-        return cpu_strategies.FabricDeepSpeed(config=zero.config(3))
+        # With overlap, stock DeepSpeed prefetches weights with no wait for the step before.
+        return cpu_strategies.FabricDeepSpeed(config=zero.config(3, overlap_comm=False))
     return cpu_strategies.FabricFSDP() if name == "fsdp" else name
 
 

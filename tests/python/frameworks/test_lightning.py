@@ -21,7 +21,7 @@ import cpu_strategies
 import gradclip
 import zero
 from exact import DEVICE
-from fitting import QUIET, WAYS_TO_CLIP, loader
+from fitting import QUIET, WAYS_TO_CLIP, loader, wait_for_set_up
 from models import gathered
 from ranks import on_ranks
 from training import LIMIT, SPIKE, Net, adaptive, assert_matches, batches, reference, samples, sgd
@@ -45,6 +45,9 @@ class Steps:
             parallelize_module(self.net.first, self.device_mesh["tensor_parallel"], plan)
         elif self.parallel == "fsdp2":
             fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+    def on_fit_start(self):
+        wait_for_set_up()
 
     def training_step(self, batch):
         loss = self.net(**batch)["loss"]

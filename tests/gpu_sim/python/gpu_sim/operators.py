@@ -32,8 +32,8 @@ CPU_ONLY = re.compile(
 WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
 # On a card these keep float32 statistics of half inputs, a mixture that their CPU forms refuse.
 IN_FLOAT32 = re.compile("native_(layer|group)_norm(_backward)?")
-# These have no CPU kernel.
-DECOMPOSED = re.compile("_fused_rms_norm(_backward)?")
+# These have no CPU kernel, or none for half inputs and float32 results.
+DECOMPOSED = re.compile("_fused_rms_norm(_backward)?|_softmax(_backward_data)?")
 # Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
 # driver, CUB asks for its kernels' machine code, and a number that torch has moved to the card
 # cannot be handed to Python.
