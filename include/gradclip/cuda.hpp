@@ -17,8 +17,6 @@
 namespace gradclip::cuda {
 
 struct Queue {
-  // Runs the kernels' own code over host memory, one simulated thread after another, for tests.
-  static constexpr int kSimulated = -1;
   int device = 0;
   void* stream = nullptr;  // A cudaStream_t.
 };

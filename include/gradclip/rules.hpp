@@ -55,31 +55,22 @@ class SkipAbove : public Rule {
   double order_;
 };
 
-// The state of a rule: a fixed number of finite doubles, none negative.
-class RuleState {
+// A rule whose state is a fixed number of finite doubles, none negative.
+class LearningRule : public Rule {
  public:
-  [[nodiscard]] const std::vector<double>& state() const { return state_; }
-  void load(std::span<const double> state);
+  [[nodiscard]] Learned learned() const override { return {state_}; }
+  void restore(const Learned& learned) override;
 
  protected:
-  explicit RuleState(std::size_t size) : state_(size) {}
+  explicit LearningRule(std::size_t size) : state_(size) {}
   // Entry 0 counts the steps that the rule has learned from.
   [[nodiscard]] double steps() const { return state_[0]; }
   double count_step() { return state_[0] += 1; }
   std::span<double> values() { return std::span(state_).subspan(1); }
+  [[nodiscard]] std::span<const double> values() const { return std::span(state_).subspan(1); }
 
  private:
   std::vector<double> state_;
-};
-
-// A rule whose Clipper saves that state.
-class LearningRule : public Rule, public RuleState {
- public:
-  [[nodiscard]] Learned learned() const override { return {state()}; }
-  void restore(const Learned& learned) override { load(learned.values); }
-
- protected:
-  explicit LearningRule(std::size_t size) : RuleState(size) {}
 };
 
 // Skips the step when the norm lies more than `sigmas` standard deviations above the mean of the
@@ -113,15 +104,15 @@ class ZClip : public LearningRule {
   };
   ZClip() : ZClip(Settings{}) {}
   explicit ZClip(const Settings& settings);
-  // Learns from this step's norm, and returns its limit.
-  double limit(double norm);
-
   [[nodiscard]] std::string name() const override { return "ZClip"; }
   [[nodiscard]] Needs needs() const override { return {settings_.order}; }
   Action decide(const Measurements& measured) override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
+  // Learns from this step's norm, and returns its limit.
+  double limit(double norm);
+
   Settings settings_;
   int spikes_in_a_row_ = 0;
 };
@@ -132,15 +123,15 @@ class AutoClip : public LearningRule {
   static constexpr std::int64_t kLongestHistory = 1'000'000;
   explicit AutoClip(double percentile = 10, std::int64_t history = 10'000, double order = 2,
                     double eps = 1e-6);
-  // Learns from this step's norm, and returns its limit.
-  double limit(double norm);
-
   [[nodiscard]] std::string name() const override { return "AutoClip"; }
   [[nodiscard]] Needs needs() const override { return {order_}; }
   Action decide(const Measurements& measured) override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
+  // Learns from this step's norm, and returns its limit.
+  double limit(double norm);
+
   double percentile_;
   double order_;
   double eps_;
@@ -155,13 +146,10 @@ class AdaGC : public LearningRule {
     std::int64_t warmup_steps = 100;
     double warmup_norm = 1;
   };
-  // In a Clipper, averages go by name, and follow parameters that are added or reordered.
-  AdaGC() : AdaGC(0) {}
-  explicit AdaGC(std::size_t tensors) : AdaGC(tensors, Settings{}) {}
+  // Averages go by name, and follow parameters that are added or reordered. So `tensors`, the
+  // number of averages to begin with, may be 0.
+  AdaGC() : AdaGC(0, Settings{}) {}
   AdaGC(std::size_t tensors, const Settings& settings);
-  // One factor for each tensor's norm. `total` is the norm of all gradients.
-  std::vector<double> factors(std::span<const double> norms, double total);
-
   [[nodiscard]] std::string name() const override { return "AdaGC"; }
   [[nodiscard]] Needs needs() const override { return {.tensor_norms = true}; }
   Action decide(const Measurements& measured) override;
@@ -183,18 +171,12 @@ class AdaGC : public LearningRule {
 class AGC : public Rule {
  public:
   explicit AGC(double ratio = 0.01, double eps = 1e-3);
-  // One factor a unit, from sums of squares as `row_squares` gives them.
-  void factors(std::span<const double> weight_squares, std::span<const double> gradient_squares,
-               std::span<double> out) const;
-
   [[nodiscard]] std::string name() const override { return "AGC"; }
   [[nodiscard]] Needs needs() const override { return {.row_norms = true}; }
   Action decide(const Measurements& measured) override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
-  [[nodiscard]] double factor(double weight_norm, double gradient_norm) const;
-
   double ratio_;
   double eps_;
 };

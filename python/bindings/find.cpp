@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "handles.hpp"
 #include "signature.hpp"
 #include "tensor.hpp"
 
@@ -164,18 +163,18 @@ struct Found {
     last_mesh = mesh;
   }
 
-  // With no attribute, the tensors are themselves the gradients, unless `apart` has them by id.
-  void fetch(nb::handle attribute, nb::handle apart, nb::handle dtensor, const nb::tuple& marks) {
+  // With no attribute, the tensors are themselves the gradients, unless `grads_by_id` has them.
+  void fetch(nb::handle attribute, nb::handle grads_by_id, nb::handle dtensor,
+             const nb::tuple& marks) {
     const std::span<PyObject* const> items = items_of(parameters);
     signature.number(items.size());
     signature.number(in_model);
     nb::object last_mesh;
     for (std::size_t i = 0; i < items.size(); ++i) {
-      prefetch_ahead(items, i);
       const nb::handle parameter = items[i];
       nb::object grad = nb::borrow(parameter);
-      if (!apart.is_none()) {
-        grad = apart.attr("get")(reinterpret_cast<std::uintptr_t>(parameter.ptr()));
+      if (!grads_by_id.is_none()) {
+        grad = grads_by_id.attr("get")(reinterpret_cast<std::uintptr_t>(parameter.ptr()));
       } else if (!attribute.is_none()) {
         grad = nb::getattr(parameter, attribute, nb::none());
       }
@@ -259,12 +258,12 @@ void bind_find(nb::module_& module) {
       .def(
           "fetch",
           [](Found& self, nb::handle attribute, nb::handle dtensor, const nb::tuple& marks,
-             nb::handle only, nb::handle stepped, nb::handle apart) {
+             nb::handle only, nb::handle stepped, nb::handle grads_by_id) {
             self.choose(only, stepped);
-            self.fetch(attribute, apart, dtensor, marks);
+            self.fetch(attribute, grads_by_id, dtensor, marks);
           },
           "attribute"_a.none(), "dtensor"_a.none(), "marks"_a, "only"_a.none(), "stepped"_a.none(),
-          "apart"_a.none())
+          "grads_by_id"_a.none())
       .def("watch_identities",
            [](Found& self) {
              for (const nb::handle parameter : self.parameters) self.signature.address(parameter);

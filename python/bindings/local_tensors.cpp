@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "engine/writes.hpp"
-#include "handles.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {
@@ -143,7 +142,6 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
   nb::dict rest;
   std::vector<Dim> dims;
   for (std::size_t i = 0; i < count; ++i) {
-    prefetch_ahead(items, i);
     const nb::handle tensor = items[i];
     if (tensor.is_none()) continue;
     if (use != Use::weights) gradients.present[i] = true;

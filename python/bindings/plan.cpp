@@ -31,7 +31,7 @@ class TorchCommunicator : public Communicator {
   nb::callable function_;
 };
 
-Layout layout_of(int rank, const nb::list& spreads, nb::handle mapped, nb::handle stages,
+Layout layout_of(int rank, const nb::list& shardings, nb::handle mapped, nb::handle stages,
                  const nb::callable& fuse) {
   std::map<const Communicator*, nb::object> originals;
   const auto groups_of = [&](nb::handle groups) {
@@ -43,18 +43,19 @@ Layout layout_of(int rank, const nb::list& spreads, nb::handle mapped, nb::handl
     }
     return result;
   };
-  std::vector<Spread> kinds;
-  for (const nb::handle spread : spreads) {
+  std::vector<ResolvedSharding> kinds;
+  for (const nb::handle sharding : shardings) {
     kinds.push_back(
-        {nb::cast<Ranks>(spread.attr("mesh")), groups_of(spread.attr("mesh_groups")),
-         groups_of(spread.attr("mesh_shards")), nb::cast<bool>(spread.attr("first_copy")),
-         groups_of(spread.attr("sharded_over")), groups_of(spread.attr("replicated_over"))});
+        {nb::cast<Ranks>(sharding.attr("mesh")), groups_of(sharding.attr("mesh_groups")),
+         groups_of(sharding.attr("mesh_shards")), nb::cast<bool>(sharding.attr("first_copy")),
+         groups_of(sharding.attr("sharded_over")), groups_of(sharding.attr("replicated_over"))});
   }
   return lay_out(rank, kinds, groups_of(mapped), groups_of(stages),
                  [&](const std::vector<ReduceGroup>& chain, const Ranks& ranks) {
                    nb::list groups;
-                   for (const ReduceGroup& group : chain)
+                   for (const ReduceGroup& group : chain) {
                      groups.append(originals[group.communicator.get()]);
+                   }
                    return groups_of(fuse(groups, nb::tuple(nb::cast(ranks))));
                  });
 }
@@ -71,31 +72,32 @@ void bind_plan(nb::module_& module) {
       .def_rw("names_nothing", &Layout::names_nothing)
       .def_ro("error", &Layout::error)
       .def_prop_ro("communicates", &Layout::communicates);
-  module.def("lay_out", &layout_of, "rank"_a, "spreads"_a, "mapped"_a, "stages"_a, "fuse"_a);
+  module.def("lay_out", &layout_of, "rank"_a, "shardings"_a, "mapped"_a, "stages"_a, "fuse"_a);
 
   nb::class_<RowBlock>(module, "RowBlock")
       .def(nb::init<std::int64_t, std::int64_t, std::int64_t>(), "first"_a, "count"_a,
            "row_length"_a = 0);
   nb::class_<RowMap>(module, "RowMap")
       .def(nb::init<std::int64_t, bool, RowBlock, RowBlock, int>(), "rows"_a, "shared"_a,
-           "gradient"_a, "weight"_a, "weight_spread"_a);
+           "gradient"_a, "weight"_a, "weight_sharding"_a);
   nb::class_<ParameterInfo>(module, "ParameterInfo")
-      .def(nb::init<std::string, std::int64_t, int, int, bool>(), "name"_a, "size"_a, "spread"_a,
+      .def(nb::init<std::string, std::int64_t, int, int, bool>(), "name"_a, "size"_a, "sharding"_a,
            "group"_a = 0, "in_model"_a = true)
       .def_ro("name", &ParameterInfo::name)
-      .def_ro("spread", &ParameterInfo::spread)
+      .def_ro("sharding", &ParameterInfo::sharding)
       .def_ro("group", &ParameterInfo::group)
       .def_rw("rows", &ParameterInfo::rows)
       .def("put_in_group", &put_in_group, "group"_a);
   nb::class_<Plan>(module, "Plan")
       .def(
           "__init__",
-          [](Plan* self, Layout layout, const std::vector<int>& spreads) {
-            std::vector<ParameterInfo> parameters(spreads.size());
-            for (std::size_t i = 0; i < spreads.size(); ++i) parameters[i].spread = spreads[i];
+          [](Plan* self, Layout layout, const std::vector<int>& shardings) {
+            std::vector<ParameterInfo> parameters(shardings.size());
+            for (std::size_t i = 0; i < shardings.size(); ++i)
+              parameters[i].sharding = shardings[i];
             new (self) Plan(std::move(layout), std::move(parameters), 1, false);
           },
-          "layout"_a, "spreads"_a)
+          "layout"_a, "shardings"_a)
       .def("parameters", [](const Plan& self) { return self.parameters; });
 }
 

@@ -6,10 +6,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cmath>
 #include <stdexcept>
 
 #include "bindings.hpp"
+#include "gradclip/clipper.hpp"
 
 namespace gradclip::python {
 namespace {
@@ -71,20 +71,14 @@ std::vector<std::pair<double, bool>> replay(const Rules& rules, const Doubles& n
           rule->name() + " needs more than the global norm, which is all that a log holds");
     }
   }
+  Clipper clipper(rules, {.max_skips = 0, .warn = [](const std::string& /*warning*/) {}});
+  double gradient = 0;  // One element is its own norm.
+  const std::vector<Parameter> parameters{{"gradient", view(std::span(&gradient, 1))}};
   std::vector<std::pair<double, bool>> steps;
-  for (double norm : norms) {
-    auto& [limit, skipped] = steps.emplace_back(kInfinity, !std::isfinite(norm));
-    std::vector<std::function<void()>> undo;
-    for (auto rule = rules.begin(); !skipped && rule != rules.end(); ++rule) {
-      // The last rule is never undone, which spares copying its state.
-      auto back = rule + 1 == rules.end() ? nullptr : (*rule)->checkpoint();
-      const Action action = (*rule)->decide({norm});
-      skipped = action.skip;
-      if (!skipped && back) undo.push_back(std::move(back));
-      limit = std::min(limit, action.limit);
-      norm *= clip_factor(norm, action.limit, action.eps);
-    }
-    for (const auto& each : skipped ? undo : decltype(undo){}) each();
+  for (const double norm : norms) {
+    gradient = norm;
+    const Report report = clipper.clip(parameters);
+    steps.emplace_back(report.stats().groups[0].limit, report.stats().skipped());
   }
   return steps;
 }

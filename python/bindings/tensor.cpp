@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "handles.hpp"
-
 namespace gradclip::python {
 namespace {
 
@@ -13,7 +11,7 @@ struct Torch {
   PyTypeObject* tensor;
   PyTypeObject* parameter;
   const DLPackExchangeAPI* exchange;  // Null before torch 2.10.
-  nb::handle to_dlpack;
+  nb::handle to_dlpack, storage_offset, untyped_storage, nbytes;
 } torch;
 
 nb::handle keep(nb::object object) { return object.release(); }
@@ -55,7 +53,9 @@ void load_torch() {
   torch.parameter =
       reinterpret_cast<PyTypeObject*>(keep(module.attr("nn").attr("Parameter")).ptr());
   torch.to_dlpack = keep(module.attr("to_dlpack"));
-  load_handles(module);
+  torch.storage_offset = keep(tensor.attr("storage_offset"));
+  torch.untyped_storage = keep(tensor.attr("untyped_storage"));
+  torch.nbytes = keep(module.attr("UntypedStorage").attr("nbytes"));
   const nb::object table = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") == 0) return;
   const auto* api = static_cast<const DLPackExchangeAPI*>(
@@ -109,9 +109,15 @@ bool Exported::backed(nb::handle object) const {
     }
   }
   const std::int64_t width = tensor_.dtype.bits / 8;
-  const auto [offset, bytes] = storage_of(object);
-  if (offset < 0 || reinterpret_cast<std::intptr_t>(data()) == offset * width) return false;
-  return (offset + reach) * width <= bytes;
+  try {
+    const auto offset = nb::cast<std::int64_t>(torch.storage_offset(object));
+    if (reinterpret_cast<std::intptr_t>(data()) == offset * width) return false;
+    const auto bytes = nb::cast<std::int64_t>(torch.nbytes(torch.untyped_storage(object)));
+    return (offset + reach) * width <= bytes;
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    return false;  // It has no storage.
+  }
 }
 
 int Exported::device() const {

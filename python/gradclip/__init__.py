@@ -4,7 +4,6 @@ Each name is imported on first use, so that `gradclip report` starts without tor
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
 
 _MODULES = {
@@ -36,19 +35,6 @@ _MODULES = {
     "get_total_norm": "_functions",
     "register_adapter": "integrations._attach",
 }
-
-
-class _TorchFirst:
-    """Imports torch before the native module, by whichever route that is reached, so that both
-    use torch's OpenMP library and its threads. It finds no module itself."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "gradclip._native":
-            importlib.import_module("torch")
-
-
-sys.meta_path.insert(0, _TorchFirst)
 
 if TYPE_CHECKING:
     from gradclip._attachment.attachment import Attachment as Attachment
@@ -82,6 +68,9 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
     __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name == "_native":
+            # The extension then finds torch's OpenMP library loaded, and shares its threads.
+            importlib.import_module("torch")
         if name in ("_native", "integrations"):
             return importlib.import_module(f"gradclip.{name}")
         if name not in _MODULES:

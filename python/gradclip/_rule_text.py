@@ -8,14 +8,17 @@ import ast
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 from gradclip import _rules
+from gradclip._arguments import checked_number, shown
 from gradclip._rules import Rule
 
 RuleSpec: TypeAlias = "str | Rule | Mapping[str, Any] | Sequence[RuleSpec]"
 
 _LONGEST_TEXT = 1000
+_MOST_PARTS = 1000  # Rules and lists. YAML's aliases can describe billions in a few lines.
 _EXAMPLES = "'zclip', 'norm(1.0)' or 'autoclip(percentile=10) + norm(auto)'"
 _LIMIT_SETTINGS = ("max_norm", "limit")
 _WORDS = {"none": None, "null": None, "off": False, "false": False, "on": True, "true": True}
@@ -40,7 +43,9 @@ def parse_rules(spec: RuleSpec, limit: float | None = None) -> list[Rule]:
         ValueError: For bad syntax, an unknown rule or setting, or a value that the rule refuses.
         TypeError: If `spec` is none of the above.
     """
-    cap = math.inf if limit is None or float(limit) <= 0 else float(limit)
+    cap = math.inf if limit is None else checked_number(limit, "the limit")
+    if cap <= 0:
+        cap = math.inf
     return [item if isinstance(item, Rule) else _build(item, cap) for item in _items(spec)]
 
 
@@ -57,23 +62,53 @@ def _plain(name: object) -> str:
 
 
 def _items(spec: RuleSpec) -> list[_Call | Rule]:
-    if isinstance(spec, Rule):
-        return [spec]
-    if isinstance(spec, str):
-        if len(spec) > _LONGEST_TEXT:
-            raise ValueError(f"the text of a rule may have at most {_LONGEST_TEXT:,} characters")
-        try:
-            return list(_calls(ast.parse(" ".join(spec.split()), mode="eval").body))
-        except (SyntaxError, ValueError, TypeError, RecursionError):
-            raise ValueError(f"cannot read the rule {spec!r}; examples are {_EXAMPLES}") from None
-    if isinstance(spec, Mapping):
-        names = [value for key, value in spec.items() if _plain(key) == "name"]
-        if len(names) != 1:
-            raise ValueError(f"a rule's mapping needs one 'name', but its keys are {list(spec)}")
-        return [_Call(str(names[0]), [], [kv for kv in spec.items() if _plain(kv[0]) != "name"])]
-    if isinstance(spec, Sequence) and not isinstance(spec, bytes):
-        return [item for part in spec for item in _items(part)]
-    raise TypeError(f"a rule must be text, a mapping or a list of those, but it is {spec!r}")
+    """The rules of `spec` and of all lists in it, in order."""
+    items: list[_Call | Rule] = []
+    waiting, parts = [spec], 0
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Rule):
+            items.append(part)
+        elif isinstance(part, str):
+            items += _calls_in_text(part)
+        elif isinstance(part, Mapping):
+            items.append(_call_in_mapping(part))
+        elif isinstance(part, Sequence) and not isinstance(part, bytes):
+            parts += len(part)
+            if parts > _MOST_PARTS:
+                raise ValueError(
+                    f"a list of rules may have at most {_MOST_PARTS:,} entries, counting those of "
+                    "the lists in it"
+                )
+            waiting += reversed(part)
+        else:
+            raise TypeError(
+                f"a rule must be text, a mapping or a list of those, but it is {shown(part)}"
+            )
+    return items
+
+
+def _calls_in_text(text: str) -> list[_Call]:
+    if len(text) > _LONGEST_TEXT:
+        raise ValueError(f"the text of a rule may have at most {_LONGEST_TEXT:,} characters")
+    try:
+        return list(_calls(ast.parse(" ".join(text.split()), mode="eval").body))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ValueError(f"cannot read the rule {shown(text)}; examples are {_EXAMPLES}") from None
+
+
+def _call_in_mapping(mapping: Mapping[Any, Any]) -> _Call:
+    for key in mapping:
+        if not isinstance(key, str) or len(key) > _LONGEST_TEXT:
+            raise ValueError(f"a rule's mapping has {shown(key)} as a key, which is no setting")
+    names = [value for key, value in mapping.items() if _plain(key) == "name"]
+    if len(names) != 1:
+        keys = ", ".join(map(shown, islice(mapping, 10)))
+        raise ValueError(f"a rule's mapping needs one 'name', but its keys are [{keys}]")
+    if not isinstance(names[0], str | None):
+        raise ValueError(f"a rule's name must be text, but it is {shown(names[0])}")
+    settings = [(key, value) for key, value in mapping.items() if _plain(key) != "name"]
+    return _Call(str(names[0]), [], settings)
 
 
 def _calls(node: ast.expr) -> Iterator[_Call]:
@@ -120,7 +155,7 @@ def _rule_class(name: str) -> type[Rule]:
         if found:
             return found[0]
     known = sorted({c.__name__ for c in (*built_in, *own.values())})
-    raise ValueError(f"there is no rule {name!r}; the rules are {', '.join(known)}")
+    raise ValueError(f"there is no rule {shown(name)}; the rules are {', '.join(known)}")
 
 
 def _value(setting: str, value: Any, cap: float) -> Any:

@@ -42,7 +42,7 @@ std::vector<GroupSpec> specs_of(Rules rules, const std::vector<Group>& groups) {
 }
 
 ParameterInfo info_of(const Parameter& parameter) {
-  ParameterInfo info{.name = parameter.name, .spread = parameter.replicated ? 1 : 0};
+  ParameterInfo info{.name = parameter.name, .sharding = parameter.replicated ? 1 : 0};
   info.rows.rows = info.rows.gradient.count = info.rows.weight.count = parameter.rows;
   return info;
 }
@@ -78,7 +78,7 @@ struct Clipper::Impl {
     require(options.ranks == 1 || options.all_reduce, "several ranks need an all_reduce");
     require(options.queue || !options.all_reduce_on_device, "all_reduce_on_device needs a queue");
     if (options.queue) memory = {options.queue, cuda::device(*options.queue)};
-    Spread replicas;
+    ResolvedSharding replicas;
     std::vector<ReduceGroup> stages;
     if (options.all_reduce) {
       const auto device = options.all_reduce_on_device ? memory.device : host_device();
@@ -87,7 +87,7 @@ struct Clipper::Impl {
       std::iota(stages[0].ranks.begin(), stages[0].ranks.end(), 0);
       replicas.replicated_over = stages;
     }
-    layout = lay_out(options.rank, std::vector<Spread>{{}, replicas}, {}, stages, {});
+    layout = lay_out(options.rank, std::vector<ResolvedSharding>{{}, replicas}, {}, stages, {});
     layout.pipelined = options.ranks > 1;
   }
 

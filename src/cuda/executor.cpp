@@ -6,6 +6,7 @@
 #include "core/require.hpp"
 #include "cuda/launch.hpp"
 #include "cuda/passes.hpp"
+#include "cuda/simulated.hpp"
 
 namespace gradclip::cuda {
 namespace {
@@ -98,7 +99,7 @@ class CudaExecutor final : public Executor {
     Buffer memory = device_->zeros(Buffer::Type::int64, (bytes + 7) / 8);
     std::vector<View> views(tensor + 1);
     views[tensor] = {memory.data<std::int64_t>(), original.size, original.dtype};
-    if (queue_->device == Queue::kSimulated) {
+    if (queue_->device == kSimulatedDevice) {
       std::memcpy(views[tensor].data, original.data, bytes);
     } else {
       queue_copy(*queue_, views[tensor].data, original.data, bytes);

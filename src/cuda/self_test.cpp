@@ -94,7 +94,7 @@ class SelfTest {
   }
 
   void copy(void* to, const void* from, std::size_t bytes) const {
-    if (queue_.device == Queue::kSimulated) return void(std::memcpy(to, from, bytes));
+    if (queue_.device == kSimulatedDevice) return void(std::memcpy(to, from, bytes));
     queue_copy(queue_, to, from, bytes);
     wait_for(queue_);
   }

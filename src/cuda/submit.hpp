@@ -1,4 +1,4 @@
-// Hands a kernel to a device, or to the serial simulation behind Queue::kSimulated.
+// Hands a kernel to a device, or to the serial simulation behind kSimulatedDevice.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 
 #include "core/ieee_mode.hpp"
 #include "cuda/launch.hpp"
+#include "cuda/simulated.hpp"
 
 namespace gradclip::cuda {
 
@@ -23,7 +24,7 @@ struct SimulatedBlock {
 
 template <class Kernel>
 void submit(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks) {
-  if (queue.device != Queue::kSimulated) return launch(queue, kernel, most_blocks);
+  if (queue.device != kSimulatedDevice) return launch(queue, kernel, most_blocks);
   const IeeeMode mode;
   const auto count = static_cast<int>(std::min(most_blocks, SimulatedBlock::kMost));
   for (int index = 0; index < count; ++index) {

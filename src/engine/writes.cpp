@@ -91,7 +91,7 @@ GroupRows::GroupRows(const Plan& plan, int group, const Gradients& gradients) {
     for (const std::int32_t i : plan.groups[group].tensors) {
       const RowMap& map = plan.parameters[i].rows;
       if (map.shared != shared_rows || (!map.shared && !gradients.present[i])) continue;
-      if (!map.shared || plan.layout.roles[map.weight_spread].leads) {
+      if (!map.shared || plan.layout.roles[map.weight_sharding].leads) {
         add_pieces(read_weights, i, map.weight, total);
       }
       const std::size_t before = all_gradients.size();

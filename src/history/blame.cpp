@@ -8,9 +8,8 @@ namespace gradclip {
 namespace {
 
 constexpr std::size_t kNamed = 5;
-constexpr double kMemory = 0.9;  // Of the moving averages, which...
-constexpr double kLargestLesson =
-    2;  // ...a spike raises no more than a norm this many times theirs.
+constexpr double kMemory = 0.9;     // Of the moving averages, which...
+constexpr double kMaxEmaRatio = 2;  // ...a spike raises no more than a norm this many times theirs.
 
 double joined(double a, double b, double order) {
   return order == kInfinity && std::isfinite(a + b) ? std::max(a, b) : a + b;
@@ -94,7 +93,7 @@ void assign_blame(const Plan& plan, const NormTask& task, double loss_scale,
     double& average = recent.try_emplace(name, norm).first->second;
     if (norm > average) ratios.emplace_back(&name, norm / average);
     if (record.overflowed()) continue;
-    average = kMemory * average + (1 - kMemory) * std::min(norm, kLargestLesson * average);
+    average = kMemory * average + (1 - kMemory) * std::min(norm, kMaxEmaRatio * average);
   }
   record.largest = top(std::move(sizes));
   record.grew = top(std::move(ratios));

@@ -7,23 +7,29 @@
 
 namespace gradclip {
 
-// No file stays open, so each line has reached the system when `write` returns.
+// Others may write to the same file. No file stays open, so each line has reached the system when
+// `append` returns.
 class StepLog {
  public:
   // Makes the file and its folders. Throws std::system_error if it cannot, and
-  // std::invalid_argument if the file holds something else.
+  // std::invalid_argument if the file holds only something else.
   explicit StepLog(const std::filesystem::path& path);
 
-  // With `again`, the line takes the place of the last one, if nobody has written since. Throws
-  // std::system_error, and leaves no part of the line behind.
+  // Adds the line in one write, on a line of its own. Throws std::system_error; a part that fitted
+  // on a full disk then becomes spaces. The file is never made shorter.
+  void append(const std::string& line);
+
+  // As `append`. With `again`, spaces then take the place of the line that this object wrote last.
   void write(const std::string& line, bool again);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:
   std::filesystem::path path_;
-  std::int64_t last_begin_ = -1;
-  std::int64_t last_end_ = -1;
+  bool waits_for_lock_ = true;
+  std::int64_t blanks_end_ = 0;  // A line may follow those spaces directly.
+  std::string last_line_;        // For `write`: with its line end, and the offset after that.
+  std::int64_t last_end_ = 0;
 };
 
 }  // namespace gradclip

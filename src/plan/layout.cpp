@@ -25,15 +25,16 @@ bool within(const Ranks& part, const Ranks& whole) {
 bool overlap(const Ranks& a, const Ranks& b) { return common(a, b).size() > 1; }
 
 // Orthogonal groups that together reach all ranks of the meshes.
-std::vector<ReduceGroup> spanning(std::span<const Spread> spreads, const FuseGroups& fuse) {
-  std::vector<const Spread*> meshes;
-  for (const Spread& spread : spreads) meshes.push_back(&spread);
+std::vector<ReduceGroup> spanning(std::span<const ResolvedSharding> shardings,
+                                  const FuseGroups& fuse) {
+  std::vector<const ResolvedSharding*> meshes;
+  for (const ResolvedSharding& sharding : shardings) meshes.push_back(&sharding);
   std::ranges::stable_sort(meshes, std::greater{}, [](auto* each) { return each->mesh.size(); });
   std::vector<ReduceGroup> chain;
   std::vector<Ranks> covered;
-  for (const Spread* spread : meshes) {
+  for (const ResolvedSharding* sharding : meshes) {
     const std::size_t before = chain.size();
-    for (const ReduceGroup& group : spread->mesh_groups) {
+    for (const ReduceGroup& group : sharding->mesh_groups) {
       const auto holds_it = [&](const Ranks& ranks) { return within(group.ranks, ranks); };
       if (std::ranges::any_of(covered, holds_it)) continue;
       require(
@@ -42,7 +43,7 @@ std::vector<ReduceGroup> spanning(std::span<const Spread> spreads, const FuseGro
           "to it; slice them from one mesh");
       chain.push_back(group);
     }
-    if (chain.size() > before) covered.push_back(spread->mesh);
+    if (chain.size() > before) covered.push_back(sharding->mesh);
   }
   if (chain.size() < 2) return chain;
   return fuse(chain, covered.size() == 1 ? covered[0] : Ranks{});
@@ -79,41 +80,45 @@ bool reaches_first(int rank, const Ranks& group, const std::vector<const Ranks*>
   return reached >= group.size() || lowest == 0;
 }
 
-ShardRole role_of(const Spread& spread, const std::vector<ReduceGroup>& stages, Layout& layout) {
-  for (const ReduceGroup& copies : spread.replicated_over) {
+ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGroup>& stages,
+                  Layout& layout) {
+  for (const ReduceGroup& copies : sharding.replicated_over) {
     const auto cuts_it = [&](const ReduceGroup& group) {
       return overlap(copies.ranks, group.ranks);
     };
-    if (std::ranges::any_of(spread.sharded_over, cuts_it) ||
-        std::ranges::any_of(spread.mesh_shards, cuts_it)) {
+    if (std::ranges::any_of(sharding.sharded_over, cuts_it) ||
+        std::ranges::any_of(sharding.mesh_shards, cuts_it)) {
       layout.error = "a parameter is in replicated_over= for ranks that it is also sharded over";
     }
   }
   std::vector<const Ranks*> extents;
-  for (const auto* groups : {&spread.sharded_over, &stages}) {
+  for (const auto* groups : {&sharding.sharded_over, &stages}) {
     for (const ReduceGroup& group : *groups) extents.push_back(&group.ranks);
   }
-  if (!spread.mesh.empty()) extents.push_back(&spread.mesh);
+  if (!sharding.mesh.empty()) extents.push_back(&sharding.mesh);
 
-  ShardRole role{.in_mesh = !spread.mesh.empty(), .cut_by_caller = !spread.sharded_over.empty()};
-  role.leads = spread.first_copy && std::ranges::all_of(layout.shards, [&](const ReduceStep& step) {
-                 return reaches_first(layout.rank, step.group.ranks, extents);
-               });
+  ShardRole role{.in_mesh = !sharding.mesh.empty(),
+                 .cut_by_caller = !sharding.sharded_over.empty()};
+  role.leads =
+      sharding.first_copy && std::ranges::all_of(layout.shards, [&](const ReduceStep& step) {
+        return reaches_first(layout.rank, step.group.ranks, extents);
+      });
   bool first_stage = true;
-  bool apart = !layout.shards.empty() && !spread.replicated_over.empty() && !stages.empty();
+  bool tied_across_stages =
+      !layout.shards.empty() && !sharding.replicated_over.empty() && !stages.empty();
   for (const ReduceGroup& stage : stages) {
-    for (const ReduceGroup& copies : spread.replicated_over) {
+    for (const ReduceGroup& copies : sharding.replicated_over) {
       first_stage = first_stage && common(copies.ranks, stage.ranks).front() == layout.rank;
     }
     for (const ReduceStep& step : layout.shards) {
-      apart = apart && !overlap(stage.ranks, step.group.ranks);
+      tied_across_stages = tied_across_stages && !overlap(stage.ranks, step.group.ranks);
     }
   }
   role.first_stage = first_stage;
-  role.counted = role.leads && (apart || first_stage);
-  if (apart) {
-    std::vector<Ranks> copies(spread.replicated_over.size());
-    std::ranges::transform(spread.replicated_over, copies.begin(), &ReduceGroup::ranks);
+  role.counted = role.leads && (tied_across_stages || first_stage);
+  if (tied_across_stages) {
+    std::vector<Ranks> copies(sharding.replicated_over.size());
+    std::ranges::transform(sharding.replicated_over, copies.begin(), &ReduceGroup::ranks);
     const auto known = std::ranges::find(layout.ties, copies, &Layout::Tie::copies);
     role.tie = static_cast<int>(known - layout.ties.begin()) + 1;
     if (known == layout.ties.end()) layout.ties.push_back({copies, first_stage});
@@ -128,13 +133,14 @@ std::size_t Layout::host_groups() const {
   return std::ranges::count_if(shards, on_host) + std::ranges::count_if(stages, on_host);
 }
 
-Layout lay_out(int rank, std::span<const Spread> spreads, std::vector<ReduceGroup> mapped,
-               const std::vector<ReduceGroup>& stages, const FuseGroups& fuse) {
+Layout lay_out(int rank, std::span<const ResolvedSharding> shardings,
+               std::vector<ReduceGroup> mapped, const std::vector<ReduceGroup>& stages,
+               const FuseGroups& fuse) {
   Layout layout;
   static std::atomic<std::int64_t> serial;
   layout.serial = ++serial;
   layout.rank = rank;
-  for (const ReduceGroup& group : spanning(spreads, fuse)) extend(layout, layout.shards, group);
+  for (const ReduceGroup& group : spanning(shardings, fuse)) extend(layout, layout.shards, group);
   // Ranks may list their parameters in any order, so the caller's groups go by size and stride.
   std::ranges::stable_sort(mapped, {}, [](const ReduceGroup& group) {
     const auto [least, greatest] = std::ranges::minmax(group.ranks);
@@ -142,7 +148,8 @@ Layout lay_out(int rank, std::span<const Spread> spreads, std::vector<ReduceGrou
   });
   for (const ReduceGroup& group : mapped) extend(layout, layout.shards, group);
   for (const ReduceGroup& group : stages) extend(layout, layout.stages, group);
-  for (const Spread& spread : spreads) layout.roles.push_back(role_of(spread, stages, layout));
+  for (const ResolvedSharding& sharding : shardings)
+    layout.roles.push_back(role_of(sharding, stages, layout));
   return layout;
 }
 

@@ -12,7 +12,7 @@
 namespace gradclip {
 
 // How one kind of tensor is spread. Many parameters share one.
-struct Spread {
+struct ResolvedSharding {
   Ranks mesh{};                             // Empty if it has none.
   std::vector<ReduceGroup> mesh_groups{};   // The mesh's dimensions.
   std::vector<ReduceGroup> mesh_shards{};   // Those that cut it.
@@ -50,7 +50,7 @@ struct Layout {
     bool adds;
   };
   std::vector<Tie> ties;
-  std::vector<ShardRole> roles;  // One for each Spread.
+  std::vector<ShardRole> roles;  // One for each ResolvedSharding.
   bool pipelined = false;        // The caller says that other ranks hold other parameters.
   bool cut_by_caller = false;    // The caller names the groups of some parameters.
   bool names_nothing = false;    // The caller's mapping of parameters to groups is empty.
@@ -69,9 +69,10 @@ struct Layout {
 using FuseGroups =
     std::function<std::vector<ReduceGroup>(const std::vector<ReduceGroup>&, const Ranks& ranks)>;
 
-// `mapped` are groups to reduce over even if no spread names them. Throws std::invalid_argument for
-// meshes that cannot be combined.
-Layout lay_out(int rank, std::span<const Spread> spreads, std::vector<ReduceGroup> mapped,
-               const std::vector<ReduceGroup>& stages, const FuseGroups& fuse);
+// `mapped` are groups to reduce over even if no sharding names them. Throws std::invalid_argument
+// for meshes that cannot be combined.
+Layout lay_out(int rank, std::span<const ResolvedSharding> shardings,
+               std::vector<ReduceGroup> mapped, const std::vector<ReduceGroup>& stages,
+               const FuseGroups& fuse);
 
 }  // namespace gradclip

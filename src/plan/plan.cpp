@@ -8,7 +8,7 @@
 namespace gradclip {
 namespace {
 
-void tell_apart(std::vector<ParameterInfo>& parameters) {
+void make_names_unique(std::vector<ParameterInfo>& parameters) {
   std::unordered_map<std::string, int> uses;
   for (ParameterInfo& parameter : parameters) {
     while (!parameter.name.empty() && ++uses[parameter.name] > 1) {
@@ -38,7 +38,7 @@ Plan::Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int gro
       places(parameters.size()),
       compares_pieces(joins_pieces && layout.cut_by_caller && !layout.shards.empty()),
       parts_are_whole(joins_pieces || !layout.cut_by_caller) {
-  tell_apart(parameters);
+  make_names_unique(parameters);
   for (std::int32_t i = 0; i < std::ssize(parameters); ++i) {
     groups[parameters[i].group].tensors.push_back(i);
     groups[parameters[i].group].names.push_back(parameters[i].name);

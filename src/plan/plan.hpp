@@ -24,13 +24,13 @@ struct RowMap {
       false;  // Other ranks hold pieces of these rows, and `rows` counts the whole tensor's.
   RowBlock gradient{};
   RowBlock weight{};
-  int weight_spread = 0;
+  int weight_sharding = 0;
 };
 
 struct ParameterInfo {
   std::string name{};
   std::int64_t size = 0;  // The elements of all ranks, or 0 where that is not known.
-  int spread = 0;         // Its place in `Layout::roles`.
+  int sharding = 0;       // Its place in `Layout::roles`.
   int group = 0;
   bool in_model = true;  // Otherwise only an optimizer has it.
   RowMap rows{};
@@ -71,7 +71,7 @@ struct Plan {
        bool joins_pieces, Layers its_layers = {});
 
   [[nodiscard]] const ShardRole& role(std::size_t tensor) const {
-    return layout.roles[parameters[tensor].spread];
+    return layout.roles[parameters[tensor].sharding];
   }
 
   Layout layout;

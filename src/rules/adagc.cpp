@@ -18,11 +18,6 @@ AdaGC::AdaGC(std::size_t tensors, const Settings& settings)
   require(settings.warmup_norm > 0, "AdaGC: warmup_norm must be positive");
 }
 
-std::vector<double> AdaGC::factors(std::span<const double> norms, double total) {
-  require(norms.size() == values().size(), "AdaGC needs one norm for each tensor");
-  return leading_factors(norms, total);
-}
-
 // For the first tensors of the state.
 std::vector<double> AdaGC::leading_factors(std::span<const double> norms, double total) {
   std::vector<double> result(norms.size(), 1.0);
@@ -100,7 +95,7 @@ std::vector<Setting> AdaGC::settings() const {
 Learned AdaGC::learned() const {
   Learned result{{steps()}, Learned::Averages()};
   for (std::size_t i = 0; i < names_.size(); ++i) {
-    result.averages->emplace_back(names_[i], state()[i + 1]);
+    result.averages->emplace_back(names_[i], values()[i]);
   }
   return result;
 }
@@ -113,7 +108,7 @@ void AdaGC::restore(const Learned& learned) {
     next.names_.push_back(name);
     state.push_back(average);
   }
-  next.load(state);
+  next.LearningRule::restore({state});
   *this = std::move(next);
 }
 

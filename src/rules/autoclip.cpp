@@ -45,7 +45,7 @@ Action AutoClip::decide(const Measurements& measured) {
 
 std::vector<Setting> AutoClip::settings() const {
   return {{"percentile", percentile_},
-          {"history", static_cast<double>(state().size() - 1), true, true},
+          {"history", static_cast<double>(values().size()), true, true},
           {"norm_type", order_, false, true},
           {"eps", eps_}};
 }

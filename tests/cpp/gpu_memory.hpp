@@ -1,5 +1,5 @@
 // Where the CUDA tests run. With GRADCLIP_TEST_ON_DEVICE it is device 0, which `make gpu-sim`
-// stands in for. Otherwise it is Queue::kSimulated over host memory, which every build and
+// stands in for. Otherwise it is kSimulatedDevice over host memory, which every build and
 // sanitizer has.
 #pragma once
 
@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "../../src/cuda/simulated.hpp"
 #include "buffer.hpp"
 #include "gradclip/cuda.hpp"
 
@@ -28,7 +29,7 @@ inline void gpu_copy(void* to, const void* from, std::size_t bytes) {
   if (cudaMemcpy(to, from, bytes, cudaMemcpyDefault) != cudaSuccess) std::abort();
 }
 #else
-inline constexpr cuda::Queue kQueue{.device = cuda::Queue::kSimulated};
+inline constexpr cuda::Queue kQueue{.device = cuda::kSimulatedDevice};
 
 inline std::shared_ptr<void> gpu_allocate(std::size_t bytes) {
   return {std::malloc(bytes), std::free};

@@ -5,6 +5,7 @@
 #include <list>
 #include <set>
 
+#include "../../src/cuda/simulated.hpp"
 #include "buffer.hpp"
 #include "gradclip/cuda.hpp"
 
@@ -56,7 +57,7 @@ float split_norm(const std::vector<View>& views, double order) {
     PartialNorm mine;
     std::array<std::int64_t, cuda::kSlotWords> workspace{};
     if (cuda::supports(view)) {
-      cuda::measure({cuda::Queue::kSimulated}, {&view, 1}, order, workspace.data(),
+      cuda::measure({cuda::kSimulatedDevice}, {&view, 1}, order, workspace.data(),
                     mine.words.data());
     } else {
       mine = measure({&view, 1}, {.order = order, .exact = true});

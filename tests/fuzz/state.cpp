@@ -17,20 +17,27 @@ double any_double(FuzzedDataProvider& input) {
   return std::bit_cast<double>(input.ConsumeIntegral<std::uint64_t>());
 }
 
-// `step` returns a limit or a factor.
-template <class Rule, class Step>
-void fuzz(Rule rule, FuzzedDataProvider& input, Step step) {
-  const std::vector<double> before = rule.state();
-  std::vector<double> state(input.ConsumeIntegralInRange(0, 4));
-  for (double& value : state) value = any_double(input);
+template <class Rule>
+void fuzz(Rule rule, FuzzedDataProvider& input) {
+  const std::vector<std::string> names{"a", "b"};
+  const gradclip::Learned before = rule.learned();
+  gradclip::Learned state{std::vector<double>(input.ConsumeIntegralInRange(0, 4))};
+  for (double& value : state.values) value = any_double(input);
+  if (before.averages) state.averages = {{{"a", any_double(input)}, {"b", any_double(input)}}};
   try {
-    rule.load(state);
+    rule.restore(state);
   } catch (const std::invalid_argument&) {
-    if (rule.state() != before) std::abort();
+    const gradclip::Learned after = rule.learned();
+    if (after.values != before.values || after.averages != before.averages) std::abort();
   }
   for (int i = 0; i < 4; ++i) {
-    if (!(step(rule, std::fabs(any_double(input))) >= 0)) std::abort();
-    Rule(rule).load(rule.state());
+    const std::vector<double> norms{std::fabs(any_double(input)), 0.0};
+    const gradclip::Action action = rule.decide({norms[0], names, norms});
+    if (!(action.limit >= 0)) std::abort();
+    for (const double factor : action.factors) {
+      if (!(factor >= 0)) std::abort();
+    }
+    Rule(rule).restore(rule.learned());
   }
 }
 
@@ -38,11 +45,8 @@ void fuzz(Rule rule, FuzzedDataProvider& input, Step step) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
-  const auto limit = [](auto& rule, double norm) { return rule.limit(norm); };
-  fuzz(gradclip::ZClip({.warmup_steps = 2}), input, limit);
-  fuzz(gradclip::AutoClip(10, 3), input, limit);
-  fuzz(gradclip::AdaGC(2, {.warmup_steps = 1}), input, [](auto& rule, double norm) {
-    return rule.factors(std::vector{norm, 0.0}, norm)[0];
-  });
+  fuzz(gradclip::ZClip({.warmup_steps = 2}), input);
+  fuzz(gradclip::AutoClip(10, 3), input);
+  fuzz(gradclip::AdaGC(0, {.warmup_steps = 1}), input);
   return 0;
 }

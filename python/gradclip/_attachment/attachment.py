@@ -11,6 +11,7 @@ from gradclip._attachment.limits import FrameworkLimits, wants_limit
 from gradclip._attachment.states import States
 from gradclip._clipper.clipper import Clipper
 from gradclip._clipper.report import Report
+from gradclip._find.parameters import refuse_if_used_up
 from gradclip._rules import Rule
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Attachment(States):
             )
         self.report: Report | None = None
         self.rule = rule
+        model = refuse_if_used_up(model, "model=")
         self.model = list(model) if isinstance(model, Iterator) else model
         self.options = {**options, "groups": [_listed(each) for each in options.get("groups", ())]}
         self.keywords = dict(
@@ -221,4 +223,6 @@ def _same(model: Any, known: Any) -> bool:
 def _listed(group: Any) -> Any:
     """Several Clippers read a group, so its params may not be a generator."""
     once = isinstance(group, Mapping) and isinstance(group.get("params"), Iterator)
-    return {**group, "params": list(group["params"])} if once else group
+    return (
+        {**group, "params": list(refuse_if_used_up(group["params"], "params"))} if once else group
+    )

@@ -10,14 +10,15 @@ from gradclip import _native
 from gradclip._clipper.groups import Group
 from gradclip._find.modules import unwrapped
 from gradclip._find.names import NamedParameter, named_parameters, shape_of
-from gradclip._find.parameters import Found, are_modules, find, listed
-from gradclip._plan.plan import Answers, Placed, Plan, PlanCache
+from gradclip._find.parameters import Found, are_modules, find, listed, refuse_if_used_up
+from gradclip._plan.plan import Answers, Plan, PlanBuilder, PlanCache
 from gradclip._plan.rows import row_map
 from gradclip._plan.sharding import ShardingOptions
 
 
 def model_items(model: Any) -> tuple[list[Any], list[str]]:
     """Modules or parameters, and the names that the caller gave, if any."""
+    model = refuse_if_used_up(model, "the model")
     items = list(listed(model.items() if isinstance(model, Mapping) else model, warn_at=5))
     names = []
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
@@ -52,39 +53,30 @@ class Planner:
 
     def plan_for_state(self, only: list[list[Tensor]] | None) -> Plan:
         """With the parameters' present sizes."""
-        found = find(self.items, only=only, apart={})
+        found = find(self.items, only=only, grads_by_id={})
         layout = self._options.layout
         answers = list(map(layout, found.tensors.parameters)) if layout else []
         return self._build(found, self._options, answers)
 
     def _build(self, found: Found, options: ShardingOptions, answers: Answers) -> Plan:
-        tensors = found.tensors
-        placed = Placed(found, options, answers)
         named = named_parameters(self.items, self._names, found)
-        places = placed.places_of(named)
-        infos = [
-            _native.ParameterInfo(
-                each.name,
-                0 if placed.spreads.kinds[place].sharded_over else math.prod(each.whole_shape),
-                place,
-                in_model=each.owner < tensors.in_model,
-            )
-            for each, place in zip(named, places, strict=True)
-        ]
+        builder = PlanBuilder(found, options, answers, named)
+        infos = []
+        for each, place in zip(named, builder.places, strict=True):
+            size_is_known = not builder.shardings.kinds[place].sharded_over
+            size = math.prod(each.whole_shape) if size_is_known else 0
+            in_model = each.owner < found.tensors.in_model
+            infos.append(_native.ParameterInfo(each.name, size, place, in_model=in_model))
         others = self._sort_into_groups(found, named, infos, options.pipelined)
-        plan = Plan(self._engine.plan(placed.layout(), infos, others), False)
-        if self._by_rows:
-            groups = [info.group for info in plan.native.parameters()]
-            ruled = (i for i, group in enumerate(groups) if self._engine.needs_rows(group))
-            plan.by_rows = [i for i in ruled if 0 not in named[i].whole_shape]
-            self._map_rows(found, named, infos, placed, plan.by_rows)
-        layout = placed.layout()
-        if plan.by_rows:  # The weights may have added spreads.
-            plan.native = self._engine.plan(layout, infos, others)
-        plan.communicates, plan.error = layout.communicates, placed.error
-        plan.partial = placed.partial(places)
-        plan.cut_into(named)
-        plan.spreads = [placed.spreads.kinds[place] for place in places]
+        by_rows = []
+        if self._by_rows:  # A first plan tells each parameter's group.
+            grouped = self._engine.plan(builder.layout(), infos, others).parameters()
+            for i, info in enumerate(grouped):
+                if self._engine.needs_rows(info.group) and 0 not in named[i].whole_shape:
+                    by_rows.append(i)
+            self._map_rows(found, named, infos, builder, by_rows)
+        plan = builder.build(lambda layout: self._engine.plan(layout, infos, others))
+        plan.by_rows = by_rows
         return plan
 
     def _map_rows(
@@ -92,7 +84,7 @@ class Planner:
         found: Found,
         named: list[NamedParameter],
         infos: list[_native.ParameterInfo],
-        placed: Placed,
+        builder: PlanBuilder,
         chosen: list[int],
     ) -> None:
         parameters, grads = found.tensors.parameters, found.tensors.grads
@@ -102,9 +94,11 @@ class Planner:
                 weight, grad = parameters[owner], grads[owner]
                 if self._options.scope == "local" and named[i].run is None:
                     weight, grad = getattr(weight, "_local_tensor", weight), None
-                infos[i].rows = row_map(named[i], weight, grad, placed.spreads, infos[i].spread)
+                infos[i].rows = row_map(
+                    named[i], weight, grad, builder.shardings, infos[i].sharding
+                )
         except ValueError as error:
-            placed.error = placed.error or str(error)
+            builder.error = builder.error or str(error)
 
     def _sort_into_groups(
         self,
@@ -117,7 +111,7 @@ class Planner:
         of all the model's parameters, of which this call may have taken only some."""
         if len(self._groups) == 1:
             return []
-        whole = find(self.items, apart={})
+        whole = find(self.items, grads_by_id={})
         everything = named_parameters(self.items, self._names, whole)
         known = {id(each.module) for each in everything} | set(map(id, whole.tensors.parameters))
         positions: dict[int, list[int]] = {}

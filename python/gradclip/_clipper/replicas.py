@@ -46,19 +46,19 @@ def _copies(
 ) -> list[tuple[ReduceGroup, list[int]]]:
     """Each group of ranks that hold copies, with the parameters that they hold."""
     everywhere = named_groups(_data_parallel_groups(items), "check_replicas")
-    spanned = {g.ranks: g for s in plan.spreads for g in (*s.mesh_groups, *s.sharded_over)}
+    spanned = {g.ranks: g for s in plan.shardings for g in (*s.mesh_groups, *s.sharded_over)}
     if not (everywhere or spanned or options.names_groups) and options.scope == "global":
         everywhere = named_groups(dist.group.WORLD, "check_replicas")
     stages = named_groups(options.stages, "sharded_over")
     groups: dict[Ranks, ReduceGroup] = {}
     members: dict[Ranks, list[int]] = defaultdict(list)
-    for i, spread in enumerate(plan.spreads):
-        cutting = [set(g.ranks) for g in (*spread.mesh_shards, *spread.sharded_over, *stages)]
-        cutting += [set(g.ranks) for g in spread.partial]
-        beside = (g for g in spanned.values() if len(set(spread.mesh) & set(g.ranks)) <= 1)
-        candidates = [*everywhere, *spread.mesh_groups, *beside]
+    for i, sharding in enumerate(plan.shardings):
+        cutting = [set(g.ranks) for g in (*sharding.mesh_shards, *sharding.sharded_over, *stages)]
+        cutting += [set(g.ranks) for g in sharding.partial]
+        beside = (g for g in spanned.values() if len(set(sharding.mesh) & set(g.ranks)) <= 1)
+        candidates = [*everywhere, *sharding.mesh_groups, *beside]
         whole = [g for g in candidates if all(len(cut & set(g.ranks)) == 1 for cut in cutting)]
-        for group in {g.ranks: g for g in (*whole, *spread.replicated_over)}.values():
+        for group in {g.ranks: g for g in (*whole, *sharding.replicated_over)}.values():
             groups[group.ranks] = group
             members[group.ranks].append(i)
     # All ranks take their groups in one order.

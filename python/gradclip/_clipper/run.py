@@ -126,7 +126,7 @@ class Run:
             further = [g["params"] for o in optimizers for g in getattr(o, "param_groups", ())]
         found = find(
             self.planner.items, attribute, named=True, only=self._only, stepped=further,
-            apart=gradients,
+            grads_by_id=gradients,
         )  # fmt: skip
         plan = self.planner.plan(found)
         # A clip that was decided but never written leaves gradients that are new to the rules.

@@ -1,9 +1,10 @@
 """Finds the parameters and gradients behind what the caller passed."""
 
+import inspect
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -69,6 +70,24 @@ def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
     return items
 
 
+def refuse_if_used_up(parameters: Any, argument: str) -> Any:
+    """For parameters that are kept for all steps. Use what it returns in their place."""
+    if not isinstance(parameters, Iterator):
+        return parameters
+    if isinstance(parameters, types.GeneratorType):
+        # Only a generator can tell that from having had nothing to give.
+        used_up = inspect.getgeneratorstate(parameters) == inspect.GEN_CLOSED
+    else:
+        parameters = list(parameters)
+        used_up = not parameters
+    if used_up:
+        raise ValueError(
+            f"{argument} is an iterator with nothing left in it. An optimizer may have used it up: "
+            "make a list of it first, and pass that to both"
+        )
+    return parameters
+
+
 def are_modules(items: list[Any]) -> bool:
     first = bool(items) and isinstance(items[0], nn.Module)
     return first and all(isinstance(item, nn.Module) for item in items)
@@ -81,7 +100,7 @@ def find(
     named: bool = False,
     only: list[list[Tensor]] | None = None,
     stepped: list[list[Tensor]] | None = None,
-    apart: Mapping[int, Tensor] | None = None,
+    grads_by_id: Mapping[int, Tensor] | None = None,
 ) -> Found:
     """`items` are modules, or tensors. With no attribute, tensors are themselves the gradients.
 
@@ -89,7 +108,7 @@ def find(
         named: The signature is also to cover the parameters' names.
         only: Take these parameters alone; `items` then supply names and layout.
         stepped: Optimizers' parameters. Those that are not taken anyway come last.
-        apart: The gradients by their parameters' ids, where they are no attribute.
+        grads_by_id: The gradients by their parameters' ids, where they are no attribute.
     """
     modules, distributed = are_modules(items), is_distributed()
     tensors = _native.ParameterGrads(items, modules, named)
@@ -104,8 +123,8 @@ def find(
             fsdp.warn_if_unsynced(wrappers, every=False)
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
         marks = fsdp.marks(distributed)
-    tensors.fetch(attribute, dtensor_type(), marks, only, stepped, apart)
-    if not tensors.any_gradient and attribute == "grad" and apart is None:
+    tensors.fetch(attribute, dtensor_type(), marks, only, stepped, grads_by_id)
+    if not tensors.any_gradient and attribute == "grad" and grads_by_id is None:
         _warn_if_elsewhere(tensors)
     return Found(tensors, handles, distributed)
 

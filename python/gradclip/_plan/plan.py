@@ -12,8 +12,8 @@ from gradclip._find.names import NamedParameter, named_parameters
 from gradclip._find.parameters import Found, process_groups
 from gradclip._plan.groups import fused, named_groups
 from gradclip._plan.layouts import dtensor_layout, fsdp1_layout, keyword_layout
+from gradclip._plan.resolved import ResolvedSharding, ResolvedShardings
 from gradclip._plan.sharding import Sharding, ShardingOptions
-from gradclip._plan.spreads import Spread, Spreads
 
 Answers = Sequence[Sharding | None]  # Of the caller's layout, for each parameter; or none at all.
 
@@ -28,25 +28,35 @@ class Plan:
     error: str = ""  # A ValueError's, for when this rank has joined the collectives.
     owners: list[int] | None = None  # Each one's place among those found, if that differs.
     cuts: dict[int, slice] = field(default_factory=dict)  # Where only a stretch of it counts.
-    partial: dict[int, Spread] = field(default_factory=dict)
-    spreads: list[Spread] = field(default_factory=list)  # In a Clipper's plan.
+    partial: dict[int, ResolvedSharding] = field(default_factory=dict)
+    shardings: list[ResolvedSharding] = field(default_factory=list)
     by_rows: list[int] = field(default_factory=list)  # Those whose rules need row norms.
 
-    def cut_into(self, named: list[NamedParameter]) -> None:
-        self.cuts = {i: each.cut for i, each in enumerate(named) if each.cut is not None}
-        self.owners = [each.owner for each in named] if self.cuts else None
 
+class PlanBuilder:
+    """Works out where the found parameters lie, and makes their plan.
 
-class Placed:
-    """Where the found parameters lie: their Spreads, and what is wrong with them."""
+    Attributes:
+        places: For each parameter of the plan, the position of its sharding in `shardings.kinds`.
+        error: What is wrong with the parameters, to be raised after the collectives.
+    """
 
-    def __init__(self, found: Found, options: ShardingOptions, answers: Answers) -> None:
-        self._options, self._found = options, found
-        self.spreads = Spreads(found.handles[0].device.type if found.handles else "")
+    def __init__(
+        self, found: Found, options: ShardingOptions, answers: Answers, named: list[NamedParameter]
+    ) -> None:
+        """`named` may be empty, where each found parameter is one of the plan."""
+        self._options, self._found, self._named = options, found, named
+        self.shardings = ResolvedShardings(found.handles[0].device.type if found.handles else "")
         self.error = ""
-        self._shardings: list[list[Sharding | None]] = []
+        self._descriptions: list[list[Sharding | None]] = []
+        self.places = [0] * len(found.tensors.parameters)
+        self._place_found(answers)
+        if named:
+            self.places = [self._place_of_named(each) for each in named]
+
+    def _place_found(self, answers: Answers) -> None:
+        options, found = self._options, self._found
         parameters, grads = found.tensors.parameters, found.tensors.grads
-        self.places = [0] * len(parameters)
         if options.scope == "local":
             return
         if not found.distributed and (options.stages or any(options.mappings)):
@@ -62,9 +72,9 @@ class Placed:
             known = dtensor_layout(grad) or dtensor_layout(parameter) or managed(parameter)
             shardings = [known, told(parameter), answers[i] if answers else None]
             described = any(each is not None for each in shardings)
-            self._shardings.append(shardings)
+            self._descriptions.append(shardings)
             if described:
-                self.places[i] = self.spreads.place_of(shardings)
+                self.places[i] = self.shardings.place_of(shardings)
             elif any(getattr(parameter, mark, None) is True for mark in marks):
                 self.error = (
                     "these parameters belong to FullyShardedDataParallel, and do not say how they "
@@ -73,22 +83,19 @@ class Placed:
                     "scope='local'"
                 )
 
-    def places_of(self, named: list[NamedParameter]) -> list[int]:
-        """FSDP1 keeps the placements of tensor-parallel parameters apart from them."""
-        places = [self.places[each.owner] for each in named]
-        for i, each in enumerate(named):
-            if each.spec is None or self._options.scope == "local":
-                continue
-            if hasattr(each.spec, "placements"):
-                inner = Sharding(mesh=each.spec.mesh, placements=each.spec.placements)
-                places[i] = self.spreads.place_of([inner, *self._shardings[each.owner]])
-            else:
-                self.error = "FSDP1 has flattened a tensor whose sharding gradclip cannot read"
-        return places
+    def _place_of_named(self, named: NamedParameter) -> int:
+        """FSDP1 keeps the placements of a tensor-parallel parameter in a spec of its own."""
+        if named.spec is None or self._options.scope == "local":
+            return self.places[named.owner]
+        if not hasattr(named.spec, "placements"):
+            self.error = "FSDP1 has flattened a tensor whose sharding gradclip cannot read"
+            return self.places[named.owner]
+        inner = Sharding(mesh=named.spec.mesh, placements=named.spec.placements)
+        return self.shardings.place_of([inner, *self._descriptions[named.owner]])
 
     def layout(self) -> _native.Layout:
-        """Call it once all Spreads are known. It adds to `error`."""
-        options, kinds = self._options, self.spreads.kinds
+        """For the shardings that are known so far. It adds to `error`."""
+        options, kinds = self._options, self.shardings.kinds
         local = options.scope == "local" or not self._found.distributed
         # Groups count for parameters that are named but not passed, too.
         named = {id(groups): groups for each in options.mappings for groups in each.values()}
@@ -113,30 +120,22 @@ class Placed:
         self.error = self.error or layout.error or max(kind.error for kind in kinds)
         return layout
 
-    def partial(self, places: list[int]) -> dict[int, Spread]:
-        kinds = self.spreads.kinds
-        return {i: kinds[place] for i, place in enumerate(places) if kinds[place].partial}
+    def build(self, make_native: Callable[[_native.Layout], _native.Plan]) -> Plan:
+        layout = self.layout()
+        plan = Plan(make_native(layout), layout.communicates, self.error)
+        plan.shardings = [self.shardings.kinds[place] for place in self.places]
+        plan.partial = {i: each for i, each in enumerate(plan.shardings) if each.partial}
+        plan.cuts = {i: each.cut for i, each in enumerate(self._named) if each.cut is not None}
+        if plan.cuts:
+            plan.owners = [each.owner for each in self._named]
+        return plan
 
 
 def plan_without_groups(found: Found, options: ShardingOptions, answers: Answers) -> Plan:
-    """For the functions, which know no names."""
-    placed = Placed(found, options, answers)
-    apart = any(spec is not None for h in found.handles for spec in h.flat_param._param_extensions)
-    named = named_parameters([], {}, found) if apart else []
-    places = placed.places_of(named) if apart else placed.places
-    layout = placed.layout()
-    plan = Plan(_native.Plan(layout, places), layout.communicates, placed.error)
-    plan.partial = placed.partial(places)
-    if apart:
-        plan.cut_into(named)
-        return plan
-    # FSDP1's padding is no element: its zeros would be the norm of order -inf.
-    flats = {id(h.flat_param): h.flat_param for h in found.handles}
-    for i, parameter in enumerate(found.tensors.parameters if flats else ()):
-        flat = flats.get(id(parameter))
-        if flat is not None and flat._shard_numel_padded:
-            plan.cuts[i] = slice(flat._sharded_size.numel() - flat._shard_numel_padded)
-    return plan
+    """For the functions. They need no names, only what lies inside FSDP1's flat parameters."""
+    named = named_parameters([], {}, found) if found.handles else []
+    builder = PlanBuilder(found, options, answers, named)
+    return builder.build(lambda layout: _native.Plan(layout, builder.places))
 
 
 class PlanCache:

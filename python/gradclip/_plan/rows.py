@@ -9,24 +9,28 @@ from gradclip._find.names import NamedParameter
 from gradclip._find.parameters import is_dtensor
 from gradclip._native import RowBlock, RowMap
 from gradclip._plan.layouts import dtensor_layout
-from gradclip._plan.spreads import Spreads
+from gradclip._plan.resolved import ResolvedShardings
 
 _ONE = RowBlock(0, 1)
 
 
 def row_map(
-    named: NamedParameter, weight: Tensor, grad: Tensor | None, spreads: Spreads, place: int
+    named: NamedParameter,
+    weight: Tensor,
+    grad: Tensor | None,
+    shardings: ResolvedShardings,
+    place: int,
 ) -> RowMap:
-    """`place` is the gradient's among the spreads. Raises ValueError if the rows are not known."""
-    spread, shape = spreads.kinds[place], named.shape
-    unknown_cut = spread.sharded_over and not spread.whole
+    """`place` is the gradient's in `shardings`. Raises ValueError if the rows are not known."""
+    sharding, shape = shardings.kinds[place], named.shape
+    unknown_cut = sharding.sharded_over and not sharding.whole
     described = is_dtensor(weight) or is_dtensor(grad) or named.run is not None
-    if unknown_cut or (spread.mesh_shards and not described) or weight.is_sparse:
+    if unknown_cut or (sharding.mesh_shards and not described) or weight.is_sparse:
         raise ValueError(
             f"AGC cannot tell the rows of {named.name!r}: it is sparse, or a sharded_over= mapping "
             "or a layout does not say how it is cut"
         )
-    shared = bool(spread.mesh_shards)
+    shared = bool(sharding.mesh_shards)
     if named.run is not None:
         if len(shape) < 2:
             return RowMap(1, shared, _ONE, _ONE, place)
@@ -37,7 +41,7 @@ def row_map(
         return RowMap(named.whole_shape[0], shared, block, block, place)
     grad = weight if grad is None else grad
     weight_cuts, grad_cuts = _cuts(weight), _cuts(grad)
-    weight_place = spreads.place_of([dtensor_layout(weight)])
+    weight_place = shardings.place_of([dtensor_layout(weight)])
     if len(shape) < 2:
         return RowMap(1, bool(weight_cuts or grad_cuts), _ONE, _ONE, weight_place)
     if weight_cuts == grad_cuts and all(cut.dim == 0 for _, cut in weight_cuts):

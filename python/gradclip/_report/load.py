@@ -17,7 +17,6 @@ FORMATS = (
 )
 _Reader = Callable[[Path, str | None], Run]
 _DEPTH = 4  # As in run/lightning_logs/version_0/metrics.csv, seen from above the run.
-_OWN_START = r'\A\s*\{(?=.*"version")(?=.*"clipped")'
 
 
 def load(path: Path, key: str | None) -> Run:
@@ -31,7 +30,7 @@ def load(path: Path, key: str | None) -> Run:
     return run
 
 
-def _head(path: Path, size: int = lines.LONGEST_LINE) -> str:
+def _head(path: Path, size: int = 2**20) -> str:
     with lines.open_text(path) as file:
         return file.read(size)
 
@@ -41,8 +40,6 @@ def _json_format(first: str) -> tuple[str, _Reader] | None:
         value = json.loads(first)
     except (ValueError, RecursionError):
         value = None
-    if step_log.is_step(value):
-        return "gradclip log", step_log.read
     if isinstance(value, dict) and not isinstance(value.get("log_history"), list):
         return "JSON Lines", json_rows.read_lines
     if re.match(r'[{\[]\s*$|\[\s*\{\s*"|\{.*"log_history"\s*:\s*\[', first):
@@ -53,6 +50,8 @@ def _json_format(first: str) -> tuple[str, _Reader] | None:
 def _format(path: Path, key: str | None) -> tuple[str, _Reader]:
     if path.is_dir() or path.match(events.PATTERN):
         return "TensorBoard events", events.read
+    if step_log.is_step_log(path):
+        return "gradclip log", step_log.read
     text = _head(path)
     if "\0" in text[:16]:
         raise NoNormError(
@@ -98,7 +97,8 @@ def _kinds(files: list[Path], key: str | None) -> Iterator[list[Path]]:
         return [path for path in found if re.search(mentions, _head(path, 2**16), re.I)]
 
     norm = re.escape(key) if key else r"(grad\S{0,9} ?|total_|\bg?)norm(?![a-z])"  # Not data sets.
-    own = ending(".jsonl", ".json", ".log", ".txt", "", mentions=_OWN_START)
+    own = ending(".jsonl", ".json", ".log", ".txt", "")
+    own = [path for path in own if step_log.is_step_log(path, within=2**16)]
     yield own
     yield [path for path in files if path.name == "trainer_state.json"]
     yield ending(".csv", ".tsv", mentions=norm)

@@ -36,6 +36,7 @@ class Run:
     notes: list[str] = field(default_factory=list)
     rollbacks: list[Record] = field(default_factory=list)
     _kept: Array | None = None  # Each step's place in the file, once some have been dropped.
+    _keeps_every_try: bool = False
 
     def record(self, index: int) -> Record:
         return self.read_record(int(index if self._kept is None else self._kept[index]))
@@ -46,17 +47,25 @@ class Run:
     def drop_abandoned_steps(self) -> None:
         """Where the step number goes back, a checkpoint was loaded: only the later try counts."""
         ends = np.flatnonzero(self.steps[1:] <= self.steps[:-1])
-        if not len(ends):
+        if self._keeps_every_try or not len(ends):
             return
         self.rollbacks = [
             {"after_step": int(self.steps[end]), "resumed_at": int(self.steps[end + 1])}
             for end in ends
         ]
         keep = np.append(self.steps[:-1] < np.minimum.accumulate(self.steps[:0:-1])[::-1], True)
+        self._select(np.arange(len(keep), dtype=np.uint32)[keep])
+
+    def keep_every_try(self) -> None:
+        """For steps of several runs, where a number that goes back is no rollback."""
+        self._keeps_every_try = True
+        self._select(np.argsort(self.steps, kind="stable"))
+
+    def _select(self, places: Array) -> None:
         for name in _COLUMNS:
             if (column := getattr(self, name)) is not None:
-                setattr(self, name, column[keep])
-        self._kept = np.arange(len(keep), dtype=np.uint32)[keep]
+                setattr(self, name, column[places])
+        self._kept = places
 
     def between(self, first: int | None, last: int | None) -> slice:
         """The steps from `first` to `last`, both included. Raises ValueError if there are none."""

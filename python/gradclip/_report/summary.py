@@ -16,7 +16,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     """Only the steps in `window` count, though a spike's neighbours may lie outside it."""
     steps, norms = run.steps[window], run.norms[window]
     inside = range(window.start, window.stop)
-    every = int(np.median(np.diff(steps[:10_000]))) if len(steps) > 1 else 1
+    every = max(1, int(np.median(np.diff(steps[:10_000])))) if len(steps) > 1 else 1
     spikes = sorted((i for i in findings.spikes if i in inside), key=lambda i: -findings.spikes[i])
     skips = None if run.skips is None else np.bincount(run.skips[window][run.skips[window] > 0])
     summary = {

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from gradclip._arguments import checked_limit
+from gradclip._arguments import checked_limit, shown
 
 
 class Needs(NamedTuple):
@@ -103,9 +103,10 @@ class Rule:
         from gradclip._rules.built_in import Norm, Value
 
         labels = (algorithm.value, algorithm.name) if isinstance(algorithm, enum.Enum) else ()
-        names = {str(label).strip().lower() for label in labels or [algorithm or "norm"]}
+        words = (label for label in labels or [algorithm or "norm"] if isinstance(label, str))
+        names = {word.strip().lower() for word in words}
         if not names & {"norm", "value", "none"}:
-            raise ValueError(f"algorithm must be 'norm' or 'value', but it is {algorithm!r}")
+            raise ValueError(f"algorithm must be 'norm' or 'value', but it is {shown(algorithm)}")
         held = checked_limit(limit or 0, "the limit")
         if held == 0 or "none" in names:
             return Norm(math.inf, norm_type, eps)

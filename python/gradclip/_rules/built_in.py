@@ -7,7 +7,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from gradclip import _native
-from gradclip._arguments import checked_eps, checked_limit, checked_order
+from gradclip._arguments import (
+    checked_count,
+    checked_eps,
+    checked_limit,
+    checked_number,
+    checked_order,
+)
 from gradclip._rules.base import Action, Measurements, Needs, Rule
 
 
@@ -19,10 +25,8 @@ class BuiltIn(Rule):
     def __post_init__(self) -> None:
         """Turns the settings into plain numbers; YAML, for one, reads 1e-6 as a string."""
         for setting in self._settings():
-            value = getattr(self, setting.name)
-            if setting.type is int and float(value) != int(float(value)):
-                raise ValueError(f"{setting.name} must be a whole number, but it is {value}")
-            vars(self)[setting.name] = int(float(value)) if setting.type is int else float(value)
+            checked = checked_count if setting.type is int else checked_number
+            vars(self)[setting.name] = checked(getattr(self, setting.name), setting.name)
         checked_order(self.norm_type)
         checked_eps(self.eps)
         self._check()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gradclip import _native
-from gradclip._arguments import checked_eps, checked_order
+from gradclip._arguments import checked_eps, checked_order, shown
 from gradclip._rules.base import Action, Measurements, Needs, Rule, Rules
 from gradclip._rules.built_in import BuiltIn, is_unchanged
 
@@ -110,7 +110,7 @@ def running(rules: Rules) -> list[RunningRule]:
         if isinstance(rule, str | Mapping):
             result += map(RunningRule, Rule.parse(rule))
         elif isinstance(rule, type) or not (isinstance(rule, Rule) or callable(rule)):
-            raise TypeError(f"expected a rule such as gradclip.Norm(1.0), but got {rule!r}")
+            raise TypeError(f"expected a rule such as gradclip.Norm(1.0), but got {shown(rule)}")
         else:
             result.append(RunningRule(rule))
     return result

@@ -1,7 +1,12 @@
 """The step log, and the `gradclip` command."""
 
+import fcntl
 import json
 import math
+import multiprocessing
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -48,20 +53,126 @@ def test_summary_and_plot(tmp_path, report):
     assert (tmp_path / "plot.PNG").read_bytes().startswith(b"\x89PNG")
 
 
+def steps_in(path):
+    whole = (line for line in path.read_text().splitlines() if line.endswith("}"))
+    return [json.loads(line)["step"] for line in whole]
+
+
 @pytest.mark.parametrize(("cut", "steps"), [(0, [1, 2, 3]), (1, [1, 2, 3]), (20, [1, 3])])
-def test_resuming_appends_after_a_crash(tmp_path, cut, steps):
+@pytest.mark.parametrize("nuls", [0, 2**21])
+def test_resuming_appends_after_a_crash(tmp_path, report, cut, steps, nuls):
     log = tmp_path / "log"
     state = write(log, [1, 2])
-    log.write_bytes(log.read_bytes()[: -cut or None])
+    left = log.read_bytes()[: -cut or None] + bytes(nuls)
+    log.write_bytes(left)
     write(log, [3], state)
-    assert [json.loads(line)["step"] for line in log.read_text().splitlines()] == steps
+    assert log.read_bytes().startswith(left)
+    assert json.loads(log.read_text().splitlines()[-1])["step"] == 3
+    assert json.loads(report(log, "--json"))["steps"] == len(steps)
 
 
-def test_another_file_is_not_taken_for_a_log(tmp_path):
-    (tmp_path / "notes").write_text("mine")
+@pytest.mark.parametrize("left", [b"", b'{"ver', b'{"version":1,"step":1,"gr', bytes(4096)])
+def test_a_crash_in_the_first_line(tmp_path, left):
+    log = tmp_path / "log"
+    log.write_bytes(left)
+    write(log, [1])
+    write(log, [1])
+    assert log.read_bytes().startswith(left) and steps_in(log) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mine",
+        json.dumps({"version": "1.0", "vocabulary": list(range(300_000))}),
+        '{"version":1,"step":3}',
+    ],
+    ids=range(3),
+)
+def test_another_file_is_not_taken_for_a_log(tmp_path, text):
+    (tmp_path / "notes").write_text(text)
     with pytest.raises(ValueError, match="not a gradclip log"):
         write(tmp_path / "notes", [1])
-    assert (tmp_path / "notes").read_text() == "mine"
+    assert (tmp_path / "notes").read_text() == text
+
+
+def test_what_others_write_stays(tmp_path, report):
+    log, parameter = tmp_path / "log", torch.nn.Parameter(torch.zeros(1))
+    clipper, optimizer = gradclip.Clipper(parameter, log=log), torch.optim.SGD([parameter])
+    others = [f"<{index}{end}" for index, end in enumerate([" 50%", "\n", ' {"version', "\r"] * 2)]
+    with log.open("a", buffering=1) as output:
+        for before, between in zip(others[:4], others[4:], strict=True):
+            parameter.grad = torch.ones(1)
+            print(before, end="", file=output, flush=True)
+            clipper.clip(optimizer)
+            print(between, end="", file=output, flush=True)
+            clipper.step(optimizer, fields={"batch": 1})
+    assert all(text.encode() in log.read_bytes() for text in others)
+    assert steps_in(log) == [1, 2, 3, 4]
+    assert "steps: 4\nclipped" in report(log)
+    write(log, [1])  # It is still taken for a log, though it begins with something else.
+
+
+def test_a_log_that_is_the_jobs_own_output(tmp_path):
+    script = """
+import sys, torch, gradclip
+print("starting", flush=True)
+parameter = torch.nn.Parameter(torch.zeros(1))
+clipper = gradclip.Clipper(parameter, log=sys.argv[1])
+for step in range(3):
+    parameter.grad = torch.ones(1)
+    clipper.clip()
+    clipper.flush()
+    print(f"done {step}", end="", flush=True)
+"""
+    log = tmp_path / "log"
+    with log.open("w") as output:  # As a shell's `>` opens it.
+        subprocess.run([sys.executable, "-c", script, log], stdout=output, check=True)
+    assert log.read_text().splitlines()[::2] == ["starting", "done 0", "done 1", "done 2"]
+    assert steps_in(log) == [1, 2, 3]
+
+
+def take_steps(log, name, count, **fields):
+    parameter = torch.nn.Parameter(torch.zeros(1))
+    clipper = gradclip.Clipper(parameter, log=log, name=name)
+    optimizer = torch.optim.SGD([parameter])
+    for step in range(1, count + 1):
+        parameter.grad = torch.full((1,), 50.0 if step == 5 else 1.0)
+        clipper.clip(optimizer)
+        clipper.step(optimizer, fields=fields)
+
+
+def job(log, name, barrier):
+    take_steps(os.devnull, name, 1)  # So that both are done importing.
+    barrier.wait(120)
+    take_steps(log, name, 200, text="x" * 10_000)
+
+
+def test_two_processes_at_once(tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    log, barrier = tmp_path / "log", context.Barrier(2)
+    jobs = [context.Process(target=job, args=(log, name, barrier)) for name in "ab"]
+    for each in jobs:
+        each.start()
+    for each in jobs:
+        each.join()
+    steps = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+    for name in "ab":
+        assert [step["step"] for step in steps if step["name"] == name] == list(range(1, 201))
+
+
+def test_a_lock_that_another_keeps_does_not_stop_the_log(tmp_path):
+    with (tmp_path / "log").open("a") as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        take_steps(tmp_path / "log", None, 3)
+    assert steps_in(tmp_path / "log") == [1, 2, 3]
+
+
+def test_a_long_field_is_read(tmp_path, report):
+    text = "é" * 180_000  # Each takes six characters in the file.
+    take_steps(tmp_path / "log", None, 12, text=text)
+    [spike] = json.loads(report(tmp_path / "log", "--json"))["spikes"]
+    assert (spike["step"], spike["fields"]) == (5, {"text": text})
 
 
 def test_version_and_info(capsys):

@@ -3,9 +3,12 @@
 import math
 
 import pytest
+import torch
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gradclip
 from gradclip import AGC, AdaGC, AutoClip, Norm, Rule, Value, ZClip
 from gradclip._rule_text import parse_rules, wants_limit
 
@@ -89,6 +92,64 @@ def test_errors_name_the_cause(spec, words):
 def test_another_type_is_refused():
     with pytest.raises(TypeError, match="text, a mapping or a list"):
         parse_rules(["zclip", 1.0])
+
+
+def nested(depth, inner="norm(1)"):
+    for _ in range(depth):
+        inner = [inner]
+    return inner
+
+
+def aliases(inner):
+    """Thirty lines that stand for 9**30 values."""
+    lines = [f"- &a0 {inner}"]
+    lines += [f"- &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]" for i in range(1, 31)]
+    return yaml.safe_load("\n".join(lines))[-1]
+
+
+BAD_RULES = {
+    "deep": lambda: nested(5000),
+    "endless": lambda: yaml.safe_load("&a [*a]"),
+    "aliases": lambda: aliases("norm(1)"),
+    "aliases of nothing": lambda: aliases("[]"),
+    "aliases as the name": lambda: {"name": aliases("norm")},
+    "aliases as a setting": lambda: {"name": "norm", "max_norm": aliases("1")},
+    "a long name": lambda: {"name": "x" * 10**6},
+    "a long key": lambda: {"name": "zclip", "x" * 10**6: 1},
+    "a long setting": lambda: {"name": "norm", "max_norm": "x" * 10**6},
+    "many keys": lambda: dict.fromkeys(map(str, range(10**4))),
+    "deep text": lambda: "norm(" + "-" * 990 + "1)",
+    "a huge number": lambda: 10**5000,
+    "a huge limit": lambda: {"name": "norm", "max_norm": 10**5000},
+    "a huge window": lambda: "skipspikes(window=1e30)",
+    "an endless warm-up": lambda: "zclip(warmup_steps=inf)",
+}
+
+
+@pytest.mark.parametrize("name", BAD_RULES)
+def test_a_refusal_is_short_at_each_entry_point(name):
+    rule, parameter = BAD_RULES[name](), torch.nn.Parameter(torch.zeros(1))
+    for call in (
+        lambda: Rule.parse(rule),
+        lambda: gradclip.Clipper(parameter, rule),
+        lambda: gradclip.Clipper(parameter, groups=[{"params": parameter, "rule": rule}]),
+        lambda: gradclip.attach(torch.optim.SGD([parameter]), rule=rule),
+    ):
+        with pytest.raises((TypeError, ValueError)) as refusal:
+            call()
+        assert len(str(refusal.value)) < 500 and "incompatible" not in str(refusal.value)
+
+
+def test_lists_in_lists_keep_their_order():
+    spec = [nested(100), ["value(2)", ["norm(3)"]], "agc"]
+    assert parse_rules(spec) == [Norm(1), Value(2), Norm(3), AGC()]
+
+
+@pytest.mark.parametrize("huge", [2**63, -(10**30), 10**5000, math.inf, math.nan], ids=range(5))
+@pytest.mark.parametrize(("rule", "setting"), [(AutoClip, "history"), (AdaGC, "warmup_steps")])
+def test_a_huge_count_is_refused_by_name(rule, setting, huge):
+    with pytest.raises(ValueError, match=f"^{setting} .{{,70}}$"):
+        rule(**{setting: huge})
 
 
 PIECES = [

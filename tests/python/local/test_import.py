@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 
 import gradclip
 
@@ -11,6 +13,7 @@ import gradclip
 def run(script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def test_every_public_name_is_there():
@@ -20,14 +23,19 @@ def test_every_public_name_is_there():
         _ = gradclip.Cliper
 
 
-def test_torch_is_loaded_late_but_before_the_native_module():
-    run("""
-import sys, gradclip
-assert "torch" not in sys.modules
-from gradclip._native import instruction_set
-modules = list(sys.modules)
-assert modules.index("torch") < modules.index("gradclip._native")
+@pytest.mark.parametrize("first_use", ["gradclip.Norm", "gradclip._native"])
+def test_torch_is_loaded_late_and_its_openmp_library_is_the_only_one(first_use):
+    maps = run(f"""
+import sys
+finders = list(sys.meta_path)
+import gradclip
+assert "torch" not in sys.modules and sys.meta_path == finders
+{first_use}
+assert "gradclip._native" in sys.modules
+print(open("/proc/self/maps").read())
 """)
+    [library] = {Path(word) for word in maps.split() if "libgomp" in word}
+    assert library.is_relative_to(Path(torch.__file__).resolve().parent)
 
 
 def test_the_first_use_may_be_in_a_compiled_function():

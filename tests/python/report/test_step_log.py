@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 import gradclip
+from gradclip._report.formats import lines
 from step_logs import line, spike_steps, write_log
 
 VERSION_1 = (
@@ -40,6 +41,11 @@ def around(spike, count=40, **usual):
         lambda text: "\ufeff" + text,
         lambda text: text.rstrip(),
         lambda text: text + text[:30],
+        lambda text: text + "\0" * 2**21,
+        lambda text: "\0" * 2**12 + text.replace("\n", "\0\n\0"),
+        lambda text: "[rank0]: " + text.replace("\n", "\n[rank0]: "),
+        lambda text: text.replace("\n{", "{", 1),
+        lambda text: text[:90] + text,
         lambda text: text.replace(', "grad_norm"', '.0, "grad_norm"').replace(": 1,", ": 1.0,"),
         lambda text: text.replace("null", "NaN"),
         lambda text: text.replace("null", "Infinity"),
@@ -59,8 +65,6 @@ def test_a_log_as_users_and_tools_save_it(tmp_path, report, save):
 @pytest.mark.parametrize(
     ("damaged", "words"),
     [
-        (VERSION_1[:30] + "\n", "line 2 is not valid JSON"),
-        (VERSION_1.rstrip() + VERSION_1, "line 2 is not valid JSON"),
         (VERSION_1.replace('n": 1,', 'n": 2,', 1), "line 2 has version 2"),
         (VERSION_1.replace("5.0", '"5"'), "line 2 has a bad grad_norm"),
         (VERSION_1.replace("5.0", "-5"), "line 2 has a bad grad_norm"),
@@ -70,19 +74,71 @@ def test_a_log_as_users_and_tools_save_it(tmp_path, report, save):
         (VERSION_1.replace('p": 1', 'p": ' + "9" * 400), "line 2 has a bad step"),
         (VERSION_1.replace('"step"', '"stop"'), "line 2 has a missing or bad step"),
         (VERSION_1.replace("true", "1"), "line 2 has a missing or bad clipped"),
-        ("[1]\n", "line 2 is not a step"),
-        ("x" * 2**21, "line 2 is longer"),
     ],
-    ids=range(13),
+    ids=range(9),
 )
 def test_damage_is_reported_with_its_line(tmp_path, report, damaged, words):
     (tmp_path / "log").write_text(VERSION_1 + damaged + VERSION_1)
     assert words in report(tmp_path / "log")
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        VERSION_1[:30],
+        VERSION_1[:-3],
+        "[1]",
+        "{",
+        '{"version": "2.1", "step": 4, "loss": 1}',
+        "step: 14  loss:  3.2440  grad_norm:  0.8319",
+        "\0" * 100,
+        "\udcff\udcfe",
+        "x" * 2**21,
+        '"clipped" "skipped" ' + '{"version"' * 100_000,
+    ],
+    ids=range(10),
+)
+@pytest.mark.parametrize("place", [0, 20, 40])
+def test_lines_that_hold_no_step_are_passed_over(tmp_path, summary, other, place):
+    text = around(line(30, 9.0, fields={"batch": 30})).splitlines(keepends=True)
+    text.insert(place, other + "\n")
+    (tmp_path / "log").write_text("".join(text), errors="surrogateescape")
+    found = summary(tmp_path / "log")
+    assert (found["steps"], found["spikes"][0]["fields"]) == (40, {"batch": 30})
+    assert found["notes"] == [
+        f"lines that hold no step are passed over: 1, from line {place + 1} on"
+    ]
+
+
+def test_a_line_past_the_limit_is_refused(tmp_path, report, monkeypatch):
+    monkeypatch.setattr(lines, "_LONGEST_LINE", 2**17)
+    (tmp_path / "log").write_text(VERSION_1 + "x" * 2**18)
+    assert "line 2 is longer than the limit" in report(tmp_path / "log")
+
+
+@pytest.mark.parametrize("ahead", [0, 1, 100])
+def test_no_step_is_dropped_where_two_runs_took_turns(tmp_path, summary, report, ahead):
+    first = [line(i + ahead, 9.0 if i == 30 else 1.0, fields={"i": i}) for i in range(1, 41)]
+    second = [line(i, 1.0) for i in range(1, 41)]
+    (tmp_path / "log").write_text("".join(a + b for a, b in zip(first, second, strict=True)))
+    found = summary(tmp_path / "log")
+    assert (found["steps"], found["rollbacks"]) == (80, [])
+    assert [(s["step"], s["fields"]) for s in found["spikes"]] == [(30 + ahead, {"i": 30})]
+    assert "its own log= or name=" in report(tmp_path / "log", "--plot", tmp_path / "plot.png")
+
+
+def test_many_restarts_are_rollbacks(tmp_path, summary):
+    steps = [1, 2, 3, 4, 3, 3, 4, 3, 4, 5, 6, 5, 6, 7]
+    (tmp_path / "log").write_text("".join(line(step, 1.0) for step in steps))
+    found = summary(tmp_path / "log")
+    assert (found["steps"], len(found["rollbacks"]), found["notes"]) == (7, 4, [])
+
+
 def test_missing_and_empty_files(tmp_path, report):
     assert "No such file" in report(tmp_path / "log")
     (tmp_path / "log").touch()
+    assert "holds no step" in report(tmp_path / "log")
+    (tmp_path / "log").write_text(VERSION_1[:-3])
     assert "holds no step" in report(tmp_path / "log")
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-LONGEST_LINE = 2**20
+_LONGEST_LINE = 2**28
 _BLOCK = 2**16
 
 
@@ -41,10 +41,10 @@ def progress(path: Path) -> Iterator[Callable[[int], object]]:
 
 def read_block(file: TextIO, first_line: int) -> Block:
     position = file.tell()
-    text = file.read(_BLOCK) + file.readline(LONGEST_LINE)
-    if len(text) - text.rfind("\n", 0, -1) > LONGEST_LINE:
+    text = file.read(_BLOCK) + file.readline(_LONGEST_LINE)
+    if len(text) - text.rfind("\n", 0, -1) > _LONGEST_LINE:
         number = first_line + text.count("\n", 0, -1)
-        raise ValueError(f"line {number} is longer than the limit of 1 MiB")
+        raise ValueError(f"line {number} is longer than the limit of 256 MiB")
     return Block(position, first_line, text.count("\n"), text)
 
 
@@ -61,10 +61,10 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
     return (line for block in blocks(path) for line in block.lines())
 
 
-def json_line(number: int, line: str, **options: Any) -> Any:
+def json_line(number: int, line: str) -> Any:
     """One line's value; None if it is empty, or is the last and was cut off by a crash."""
     try:
-        return None if line.isspace() else json.loads(line.strip(), **options)
+        return None if line.isspace() else json.loads(line.strip())
     except (json.JSONDecodeError, RecursionError):
         if not line.endswith("\n") and line.lstrip().startswith(("{", "\0")):
             return None

@@ -1,4 +1,4 @@
-"""From Shardings to the engine's Spreads (src/plan/layout.hpp): ranks and groups, for this rank."""
+"""Resolves Shardings into this rank's ranks and groups, for src/plan/layout.hpp."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from gradclip._plan.sharding import Sharding
 
 
 @dataclass(slots=True)
-class Spread:
+class ResolvedSharding:
     mesh: Ranks = ()
     mesh_groups: list[ReduceGroup] = field(default_factory=list)
     mesh_shards: list[ReduceGroup] = field(default_factory=list)
@@ -35,12 +35,12 @@ class Spread:
     error: str = ""
 
 
-class Spreads:
+class ResolvedShardings:
     """Parameters fall into a few kinds, and each kind is worked out once."""
 
     def __init__(self, device_type: str = "") -> None:
         """`device_type` stands for the mesh's, where that is a process group."""
-        self.kinds = [Spread()]
+        self.kinds = [ResolvedSharding()]
         self._device_type = device_type
         self._places: dict[object, int] = {(None, id(None), (), (), False): 0}
         self._kept: list[object] = []  # So that the ids in the keys stay in use.
@@ -59,70 +59,72 @@ class Spreads:
         on_mesh = placed and (id(placed.mesh), tuple(placed.placements or ()))
         key = (on_mesh, id(flat), _ids(pieces), _ids(copies), whole)
         if key not in self._places:
-            spread = Spread() if placed is None else _on_mesh(placed)
+            resolved = ResolvedSharding() if placed is None else _on_mesh(placed)
             if flat is not None:
-                _cut_flat(spread, reduce_group(flat, self._device_type), placed and placed.mesh)
-            spread.sharded_over = named_groups(pieces, "sharded_over")
-            spread.replicated_over = named_groups(copies, "replicated_over")
-            spread.whole = whole
+                _cut_flat(resolved, reduce_group(flat, self._device_type), placed and placed.mesh)
+            resolved.sharded_over = named_groups(pieces, "sharded_over")
+            resolved.replicated_over = named_groups(copies, "replicated_over")
+            resolved.whole = whole
             self._places[key] = len(self.kinds)
-            self.kinds.append(spread)
+            self.kinds.append(resolved)
         return self._places[key]
 
 
-def _on_mesh(sharding: Sharding) -> Spread:
+def _on_mesh(sharding: Sharding) -> ResolvedSharding:
     mesh = sharding.mesh
     if not hasattr(mesh, "get_coordinate") or len(sharding.placements or ()) != mesh.ndim:
         raise TypeError("a Sharding needs a device mesh, and a placement for each dimension")
     coordinate = mesh.get_coordinate()
     if coordinate is None:
-        return Spread(first_copy=False, outside=True)
-    spread = Spread(ranks_of(mesh))
+        return ResolvedSharding(first_copy=False, outside=True)
+    resolved = ResolvedSharding(ranks_of(mesh))
     for dim, placement in enumerate(sharding.placements or ()):
         if mesh.size(dim) > 1:
-            _add_dimension(spread, dimension_group(mesh, dim), placement, coordinate[dim] == 0)
-    whole_mesh = len(spread.partial) == len(spread.mesh_groups)
-    spread.partial = fused(spread.partial, spread.mesh if whole_mesh else ())
-    return spread
+            _add_dimension(resolved, dimension_group(mesh, dim), placement, coordinate[dim] == 0)
+    whole_mesh = len(resolved.partial) == len(resolved.mesh_groups)
+    resolved.partial = fused(resolved.partial, resolved.mesh if whole_mesh else ())
+    return resolved
 
 
-def _cut_flat(spread: Spread, group: ReduceGroup, mesh: Any) -> None:
+def _cut_flat(resolved: ResolvedSharding, group: ReduceGroup, mesh: Any) -> None:
     """Adds the group as one more dimension of the mesh, if there is one."""
     if len(group.ranks) > 1:
-        spread.mesh_groups.insert(0, group)
-        spread.mesh_shards.append(group)
+        resolved.mesh_groups.insert(0, group)
+        resolved.mesh_shards.append(group)
     if mesh is None:
-        spread.mesh = group.ranks
+        resolved.mesh = group.ranks
         return
     order: Sequence[int] = root_ranks(mesh)
     if not set(group.ranks) <= set(order):
         order = range(dist.get_world_size())
     # In the mesh that both were sliced from, moves along different dimensions add up.
     mine = order.index(dist.get_rank())
-    places = (order.index(a) + order.index(b) - mine for a in group.ranks for b in spread.mesh)
-    spread.mesh = tuple(order[place] for place in sorted(places))
+    places = (order.index(a) + order.index(b) - mine for a in group.ranks for b in resolved.mesh)
+    resolved.mesh = tuple(order[place] for place in sorted(places))
 
 
 def _ids(groups: Any) -> Any:
     return tuple(map(_ids, groups)) if isinstance(groups, list | tuple) else id(groups)
 
 
-def _add_dimension(spread: Spread, group: ReduceGroup, placement: Any, first: bool) -> None:
-    spread.mesh_groups.append(group)
+def _add_dimension(
+    resolved: ResolvedSharding, group: ReduceGroup, placement: Any, first: bool
+) -> None:
+    resolved.mesh_groups.append(group)
     if hasattr(placement, "dim"):  # Shard, or the strided shard of FSDP2 over TP.
-        spread.mesh_shards.append(group)
+        resolved.mesh_shards.append(group)
         return
-    spread.first_copy = spread.first_copy and first
+    resolved.first_copy = resolved.first_copy and first
     if placement.is_replicate():
         return
     if type(placement).__name__ != "Partial" or placement.reduce_op not in ("sum", "avg"):
-        spread.error = (
+        resolved.error = (
             f"a gradient has the placement {placement!r}; redistribute it to Shard, Replicate, or "
             "a Partial sum or average"
         )
         return
-    spread.partial.append(group)
+    resolved.partial.append(group)
     if placement.reduce_op == "avg":
-        spread.divisor *= len(group.ranks)
+        resolved.divisor *= len(group.ranks)
     else:
-        spread.first_term = spread.first_term and first
+        resolved.first_term = resolved.first_term and first

@@ -1,1 +1,0 @@
-"""The step log: writing it, reading it back, and summing it up."""
