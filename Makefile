@@ -84,8 +84,8 @@ test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
-	PYTHONPATH=build/env/axolotl:tests/python/frameworks $(BIN)/pytest -q tests/pinned/test_axolotl.py
-	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec*.py tests/python/frameworks/test_transformers*.py
+	PYTHONPATH=build/env/axolotl $(BIN)/pytest -q tests/pinned/test_axolotl.py
+	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec*.py tests/python/frameworks/transformers
 	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
 		tests/python/frameworks/test_resuming.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \

@@ -63,8 +63,8 @@ struct FixedLimits {
   double order = 2;
   bool float64 = false;  // The total norm keeps float64 precision.
   bool skips = false;    // A non-finite element gives the clip factor 1, where it would give NaN.
-  double tolerance =
-      0;  // Unless Header::kChanged, a norm this much (relative) over a limit passes.
+  // For a second look: unless Header::kChanged, a norm up to this share over its limit passes.
+  double tolerance = 0;
   std::int64_t schedule = 0;  // This rank's digest for Header::kSchedule.
   bool shared = false;        // The header has been combined across ranks, so compare its settings.
   int count = 1;              // The message has one partial norm for each group.

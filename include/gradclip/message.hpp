@@ -15,6 +15,7 @@ struct Header {
     kRefused,  // A rank refused its gradients or its arguments.
     kChanged,  // A rank's gradients have changed since they were clipped in this step.
     kFloat16,  // A rank has float16 gradients, which overflow early.
+    kEnded,    // A rank can tell that the step which was open is over.
     // Settings. Each is two words: a digest d below kDigestRange, and kDigestRange - d.
     kSchedule = 4,   // The orders, and all else that decides which collectives follow.
     kLossScale = 6,  // The scale that the gradients carry.

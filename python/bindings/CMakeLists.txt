@@ -12,7 +12,7 @@ find_path(dlpack_dir dlpack.h PATHS ${packages} PATH_SUFFIXES include/dlpack inc
 configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  cuda.cpp
+  cuda.cpp fingerprint.cpp
   engine.cpp find.cpp functions.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
   decide_on_host.cpp portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)

@@ -14,6 +14,7 @@ void bind_overlap(nb::module_& module);
 void bind_rules(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_find(nb::module_& module);
+void bind_fingerprint(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_local_tensors(nb::module_& module);
 void bind_plan(nb::module_& module);

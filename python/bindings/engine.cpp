@@ -1,14 +1,15 @@
-// The Clipper's engine, its pending writes and its reports.
-#include "engine/engine.hpp"
+// The Clipper's engine, its decisions and its reports.
+#include "step/engine.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "history/json.hpp"
 #include "local_tensors.hpp"
+#include "report/json.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {
@@ -16,34 +17,47 @@ namespace {
 
 using namespace nb::literals;
 
-PendingWrites prepare(Engine& engine, LocalTensors& tensors, nb::handle loss_scale,
-                      bool under_scaler, bool on_host, bool error_if_nonfinite, bool same_step,
-                      bool changed, bool writes_log, Rules rules, std::string fields,
-                      const nb::dict& device_fields, std::string replica_mismatches) {
-  const auto buffer_of = [&](nb::handle tensor, Buffer::Type type) {
-    return tensors.device_for(tensor.attr("device"))->buffer_of(nb::borrow(tensor), type);
-  };
-  StepInput input{{},
-                  under_scaler,
-                  on_host,
-                  error_if_nonfinite,
-                  same_step,
-                  changed,
-                  writes_log,
-                  std::move(rules),
-                  std::move(fields),
-                  {},
-                  std::move(replica_mismatches)};
-  if (is_tensor(loss_scale)) {
-    input.loss_scale.on_device = buffer_of(loss_scale, Buffer::Type::float32);
-  } else {
-    input.loss_scale.value = nb::cast<double>(loss_scale);
-  }
-  for (const auto [name, tensor] : device_fields) {
-    input.device_fields.emplace_back(nb::cast<std::string>(name),
-                                     buffer_of(tensor, Buffer::Type::float64));
-  }
-  return engine.prepare(tensors.plan, std::move(tensors.gradients), input);
+Buffer buffer_of(LocalTensors& tensors, nb::handle tensor, Buffer::Type type) {
+  return tensors.device_for(tensor.attr("device"))->buffer_of(nb::borrow(tensor), type);
+}
+
+void bind_call_options(nb::module_& module) {
+  nb::class_<CallOptions>(module, "CallOptions")
+      .def(nb::init<>())
+      .def_rw("under_scaler", &CallOptions::under_scaler)
+      .def_rw("still_scaled", &CallOptions::still_scaled)
+      .def_rw("their_scale", &CallOptions::their_scale)
+      .def_rw("override_rules", &CallOptions::override_rules)
+      .def_rw("has_user_rules", &CallOptions::has_user_rules)
+      .def_rw("on_host", &CallOptions::on_host)
+      .def_rw("error_if_nonfinite", &CallOptions::error_if_nonfinite)
+      .def_rw("same_step", &CallOptions::same_step)
+      .def_rw("changed", &CallOptions::changed)
+      .def_rw("ended", &CallOptions::ended)
+      .def_rw("log_name", &CallOptions::log_name)
+      .def_rw("replica_mismatches", &CallOptions::replica_mismatches)
+      // A tensor is given with the call's gradients, so that it shares their device and stream.
+      .def(
+          "set_loss_scale",
+          [](CallOptions& self, nb::handle scale, LocalTensors& tensors) {
+            if (is_tensor(scale)) {
+              self.loss_scale.on_device = buffer_of(tensors, scale, Buffer::Type::float32);
+            } else {
+              self.loss_scale.value = nb::cast<double>(scale);
+            }
+          },
+          "scale"_a, "tensors"_a)
+      .def(
+          "add_field",
+          [](CallOptions& self, std::string name, nb::handle value, LocalTensors& tensors) {
+            Field& field = self.fields.emplace_back(Field{std::move(name)});
+            if (is_tensor(value)) {
+              field.on_device = buffer_of(tensors, value, Buffer::Type::float64);
+            } else {
+              field.json = nb::cast<std::string>(value);
+            }
+          },
+          "name"_a, "json_or_tensor"_a, "tensors"_a);
 }
 
 void bind_reports(nb::module_& module) {
@@ -56,44 +70,42 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("nonfinite", [](ReportSource& self) { return self.read().nonfinite; })
       .def_prop_ro("limit", [](ReportSource& self) { return self.read().groups[0].limit; })
       .def_prop_ro("factor", [](ReportSource& self) { return self.read().groups[0].factor; })
-      .def("json", [](ReportSource& self) { return report_json(self.read()); });
+      .def("json", [](ReportSource& self) { return report_json(self.read_with_fields()); });
 }
 
-void bind_pending(nb::module_& module) {
+void bind_decision(nb::module_& module) {
   // Each write lets go of the gradients, and says whether it has changed any.
-  const auto finish = [](PendingWrites& self) {
+  const auto finish = [](Decision& self) {
     self.gradients = {};
     return self.written;
   };
-  nb::class_<PendingWrites>(module, "PendingWrites")
-      .def_ro("report", &PendingWrites::report)
-      .def_ro("float64", &PendingWrites::float64)
-      .def_ro("is_repeat", &PendingWrites::is_repeat)
-      .def_prop_ro("is_one_factor", &PendingWrites::is_one_factor)
+  const auto tensor = [](Buffer DeviceDecision::*member) {
+    return [member](const Decision& self) {
+      return nb::borrow<nb::any>(tensor_of(self.on_device.*member));
+    };
+  };
+  nb::class_<Decision>(module, "Decision")
+      .def_ro("report", &Decision::report)
+      .def_ro("float64", &Decision::float64)
+      .def_ro("is_repeat", &Decision::is_repeat)
+      .def_prop_ro("is_one_factor", &Decision::is_one_factor)
+      .def_prop_ro("is_captured", &Decision::is_captured)
       // NaN if a device has it, unless that is known to be 1.
-      .def_prop_ro("factor",
-                   [](const PendingWrites& self) { return self.factors[0] / self.loss_scale; })
-      .def_prop_ro("norm",
-                   [](const PendingWrites& self) {
-                     return nb::borrow<nb::any>(tensor_of(self.on_device.norm));
-                   })
-      .def_prop_ro("skip",
-                   [](const PendingWrites& self) {
-                     return nb::borrow<nb::any>(tensor_of(self.on_device.skip));
-                   })
-      .def_prop_ro("divisor",
-                   [](const PendingWrites& self) {
-                     return nb::borrow<nb::any>(tensor_of(self.on_device.divisor));
-                   })
-      .def("follow_stream", &PendingWrites::follow_stream)
+      .def_prop_ro("factor", [](const Decision& self) { return self.factors[0] / self.loss_scale; })
+      // These three are None where the host has decided.
+      .def_prop_ro("norm", tensor(&DeviceDecision::norm))
+      .def_prop_ro("skip", tensor(&DeviceDecision::skip))
+      .def_prop_ro("divisor", tensor(&DeviceDecision::divisor))
+      .def("follow_stream", &Decision::follow_stream)
+      .def("release_gradients", finish)
       .def(
           "apply",
-          [finish](PendingWrites& self, bool unscale) {
+          [finish](Decision& self, bool unscale) {
             self.apply(unscale);
             return finish(self);
           },
           "unscale"_a)
-      .def("hand_off", [finish](PendingWrites& self) {
+      .def("hand_off", [finish](Decision& self) {
         const double factor = self.hand_off();
         return std::pair(factor, finish(self));
       });
@@ -102,8 +114,9 @@ void bind_pending(nb::module_& module) {
 }  // namespace
 
 void bind_engine(nb::module_& module) {
+  bind_call_options(module);
   bind_reports(module);
-  bind_pending(module);
+  bind_decision(module);
   nb::class_<GroupSpec>(module, "GroupSpec")
       .def(nb::init<std::string, std::vector<std::string>, Rules, bool>(), "name"_a, "patterns"_a,
            "rules"_a, "exempt"_a);
@@ -112,25 +125,34 @@ void bind_engine(nb::module_& module) {
           "__init__",
           [](Engine* self, std::vector<GroupSpec> groups, bool per_parameter, int layer_depth,
              std::vector<std::string> layer_patterns, const std::filesystem::path& log,
-             std::string name, std::int64_t max_skips) {
-            new (self)
-                Engine(std::move(groups), {per_parameter, layer_depth, std::move(layer_patterns),
-                                           log, std::move(name), max_skips});
+             std::int64_t max_skips) {
+            new (self) Engine(std::move(groups), {per_parameter, layer_depth,
+                                                  std::move(layer_patterns), log, max_skips});
           },
-          "groups"_a, "per_parameter"_a, "layer_depth"_a, "layer_patterns"_a, "log"_a, "name"_a,
+          "groups"_a, "per_parameter"_a, "layer_depth"_a, "layer_patterns"_a, "log"_a,
           "max_skips"_a)
-      .def("plan", &Engine::plan, "layout"_a, "parameters"_a, "other_names"_a)
+      .def("plan", &Engine::plan, "layout"_a, "parameters"_a, "other_names"_a,
+           "without_patterns"_a = false)
       .def("needs_rows", &Engine::needs_rows, "group"_a)
-      .def("prepare", &prepare, "tensors"_a, "loss_scale"_a, "under_scaler"_a, "on_host"_a,
-           "error_if_nonfinite"_a, "same_step"_a, "changed"_a, "writes_log"_a, "rules"_a,
-           "fields"_a, "device_fields"_a, "replica_mismatches"_a)
-      .def("close", &Engine::close)
+      .def(
+          "decide",
+          [](Engine& self, LocalTensors& tensors, const CallOptions& options) {
+            return self.decide(tensors.plan, std::move(tensors.gradients), options);
+          },
+          "tensors"_a, "options"_a)
+      .def(
+          "still_holds",
+          [](Engine& self, const Decision& decision, LocalTensors& tensors,
+             const CallOptions& options) {
+            return self.still_holds(decision.report, tensors.plan, std::move(tensors.gradients),
+                                    options);
+          },
+          "decision"_a, "tensors"_a, "options"_a)
+      .def("end_step", &Engine::end_step)
+      .def("poll", &Engine::poll, "logs_open_step"_a)
+      .def("flush", &Engine::flush)
       .def("save_state", &Engine::save_state, "plan"_a)
       .def("load_state", &Engine::load_state, "text"_a, "plan"_a, "strict"_a)
-      .def_prop_ro("steps", [](const Engine& self) { return self.tracker.steps; })
-      .def_prop_ro("has_news", [](const Engine& self) { return self.tracker.has_news(); })
-      .def(
-          "settle", [](Engine& self, bool wait) { self.tracker.settle(wait); }, "wait"_a)
       .def(
           "warn",
           [](Engine& self, const std::string& topic, const std::string& text) {
@@ -138,12 +160,11 @@ void bind_engine(nb::module_& module) {
           },
           "topic"_a, "text"_a)
       .def("take_warnings", [](Engine& self) { return self.tracker.take_warnings(); })
-      .def("raise_if_stuck", [](Engine& self) { self.tracker.raise_if_stuck(); })
+      .def("raise_deferred_error", [](Engine& self) { self.tracker.raise_deferred_error(); })
       .def("take_totals", [](Engine& self) {
-        self.tracker.settle(true);
-        StepTracker::Counts& counts = self.tracker.counts;
-        return nb::make_tuple(self.tracker.steps, counts.skipped, counts.clipped,
-                              std::exchange(counts.largest_norm, 0));
+        const StepCounts counts = self.counts();
+        self.tracker.restart_largest_norm(counts.steps);
+        return nb::make_tuple(counts.steps, counts.skipped, counts.clipped, counts.largest_norm);
       });
 }
 

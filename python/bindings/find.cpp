@@ -50,7 +50,7 @@ class Seen {
 
 // Never released: the module is never unloaded.
 struct Names {
-  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements, version;
+  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements;
 } names;
 
 std::span<PyObject* const> items_of(const nb::list& list) {
@@ -208,25 +208,6 @@ struct Found {
   }
 };
 
-// Changes when a gradient is replaced, or written in a way that autograd sees.
-std::uint64_t fingerprint(const nb::list& tensors, std::size_t count, nb::handle attribute,
-                          nb::handle dtensor) {
-  std::uint64_t hash = 0;
-  const auto add = [&](nb::handle tensor) {
-    // Inference tensors keep no version.
-    const nb::object version = nb::getattr(tensor, names.version, nb::none());
-    hash += reinterpret_cast<std::uintptr_t>(tensor.ptr());
-    hash = (hash * 0x9e3779b97f4a7c15) + (version.is_none() ? 0 : nb::cast<std::uint64_t>(version));
-  };
-  for (std::size_t i = 0; i < std::min(count, tensors.size()); ++i) {
-    const nb::object item = tensors[i];
-    const nb::object grad = attribute.is_none() ? item : nb::getattr(item, attribute, nb::none());
-    add(grad);
-    if (is_instance(grad, dtensor)) add(nb::getattr(grad, names.local));
-  }
-  return hash;
-}
-
 }  // namespace
 
 void bind_find(nb::module_& module) {
@@ -238,8 +219,7 @@ void bind_find(nb::module_& module) {
            name("_local_tensor"),
            name("_spec"),
            name("mesh"),
-           name("placements"),
-           name("_version")};
+           name("placements")};
   nb::class_<Signature>(module, "Signature")
       .def("fits", &Signature::operator==, "other"_a)
       .def("add", &Signature::argument, "argument"_a.none());
@@ -277,8 +257,6 @@ void bind_find(nb::module_& module) {
       .def_ro("in_model", &Found::in_model)
       .def_ro("plain", &Found::plain)
       .def_ro("any_gradient", &Found::any_gradient);
-  module.def("fingerprint", &fingerprint, "tensors"_a, "count"_a, "attribute"_a.none(),
-             "dtensor"_a.none());
 }
 
 }  // namespace gradclip::python

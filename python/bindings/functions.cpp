@@ -1,10 +1,10 @@
 // The flow without state, for the four functions.
-#include "engine/functions.hpp"
+#include "step/functions.hpp"
 
 #include <nanobind/stl/string.h>
 
-#include "engine/fixed_outcome.hpp"
 #include "local_tensors.hpp"
+#include "reduce/fixed_outcome.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "engine/writes.hpp"
+#include "reduce/writes.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {

@@ -4,8 +4,8 @@
 #include <list>
 #include <map>
 
-#include "engine/gradients.hpp"
 #include "plan/plan.hpp"
+#include "reduce/gradients.hpp"
 #include "torch_device.hpp"
 
 namespace gradclip::python {

@@ -5,9 +5,9 @@
 
 #include <system_error>
 
-#include "engine/gradients.hpp"
-#include "engine/header.hpp"
 #include "gradclip/cpu.hpp"
+#include "reduce/gradients.hpp"
+#include "reduce/header.hpp"
 #include "tensor.hpp"
 
 namespace {
@@ -39,6 +39,7 @@ NB_MODULE(_native, module) {
   python::bind_find(module);
   python::bind_plan(module);
   python::bind_local_tensors(module);
+  python::bind_fingerprint(module);
   python::bind_functions(module);
   python::bind_engine(module);
   nanobind::register_exception_translator(&translate);

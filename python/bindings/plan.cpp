@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "engine/buffers.hpp"
 #include "plan/patterns.hpp"
+#include "reduce/buffers.hpp"
 #include "torch_device.hpp"
 
 namespace gradclip::python {

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/array.h>
 
-#include "engine/buffers.hpp"
+#include "reduce/buffers.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {

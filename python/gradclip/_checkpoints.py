@@ -5,17 +5,22 @@ DCP flattens a state into keys, and has two habits that do not suit a Clipper:
 - To load, it asks the present run for its state, and reads exactly those keys. A key that the
   checkpoint lacks is an error, raised before `load_state_dict` can say what should start afresh.
 - To save, it takes a key that several ranks share for one value, and keeps any rank's. Pipeline
-  stages may hold different parameters under the same names.
+  stages may hold different parameters under the same names, and under ``scope="local"`` each rank
+  has a state of its own.
 """
 
 import copy
-import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import ItemsView, Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
+
+from gradclip._find.parameters import is_distributed
+from gradclip._plan.sharding import ShardingOptions
+from gradclip.integrations import _frames
 
 _BY_STAGE = "by_stage"
 _PER_STAGE = ("learned", "parameters")
@@ -32,27 +37,24 @@ class State(dict[str, Any]):
     def items(self) -> ItemsView[str, Any]:  # type: ignore[override]
         # DCP offers an object no hook. But its planner walks the state, through this method,
         # within ``LoadPlanner.set_up_planner(state_dict, metadata)``, which is public.
-        frame: Any = sys._getframe(1)
-        while frame is not None and frame.f_code.co_name != "set_up_planner":
-            frame = frame.f_back
-        if frame is not None:
-            self._fit(frame.f_locals)
+        metadata, whole_state = _frames.checkpoint_being_loaded()
+        if metadata is not None:
+            self._fit(metadata, whole_state)
         return super().items()
 
-    def _fit(self, arguments: Mapping[str, Any]) -> None:
+    def _fit(self, metadata: Any, whole_state: Any) -> None:
         from torch.distributed.checkpoint._traverse import set_element
 
-        metadata = arguments.get("metadata")
         if not getattr(metadata, "planner_data", None) or metadata is self._fitted_to:
-            return  # DCP is saving, or this checkpoint holds the whole state under one key.
+            return  # This checkpoint holds the whole state under one key.
         self._fitted_to = metadata
-        here = _path_to(self, arguments.get("state_dict"))
+        here = _path_to(self, whole_state)
         if here is None:
             return
         saved: dict[str, Any] = {}
-        for key, path in metadata.planner_data.items():  # type: ignore[union-attr]
+        for key, path in metadata.planner_data.items():
             if len(path) > len(here) and tuple(path[: len(here)]) == here:
-                entry = metadata.state_dict_metadata[key]  # type: ignore[union-attr]
+                entry = metadata.state_dict_metadata[key]
                 is_tensor = hasattr(entry, "properties")
                 blank = torch.empty(entry.size, dtype=entry.properties.dtype) if is_tensor else None
                 set_element(saved, path[len(here) :], blank)
@@ -121,20 +123,67 @@ def _stage(groups: Any) -> str:
     return str(groups.rank())
 
 
-def for_saving(state: Mapping[str, Any], stages: list[Any]) -> State:
-    """A Clipper's state; a stage's per-tensor state is repeated under a key of that stage's own."""
+def _own_key(sharding: ShardingOptions) -> str:
+    if sharding.scope == "local" and is_distributed():
+        return f"rank{dist.get_rank()}"
+    return _stage(sharding.stages)
+
+
+def for_saving(state: Mapping[str, Any], sharding: ShardingOptions) -> State:
+    """A Clipper's state. What differs between ranks is repeated under a key of this one's own."""
     result = State(state)
-    if state["staged"] and state["parameters"]:
-        result[_BY_STAGE] = {_stage(stages): {key: state[key] for key in _PER_STAGE}}
+    if sharding.scope == "local" and is_distributed() and dist.get_world_size() > 1:
+        keys = (*_PER_STAGE, "steps", "skips_in_a_row")
+        result[_BY_STAGE] = {_own_key(sharding): {key: state[key] for key in keys}}
+    elif state["staged"] and state["parameters"]:
+        result[_BY_STAGE] = {_own_key(sharding): {key: state[key] for key in _PER_STAGE}}
     return result
 
 
-def for_loading(state: Any, stages: list[Any]) -> Any:
-    """A Clipper's state, in which this stage's own entries replace those of other stages."""
+def for_loading(state: Any, sharding: ShardingOptions, present: Any, strict: bool) -> Any:
+    """A Clipper's state, in which this stage's own entries replace those of other stages.
+
+    `present` returns the state as it is now.
+    """
     if not isinstance(state, Mapping) or not isinstance(state.get(_BY_STAGE), Mapping):
         return state
+    stages = state[_BY_STAGE]
     shared = {key: value for key, value in state.items() if key != _BY_STAGE}
-    return _overlaid(shared, state[_BY_STAGE].get(_stage(stages), {}))
+    own = stages.get(_own_key(sharding), {})
+    if state.get("staged") is not True or not _share_names(stages):
+        return _overlaid(shared, own)
+    now = present()
+    if not now["parameters"] or _names_in(own) == set(now["parameters"]):
+        return _overlaid(shared, own)
+    cause = (
+        "its pipeline stages were cut otherwise, and number their layers alike, so the layers' "
+        "own averages cannot be told apart"
+    )
+    if strict:
+        raise ValueError(
+            f"cannot load this Clipper state: {cause}. Give the Clipper named parameters, by their "
+            "names in the whole model. With strict=False, the rules start afresh"
+        )
+    warnings.warn(f"part of the saved state starts afresh: {cause}", stacklevel=1)
+    return {**shared, **{key: now[key] for key in ("rules", *_PER_STAGE)}}
+
+
+def _names_in(stage: Any) -> set[str]:
+    names = stage.get("parameters") if isinstance(stage, Mapping) else None
+    return set(names) if isinstance(names, Mapping) else set()
+
+
+def _share_names(stages: Mapping[str, Any]) -> bool:
+    """Whether one name stands for different parameters. Copies of a tied weight learn alike."""
+    seen: dict[tuple[str, str], Any] = {}
+    for stage in stages.values():
+        learned = stage.get("learned") if isinstance(stage, Mapping) else None
+        for rule, entry in learned.items() if isinstance(learned, Mapping) else ():
+            averages = entry.get("averages") if isinstance(entry, Mapping) else None
+            for name, average in averages.items() if isinstance(averages, Mapping) else ():
+                if seen.setdefault((rule, name), average) != average:
+                    return True
+    return False
 
 
 def _overlaid(below: Any, above: Any) -> Any:

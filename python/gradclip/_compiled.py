@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 
+from gradclip._arguments import checked_limit
 from gradclip._engine import calls
 from gradclip._engine.calls import LOCAL
 from gradclip._find.parameters import is_dtensor
@@ -52,6 +53,22 @@ def traced_gradients(
     return grads
 
 
+def traced_limit(limit: float | Tensor) -> tuple[float, Tensor | None]:
+    """An operator's two arguments for a limit. A number is part of the graph; so a limit that has
+    changed since the first call goes as a tensor."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if isinstance(limit, Tensor):
+        return 0.0, limit.detach()
+    if has_static_value(limit):
+        return float(limit), None
+    return 0.0, torch.ones((), dtype=torch.float64, device="cpu") * limit
+
+
+def _limit(number: float, tensor: Tensor | None, name: str) -> float:
+    return checked_limit(number if tensor is None else tensor, name)
+
+
 def _distinct(grads: list[Tensor]) -> list[Tensor]:
     """Two parameters with one gradient count twice, so each gets an object of its own."""
     return [grad.detach() for grad in grads] if len(set(map(id, grads))) < len(grads) else grads
@@ -71,20 +88,23 @@ def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -
 
 @torch.library.custom_op("gradclip::clip_norm", mutates_args=("grads",))
 def clip_norm(
-    grads: list[Tensor], order: float, max_norm: float, eps: float, strict: bool
+    grads: list[Tensor], limit: float, tensor: Tensor | None, order: float, eps: float, strict: bool
 ) -> Tensor:
+    max_norm = _limit(limit, tensor, "max_norm")
     return calls.clip_norm(_distinct(grads), None, LOCAL, order, max_norm, eps, False, strict)
 
 
 @torch.library.custom_op("gradclip::clip_with_norm", mutates_args=("grads",))
-def clip_with_norm(grads: list[Tensor], norm: Tensor, max_norm: float, eps: float) -> None:
-    calls.clip_with_norm(grads, None, norm, max_norm, eps)
+def clip_with_norm(
+    grads: list[Tensor], limit: float, tensor: Tensor | None, norm: Tensor, eps: float
+) -> None:
+    calls.clip_with_norm(grads, None, norm, _limit(limit, tensor, "max_norm"), eps)
 
 
 @torch.library.custom_op("gradclip::clip_value", mutates_args=("grads",))
-def clip_value(grads: list[Tensor], limit: float) -> None:
-    calls.clip_value(grads, None, LOCAL, limit)
+def clip_value(grads: list[Tensor], limit: float, tensor: Tensor | None) -> None:
+    calls.clip_value(grads, None, LOCAL, _limit(limit, tensor, "clip_value"))
 
 
 total_norm.register_fake(lambda grads, order, float64, strict: _norm_like(grads, float64))
-clip_norm.register_fake(lambda grads, order, max_norm, eps, strict: _norm_like(grads, False))
+clip_norm.register_fake(lambda grads, *settings: _norm_like(grads, False))

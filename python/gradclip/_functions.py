@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,12 +10,16 @@ from torch import Tensor
 from gradclip import _compiled
 from gradclip._arguments import checked_eps, checked_limit, checked_order
 from gradclip._engine import calls
-from gradclip._find.parameters import Parameters, listed
+from gradclip._find.parameters import Parameters, is_distributed, listed
 from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
 
-_clip_norm = _compiled.never_traced(calls.clip_norm)
+_total_norm = _compiled.never_traced(calls.clip_norm)
 _clip_with_norm = _compiled.never_traced(calls.clip_with_norm)
-_clip_value = _compiled.never_traced(calls.clip_value)
+
+
+def _items(parameters: Any, warn_at: int = 0) -> list[Any]:
+    """None is refused as any other item that is no tensor: once the other ranks know."""
+    return [None] if parameters is None and is_distributed() else listed(parameters, warn_at)
 
 
 def clip_grad_norm_(
@@ -57,23 +62,38 @@ def clip_grad_norm_(
         RuntimeError: For gradients that overlap or have been freed; and on the other ranks, when
             one rank raises or ranks differ in `norm_type`.
     """
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    items = _items(parameters, warn_at=4)
+    grads = _compiled.traced_gradients(items, options, grad_attr)
+    if grads is None:
+        return _clip_norm(items, grad_attr, options, max_norm, norm_type, eps, error_if_nonfinite)
+    if not grads:
+        return torch.zeros((), dtype=torch.float32)
+    limit, tensor = _compiled.traced_limit(max_norm)
+    order, eps = checked_order(norm_type), checked_eps(eps)
+    norm: Tensor = _compiled.clip_norm(grads, limit, tensor, order, eps, error_if_nonfinite)
+    return norm
+
+
+@_compiled.never_traced
+def _clip_norm(
+    items: list[Any],
+    grad_attr: str,
+    options: ShardingOptions,
+    max_norm: float,
+    norm_type: float | str,
+    eps: float,
+    error_if_nonfinite: bool,
+) -> Tensor:
     order, error = 2.0, None
     try:
         order = checked_order(norm_type)
         limit, eps = checked_limit(max_norm, "max_norm"), checked_eps(eps)
-    except (TypeError, ValueError) as bad:
+    except (TypeError, ValueError) as bad:  # The other ranks must hear of it.
         limit, eps, error = math.inf, 0.0, bad
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
-    items = listed(parameters, warn_at=3)
-    grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
-    if grads is None:
-        return _clip_norm(
-            items, grad_attr, options, order, limit, eps, False, error_if_nonfinite, error
-        )
-    if not grads:
-        return torch.zeros((), dtype=torch.float32)
-    norm: Tensor = _compiled.clip_norm(grads, order, limit, eps, error_if_nonfinite)
-    return norm
+    return calls.clip_norm(
+        items, grad_attr, options, order, limit, eps, False, error_if_nonfinite, error
+    )
 
 
 def get_total_norm(
@@ -106,10 +126,10 @@ def get_total_norm(
         error = bad
     float64 = dtype == torch.float64
     options = ShardingOptions(sharded_over, replicated_over, scope, layout)
-    items = listed(tensors)
+    items = _items(tensors)
     grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        norm = _clip_norm(
+        norm = _total_norm(
             items, grad_attr, options, order, math.inf, 0.0, float64, error_if_nonfinite, error
         )
     elif grads:
@@ -137,14 +157,15 @@ def clip_grads_with_norm_(
     Arguments and errors are as in `clip_grad_norm_`. It never communicates: every layout is scaled
     alike, and the layout keywords are accepted so that one set serves all calls.
     """
-    limit, eps = checked_limit(max_norm, "max_norm"), checked_eps(eps)
+    eps = checked_eps(eps)
     items = listed(parameters)
     options = ShardingOptions(sharded_over, replicated_over, scope, layout)
     grads = _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        _clip_with_norm(items, grad_attr, total_norm, limit, eps)
+        _clip_with_norm(items, grad_attr, total_norm, checked_limit(max_norm, "max_norm"), eps)
     elif grads:
-        _compiled.clip_with_norm(grads, torch.as_tensor(total_norm).detach(), limit, eps)
+        norm = torch.as_tensor(total_norm).detach()
+        _compiled.clip_with_norm(grads, *_compiled.traced_limit(max_norm), norm, eps)
 
 
 def clip_grad_value_(
@@ -163,18 +184,25 @@ def clip_grad_value_(
     Arguments and errors are as in `clip_grad_norm_`; complex gradients raise RuntimeError. It
     communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
     """
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    items = listed(parameters)
+    grads = _compiled.traced_gradients(items, options, grad_attr)
+    if grads is None:
+        _clip_value(items, grad_attr, options, clip_value)
+    elif grads:
+        _compiled.clip_value(grads, *_compiled.traced_limit(clip_value))
+
+
+@_compiled.never_traced
+def _clip_value(
+    items: list[Any], grad_attr: str, options: ShardingOptions, clip_value: float
+) -> None:
     error = None
     try:
         limit = checked_limit(clip_value, "clip_value")
-    except (TypeError, ValueError) as bad:
+    except (TypeError, ValueError) as bad:  # The other ranks must hear of it.
         limit, error = math.inf, bad
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
-    items = listed(parameters)
-    grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
-    if grads is None:
-        _clip_value(items, grad_attr, options, limit, error)
-    elif grads:
-        _compiled.clip_value(grads, limit)
+    calls.clip_value(items, grad_attr, options, limit, error)
 
 
 @_compiled.never_traced

@@ -6,8 +6,8 @@
 
 #include "api/views.hpp"
 #include "core/require.hpp"
-#include "engine/engine.hpp"
-#include "history/json.hpp"
+#include "report/json.hpp"
+#include "step/engine.hpp"
 
 namespace gradclip {
 namespace {
@@ -56,23 +56,23 @@ std::vector<View> views_of(const std::vector<Parameter>& parameters, View Parame
 }  // namespace
 
 struct PendingClip::Impl {
-  PendingWrites writes;
+  Decision decision;
 };
 
-Report PendingClip::report() const { return Report(impl_->writes.report); }
+Report PendingClip::report() const { return Report(impl_->decision.report); }
 
 Report PendingClip::apply() {
-  impl_->writes.apply(true);
+  impl_->decision.apply(true);
   return report();
 }
 
-double PendingClip::hand_off() { return impl_->writes.hand_off(); }
+double PendingClip::hand_off() { return impl_->decision.hand_off(); }
 
 struct Clipper::Impl {
   Impl(Rules rules, ClipperOptions its_options)
       : options(std::move(its_options)),
         engine(specs_of(std::move(rules), options.groups),
-               {options.per_parameter, options.layer_depth, options.layer_patterns, options.log, "",
+               {options.per_parameter, options.layer_depth, options.layer_patterns, options.log,
                 options.max_skips}) {
     require(options.rank >= 0 && options.rank < options.ranks, "rank must lie below ranks");
     require(options.ranks == 1 || options.all_reduce, "several ranks need an all_reduce");
@@ -104,13 +104,13 @@ struct Clipper::Impl {
     return plan;
   }
 
-  Gradients gradients_of(const std::vector<Parameter>& parameters,
-                         const std::string& fields) const {
+  Gradients gradients_of(const std::vector<Parameter>& parameters, const std::string& fields,
+                         CallOptions& call) const {
     const std::vector<View> views = views_of(parameters, &Parameter::gradient);
     Gradients gradients = memory.gradients(views, true);
     try {
       if (gradients.deferred_error) return gradients;
-      if (!fields.empty()) merged_objects(fields, "");
+      call.fields = fields_of(fields);
       if (plan->groups.size() > 2 || !plan->groups.back().tensors.empty()) {
         check_repeats(*plan, views, for_writing(views));
       }
@@ -130,11 +130,11 @@ struct Clipper::Impl {
     return gradients;
   }
 
-  void pass_on_news() {
+  void emit_warnings_and_errors() {
     for (const std::string& warning : engine.tracker.take_warnings()) {
       options.warn ? options.warn(warning) : void(std::cerr << "warning: " << warning << '\n');
     }
-    engine.tracker.raise_if_stuck();
+    engine.tracker.raise_deferred_error();
   }
 
   ClipperOptions options;
@@ -153,15 +153,16 @@ Clipper& Clipper::operator=(Clipper&& other) noexcept = default;
 
 PendingClip Clipper::prepare(const std::vector<Parameter>& parameters, const StepOptions& options) {
   const std::shared_ptr<const Plan> plan = impl_->plan_for(parameters);
-  const StepInput input{.loss_scale = {options.loss_scale},
-                        .under_scaler = options.loss_scale != 1,
-                        .error_if_nonfinite = impl_->options.error_if_nonfinite,
-                        .writes_log = impl_->options.rank == 0,
-                        .fields = options.fields};
-  PendingWrites writes =
-      impl_->engine.prepare(plan, impl_->gradients_of(parameters, options.fields), input);
-  impl_->pass_on_news();
-  return PendingClip(std::make_shared<PendingClip::Impl>(PendingClip::Impl{std::move(writes)}));
+  CallOptions call{.loss_scale = {options.loss_scale},
+                   .under_scaler = options.loss_scale != 1,
+                   .error_if_nonfinite = impl_->options.error_if_nonfinite};
+  if (impl_->options.rank == 0) call.log_name = "";
+  Gradients gradients = impl_->gradients_of(parameters, options.fields, call);
+  Decision decision = impl_->engine.decide(plan, std::move(gradients), call);
+  impl_->engine.end_step();  // No later call can belong to it.
+  if (!decision.is_captured()) impl_->engine.poll(false);
+  impl_->emit_warnings_and_errors();
+  return PendingClip(std::make_shared<PendingClip::Impl>(PendingClip::Impl{std::move(decision)}));
 }
 
 Report Clipper::clip(const std::vector<Parameter>& parameters, const StepOptions& options) {
@@ -175,7 +176,7 @@ std::string Clipper::save_state(const std::vector<Parameter>& parameters) {
 void Clipper::load_state(const std::string& state, const std::vector<Parameter>& parameters,
                          bool strict) {
   impl_->engine.load_state(state, *impl_->plan_for(parameters), strict);
-  impl_->pass_on_news();
+  impl_->emit_warnings_and_errors();
 }
 
 }  // namespace gradclip

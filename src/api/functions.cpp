@@ -1,11 +1,11 @@
 // The functions of gradclip.hpp.
-#include "engine/functions.hpp"
+#include "step/functions.hpp"
 
 #include <cmath>
 
 #include "api/views.hpp"
-#include "engine/buffers.hpp"
 #include "gradclip/gradclip.hpp"
+#include "reduce/buffers.hpp"
 
 namespace gradclip {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "engine/gradients.hpp"
 #include "gradclip/cuda.hpp"
+#include "reduce/gradients.hpp"
 
 namespace gradclip {
 

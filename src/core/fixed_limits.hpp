@@ -56,9 +56,8 @@ GRADCLIP_SHARED GroupOutcome decide_group(const std::int64_t* header, const std:
       decide(words, {limits.order, group.max_norm, group.eps, peak, limits.float64});
   GroupOutcome outcome{unscaled(verdict.norm, limits.order, loss_scale), verdict.factor, false};
   if (loss_scale != 1) outcome.factor = factor_for({outcome.norm, 0}, group.max_norm, group.eps);
-  if (header[Header::kChanged] == 0 && outcome.factor * (1 + limits.tolerance) >= 1) {
-    outcome.factor = 1;
-  }
+  const bool is_second_look = limits.tolerance > 0 && header[Header::kChanged] == 0;
+  if (is_second_look && outcome.norm <= group.max_norm * (1 + limits.tolerance)) outcome.factor = 1;
   // No factor follows from a norm past float64's range.
   outcome.skip = verdict.nonfinite || (!group.exempt && outcome.norm == kInfinity) ||
                  may_overflow(header, verdict.norm, outcome.factor / loss_scale);

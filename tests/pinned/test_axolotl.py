@@ -7,8 +7,8 @@ import yaml
 from axolotl.integrations.base import PluginManager
 from axolotl.utils.config import prepare_plugins, validate_config
 from axolotl.utils.dict import DictDefault
-from test_transformers import results, trainer_for
 
+from hf_trainers import results, trainer_for
 from training import LIMIT, STEPS, assert_matches, reference
 
 BASE = """

@@ -22,6 +22,8 @@ def run_command(line):
         assert main(arguments) == 0
     elif program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    elif program.startswith("python"):  # These take minutes.
+        assert (ROOT / arguments[arguments[0] == "-m"]).exists()
     else:  # `make packages` installs from the source.
         assert [program, *arguments] == ["pip", "install", "."]
 
@@ -47,7 +49,7 @@ def test_a_page(page, tmp_path, monkeypatch, capsys):
                 "cpp": f"examples/cpp/{'mpi_training' if 'Clipper' in code else 'vector'}.cpp",
                 "yaml": "tests/pinned/test_axolotl.py"
                 if "axolotl" in code
-                else "tests/python/frameworks/test_lightning_logs.py",
+                else "tests/python/frameworks/lightning/test_lightning_logs.py",
             }
             assert all(line in (ROOT / home[language]).read_text() for line in code.splitlines())
     for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):

@@ -100,4 +100,4 @@ def assert_as_stock(loop, case, added_waits):
     assert ours.scaler.get_scale() == (32 if case.fp16 else 1)  # A rule's skip leaves the scale.
     if ours.cost is not None:
         assert ours.cost.own_kernels and not stock.cost.own_kernels
-        assert ours.cost.waits - stock.cost.waits <= added_waits
+        assert ours.cost.waits - stock.cost.waits <= added_waits, ours.cost.calls

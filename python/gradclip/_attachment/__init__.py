@@ -1,4 +1,1 @@
-"""`Attachment`, the base on which every framework adapter is built.
-
-patches (changing a framework's objects) -> states (checkpoints) -> attachment (clipping)
-"""
+"""`Attachment`, on which every framework adapter is built. It has `Patches` and `Clippers`."""

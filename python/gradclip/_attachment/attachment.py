@@ -1,24 +1,31 @@
-"""What an adapter clips through."""
+"""What an adapter clips through. docs/frameworks/adapters.md shows all its public members."""
 
+import functools
+import json
 import math
-import operator
+import os
 import warnings
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
-from gradclip._attachment.limits import FrameworkLimits, wants_limit
-from gradclip._attachment.states import States
+from gradclip._attachment.clippers import Clippers, warn_afresh
+from gradclip._attachment.patches import Patches, holder_of, require
+from gradclip._checkpoints import was_absent
 from gradclip._clipper.clipper import Clipper
+from gradclip._clipper.pending import PendingClip
 from gradclip._clipper.report import Report
-from gradclip._find.parameters import refuse_if_used_up
+from gradclip._find.parameters import kept
 from gradclip._rules import Rule
 
-if TYPE_CHECKING:
-    from gradclip import PendingClip
+_FILE = "gradclip.json"
+
+# The same settings give the same object, which a Clipper then need not examine again.
+_from_settings = functools.lru_cache(maxsize=16)(Rule.from_settings)
 
 
-class Attachment(States):
+class Attachment:
     """An adapter's tools: it changes a framework's objects, clips, and carries the state.
 
     It keeps one Clipper for each set of parameters that the framework clips, under a key that the
@@ -32,9 +39,11 @@ class Attachment(States):
         wants_limit: Whether that rule is text with ``auto`` in it, for the framework's limit.
         model: The user's model, or None.
         options: The user's keywords for each Clipper.
-        keywords: All that the user gave to `attach`, to attach a copy in the same way.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
     """
+
+    STATE_KEY = "gradclip"
+    """The key under which the state goes into a framework's checkpoint."""
 
     def __init__(
         self,
@@ -44,30 +53,30 @@ class Attachment(States):
         model: Any = None,
         **options: Any,
     ) -> None:
-        super().__init__()
         if rule is not None and (norm_type is not None or eps is not None):
             raise ValueError(
                 "norm_type= and eps= go with the framework's limit; set them on the rule"
             )
+        self.target: Any = None
         self.report: Report | None = None
         self.rule = rule
-        model = refuse_if_used_up(model, "model=")
-        self.model = list(model) if isinstance(model, Iterator) else model
+        self.model = kept(model, "model=")
         self.options = {**options, "groups": [_listed(each) for each in options.get("groups", ())]}
-        self.keywords = dict(
-            self.options, rule=rule, norm_type=norm_type, eps=eps, model=self.model
-        )
         self.fields: dict[str, Any] = {}
-        self.wants_limit = wants_limit(rule)
-        self._limits = FrameworkLimits(norm_type, 1e-6 if eps is None else eps)
-        self._models: dict[str, Any] = {}  # The framework's, as each Clipper last got it.
-        self._caps: dict[str, float] = {}  # The limit that each Clipper's "auto" stands for.
-        self._open: dict[str, Rule] = {}  # The limit applied since each Clipper's last step.
-        self._stepping: dict[str, Clipper] = {}  # Those whose `step` is running.
+        parts = rule if isinstance(rule, list | tuple) else [rule]
+        self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
+        self._norm_type, self._eps = norm_type, 1e-6 if eps is None else eps
+        self._patches = Patches(owner=self)
+        if rule is None:
+            rule = self._framework_rule(None, "norm", 2.0)
+        self._clippers = Clippers(functools.partial(_with_cap, rule, self.wants_limit))
         self._warned: set[str] = set()
+        self._has_loaded = self._expects_state = False  # Since the last step.
         trial: dict[str, Any] = {**self.options, "log": None}
-        Clipper([], self._own_rule(math.inf), **trial)
+        Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)
         Clipper([] if self.model is None else self.model)
+
+    # Clipping.
 
     def clipper(self, key: str, default_model: Any, **layout_keywords: Any) -> Clipper:
         """The Clipper for `key`. The first call makes it, and restores its saved state.
@@ -78,24 +87,8 @@ class Attachment(States):
             **layout_keywords: Keywords of `Clipper`, such as `layout` and `name`. They are read by
                 the first call alone, and the user's keywords win.
         """
-        clipper = self._clippers.get(key)
-        if clipper is None:
-            model = default_model if self.model is None else self.model
-            rule = self._own_rule(self._caps.get(key, math.inf))
-            clipper = Clipper(model, rule, **{**layout_keywords, **self.options})
-            self._tally.start_from(key, clipper)
-            if key in self._saved:
-                self._restore(key, clipper, self._saved[key])
-                del self._saved[key]
-            self._clippers[key] = clipper
-            if key in self._stepping:  # Its closure has brought a new cap; the step goes on here.
-                vars(self._stepping[key]).update(vars(clipper))
-        elif self.model is not None or _same(default_model, self._models[key]):
-            return clipper
-        else:
-            clipper.model = default_model
-        self._models[key] = list(default_model) if type(default_model) is list else default_model
-        return clipper
+        model = default_model if self.model is None else self.model
+        return self._clippers.get(key, model, layout_keywords, self.options)
 
     def prepare(
         self,
@@ -108,22 +101,21 @@ class Attachment(States):
         norm_type: float | str = 2.0,
         layout_keywords: Mapping[str, Any] | None = None,
         **keywords: Any,
-    ) -> "PendingClip":
+    ) -> PendingClip:
         """`Clipper.prepare`, by the user's rule or else by the framework's limit. Sets `report`.
 
         Args:
             key: As in `clipper`; so are `default_model` and `layout_keywords`.
             optimizer: As in `Clipper.prepare`; so are the other `keywords`.
-            limit: The framework's limit. None, 0 and anything below 0 turn it off.
+            limit: The framework's limit. 0 and anything below turn it off. With None, that of an
+                earlier call in this step still holds.
             algorithm: The framework's: "norm" or "value", as text or as an enum's member.
             norm_type: The framework's, unless the user gave one.
         """
         self._choose_rule(key, limit, algorithm, norm_type, keywords)
-        clipper = self.clipper(key, default_model, **layout_keywords or {})
+        clipper = self._for_a_step(key, default_model, layout_keywords)
         pending = clipper.prepare(optimizer, **keywords)
         self.report = pending.report
-        if "rule" in keywords:
-            self._open[key] = keywords["rule"]
         return pending
 
     def step(
@@ -138,59 +130,11 @@ class Attachment(States):
         layout_keywords: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> Report:
-        """`Clipper.step`, with the arguments of `prepare`. Sets `report`.
-
-        With no `limit`, that of a `prepare` since the last `step` still holds.
-        """
-        if limit is None and key in self._open:
-            keywords.setdefault("rule", self._open[key])
+        """`Clipper.step`, with the arguments of `prepare`. Sets `report`."""
         self._choose_rule(key, limit, algorithm, norm_type, keywords)
-        clipper = self.clipper(key, default_model, **layout_keywords or {})
-        self._stepping[key] = clipper
-        try:
-            self.report = clipper.step(optimizer, **keywords)
-        finally:
-            self._stepping.pop(key, None)
-            self._open.pop(key, None)
+        clipper = self._for_a_step(key, default_model, layout_keywords)
+        self.report = clipper.step(optimizer, **keywords)
         return self.report
-
-    def recent(self) -> dict[str, Any]:
-        """What all Clippers have done since the last call, for a logger that samples steps.
-
-        The keys are those of `Clipper.totals`: the counts "steps", "skipped" and "clipped", and
-        "largest_norm", which is None if no norm was finite.
-        """
-        for key, clipper in self._clippers.items():
-            self._tally.count(key, clipper)
-        return self._tally.take()
-
-    def warn_once(self, message: str) -> None:
-        """Warns, unless this attachment has already said the same."""
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(f"gradclip: {message}", stacklevel=2)
-
-    def say_if_replaced(self, limit: float | None) -> None:
-        """Warns once if the user's rule replaces a `limit` that is on. `prepare` does this too."""
-        replaced = self.rule is not None and not self.wants_limit and 0 < (limit or 0) < math.inf
-        if replaced and "limit" not in self._warned:
-            self._warned.add("limit")
-            self.warn_once(f"{self.rule!r} replaces the limit of {limit}")
-
-    def forget(self) -> None:
-        """Starts afresh: drops all Clippers and their state."""
-        super().forget()
-        self._open.clear()
-
-    def put_away(self) -> None:
-        """Keeps the state, and lets go of the Clippers and their models."""
-        super().put_away()
-        self._models.clear()
-
-    def _own_rule(self, cap: float) -> Any:
-        if self.rule is None:
-            return self._limits.rule(None, "norm", 2.0)
-        return Rule.parse(self.rule, cap) if self.wants_limit else self.rule
 
     def _choose_rule(
         self, key: str, limit: Any, algorithm: Any, norm_type: Any, keywords: dict[str, Any]
@@ -199,30 +143,194 @@ class Attachment(States):
         given = keywords.get("fields")  # Not copied, since a closure may still add its loss.
         keywords["fields"] = self.fields if given is None else ChainMap(given, self.fields)
         if self.rule is None:
-            if "rule" not in keywords:
-                keywords["rule"] = self._limits.rule(limit, algorithm, norm_type)
-        elif limit is not None:
-            self.say_if_replaced(limit)
-            if self.wants_limit and limit != math.inf:  # An infinite limit only asks for the norm.
-                self._set_cap(key, float(limit) if limit > 0 else math.inf)
+            if limit is not None or norm_type != 2:
+                keywords.setdefault("rule", self._framework_rule(limit, algorithm, norm_type))
+        elif limit is None or limit == math.inf:  # An infinite limit only asks for the norm.
+            pass
+        elif self.wants_limit:
+            self._clippers.set_cap(key, float(limit) if limit > 0 else math.inf)
+        elif limit > 0 and "limit" not in self._warned:
+            self._warned.add("limit")
+            self.warn_once(f"{self.rule!r} replaces the limit of {limit}")
 
-    def _set_cap(self, key: str, cap: float) -> None:
-        if cap != self._caps.get(key, math.inf):
-            self._caps[key] = cap
-            if key in self._clippers:
-                self._tally.count(key, self._clippers[key])
-                self._saved[key] = self._clippers.pop(key).state_dict()
+    def _framework_rule(self, limit: float | None, algorithm: Any, norm_type: float | str) -> Rule:
+        """A limit of None, 0 or less only measures."""
+        order = norm_type if self._norm_type is None else self._norm_type
+        held = 0.0 if limit is None or float(limit) < 0 else float(limit)
+        return _from_settings(held, algorithm, order, self._eps)
+
+    def _for_a_step(self, key: str, model: Any, keywords: Mapping[str, Any] | None) -> Clipper:
+        clipper = self.clipper(key, model, **keywords or {})
+        if self._expects_state and not self._has_loaded and clipper.state_dict()["learned"]:
+            self.warn_once(
+                "the optimizer has been resumed, but not the rule, which starts afresh. Attach "
+                "before loading; if the checkpoint has no place for the rule's state, save and "
+                "load the handle beside it"
+            )
+        self._has_loaded = self._expects_state = False
+        return clipper
+
+    def recent(self) -> dict[str, Any]:
+        """What all Clippers have done since the last call, for a logger that samples steps.
+
+        The keys are those of `Clipper.totals`: the counts "steps", "skipped" and "clipped", and
+        "largest_norm", which is None if no norm was finite.
+        """
+        return self._clippers.take_recent()
+
+    def warn_once(self, message: str) -> None:
+        """Warns, unless this attachment has already said the same."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(f"gradclip: {message}", stacklevel=2)
+
+    # Changing a framework's objects. No class is ever changed.
+
+    def require(self, target: Any, *names: str) -> None:
+        """Raises RuntimeError, and names the attribute, unless `target` has all of `names`."""
+        require(target, *names)
+
+    def claim(self, target: Any) -> None:
+        """Detaches whichever other attachment holds `target`, so that nothing is clipped twice.
+        `add`, `wrap` and `mute` do so too."""
+        self._patches.claim(target)
+
+    def holder(self, target: Any) -> "Attachment | None":
+        """The attachment that has claimed `target`, if any."""
+        holder: Attachment | None = holder_of(target)
+        return holder
+
+    def set(self, target: Any, name: str, value: Any) -> None:
+        """Sets an attribute until `detach`. Raises RuntimeError if `target` has no such one."""
+        require(target, name)
+        self.on_detach(functools.partial(setattr, target, name, getattr(target, name)))
+        setattr(target, name, value)
+
+    def add(self, target: Any, name: str, value: Any) -> None:
+        """Gives `target` an attribute, which it need not have yet, until `detach`."""
+        self._patches.add(target, name, value)
+
+    def wrap(self, target: Any, name: str, hook: Callable[..., Any]) -> None:
+        """Makes ``target.name(...)`` call ``hook(original, ...)``, until `detach`.
+
+        Raises RuntimeError if `target` has no such method.
+        """
+        self._patches.wrap(target, name, hook)
+
+    def mute(self, target: Any, name: str, result: Any = None) -> None:
+        """Makes ``target.name(...)`` do nothing and return `result`, until `detach`."""
+        self.wrap(target, name, lambda *args, **kwargs: result)
+
+    def on_copy(
+        self, target: Any, finish: Callable[..., Any], arguments: Callable[[], Any]
+    ) -> None:
+        """Lets a wrapped `target` be deep-copied and pickled.
+
+        The copy is ``finish(unattached_copy, *arguments())``; `finish` is a module's function.
+        Without this, copying an optimizer or the attached object itself raises TypeError, and
+        any other wrapped object is copied as the framework made it.
+        """
+        self._patches.on_copy(target, finish, arguments)
+
+    def on_detach(self, undo: Callable[[], object]) -> None:
+        """Has `detach` call ``undo()``. The latest is called first."""
+        self._patches.undo.append(undo)
+
+    def undo_point(self) -> Callable[[], None]:
+        """Returns a function that undoes the changes made from now on."""
+        return functools.partial(self._patches.undo_to, len(self._patches.undo))
+
+    def detach(self) -> None:
+        """Gives the framework its own clipping back, and completes the log."""
+        try:
+            self._clippers.flush()
+        finally:
+            self._patches.undo_to(0)
+
+    # The state.
+
+    def state_dict(self) -> dict[str, Any]:
+        """All Clippers' states, as plain values. Never communicates."""
+        return self._clippers.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores `state_dict`. A Clipper that does not exist yet gets its state when it is made.
+
+        Raises ValueError, and changes nothing, if the state is damaged or, unless `attach` was
+        given ``strict=False``, if another rule learned it.
+        """
+        if was_absent(state):  # From a checkpoint made without gradclip.
+            self.resume(None)
+        else:
+            self._clippers.load_state_dict(state)
+            self._has_loaded = True
+
+    def resume(self, state: Mapping[str, Any] | None) -> None:
+        """As `load_state_dict`. None, for a checkpoint that has none, warns and starts afresh."""
+        if state is None:
+            warn_afresh()
+            self.reset()
+            self._has_loaded = True
+        else:
+            self.load_state_dict(state)
+
+    def expect_state(self) -> None:
+        """Says that the framework has resumed without the rule's state. The next step warns if
+        the rule learns, unless a state has been loaded since the last."""
+        self._expects_state = True
+
+    def reset(self, keep_state: bool = False) -> None:
+        """Lets go of all Clippers and their models; and of their state, unless it is to be kept."""
+        self._clippers.reset(keep_state)
+
+    def save_in(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the state to ``gradclip.json`` in `folder`, whole or not at all."""
+        text = json.dumps(self.state_dict())
+        draft = Path(folder, f"{_FILE}.{os.getpid()}")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(draft.with_name(_FILE))
+
+    def resume_from(self, folder: str | os.PathLike[str]) -> None:
+        """As `resume`, with what `save_in` wrote in `folder`, if anything."""
+        path = Path(folder, _FILE)
+        try:
+            state = json.loads(path.read_bytes()) if path.exists() else None
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+        self.resume(state)
+
+    def travel_with(self, optimizer: Any) -> None:
+        """Puts the state into the optimizer's own `state_dict`, under `STATE_KEY`."""
+        key = self.STATE_KEY
+
+        def state_dict(original: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+            return {**original(*args, **kwargs), key: self.state_dict()}
+
+        def load_state_dict(original: Any, state_dict: Mapping[str, Any]) -> Any:
+            rest = {name: value for name, value in state_dict.items() if name != key}
+            if key not in state_dict and self._has_loaded:  # The user has loaded the handle.
+                return original(rest)
+            before = self.state_dict()
+            self.resume(state_dict.get(key))
+            try:
+                return original(rest)
+            except Exception:
+                self.load_state_dict(before)
+                raise
+            finally:
+                self._has_loaded = self._expects_state = False
+
+        self.wrap(optimizer, "state_dict", state_dict)
+        self.wrap(optimizer, "load_state_dict", load_state_dict)
 
 
-def _same(model: Any, known: Any) -> bool:
-    if type(model) is list and type(known) is list:
-        return len(model) == len(known) and all(map(operator.is_, model, known))
-    return model is known
+def _with_cap(rule: Any, wants_limit: bool, cap: float) -> Any:
+    return Rule.parse(rule, cap) if wants_limit else rule
 
 
 def _listed(group: Any) -> Any:
     """Several Clippers read a group, so its params may not be a generator."""
-    once = isinstance(group, Mapping) and isinstance(group.get("params"), Iterator)
-    return (
-        {**group, "params": list(refuse_if_used_up(group["params"], "params"))} if once else group
-    )
+    if isinstance(group, Mapping) and isinstance(group.get("params"), Iterator):
+        return {**group, "params": kept(group["params"], "a group's params")}
+    return group

@@ -9,56 +9,40 @@ _OWNER = "_gradclip_attachment"
 _ABSENT = object()
 
 
+def require(target: Any, *names: str) -> None:
+    for name in names:
+        if not hasattr(target, name):
+            raise RuntimeError(
+                f"gradclip cannot attach: {type(target).__name__} has no {name!r} in this "
+                "version. docs/frameworks.md lists the tested versions"
+            )
+
+
+def holder_of(target: Any) -> Any:
+    return vars(target).get(_OWNER)
+
+
 class Patches:
-    """The part of `Attachment` that changes a framework's objects. No class is ever changed."""
+    """The changes that one `Attachment` has made, whose methods describe these."""
 
-    def __init__(self) -> None:
-        self.target: Any = None
-        self._undo: list[Callable[[], object]] = []
-
-    def require(self, target: Any, *names: str) -> None:
-        """Raises RuntimeError, and names the attribute, unless `target` has all of `names`."""
-        for name in names:
-            if not hasattr(target, name):
-                raise RuntimeError(
-                    f"gradclip cannot attach: {type(target).__name__} has no {name!r} in this "
-                    "version. docs/frameworks.md lists the tested versions"
-                )
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self.undo: list[Callable[[], object]] = []
 
     def claim(self, target: Any) -> None:
-        """Detaches whichever other attachment holds `target`, so that nothing is clipped twice."""
-        owner = vars(target).get(_OWNER)
-        if owner is not self:
-            if owner is not None:
-                owner.detach()
-            vars(target)[_OWNER] = self
-            self.on_detach(functools.partial(_restore, target, _OWNER, _ABSENT))
-
-    def holds(self, target: Any) -> bool:
-        """Whether this attachment has claimed `target`, or wrapped one of its methods."""
-        return vars(target).get(_OWNER) is self
-
-    def is_free(self, target: Any) -> bool:
-        """Whether no attachment holds `target`, so that wrapping it would detach none."""
-        return _OWNER not in vars(target)
-
-    def on_detach(self, undo: Callable[[], object]) -> None:
-        """Has `detach` call ``undo()``. The latest is called first."""
-        self._undo.append(undo)
-
-    def set(self, target: Any, name: str, value: Any) -> None:
-        """Sets an attribute until `detach`. Raises RuntimeError if `target` has no such one."""
-        self.require(target, name)
-        self.on_detach(functools.partial(setattr, target, name, getattr(target, name)))
-        setattr(target, name, value)
+        holder = holder_of(target)
+        if holder is not self._owner:
+            if holder is not None:
+                holder.detach()
+            vars(target)[_OWNER] = self._owner
+            self.undo.append(functools.partial(_restore, target, _OWNER, _ABSENT))
 
     def add(self, target: Any, name: str, value: Any) -> None:
-        """Gives `target` an attribute, which it need not have yet, until `detach`."""
         self.claim(target)
         copier = vars(target).get("__reduce_ex__")
         if not isinstance(copier, _Copier):
-            copier = vars(target)["__reduce_ex__"] = _Copier(target, target is self.target)
-            self.on_detach(functools.partial(_restore, target, "__reduce_ex__", _ABSENT))
+            copier = vars(target)["__reduce_ex__"] = _Copier(target, target is self._owner.target)
+            self.undo.append(functools.partial(_restore, target, "__reduce_ex__", _ABSENT))
         shadowed = vars(target).get(name, _ABSENT)
         copier.shadowed.setdefault(name, shadowed)
         vars(target)[name] = value
@@ -67,14 +51,10 @@ class Patches:
             if vars(target).get(name) is value:  # Otherwise somebody has wrapped it in turn.
                 _restore(target, name, shadowed)
 
-        self.on_detach(undo)
+        self.undo.append(undo)
 
     def wrap(self, target: Any, name: str, hook: Callable[..., Any]) -> None:
-        """Makes ``target.name(...)`` call ``hook(original, ...)``, until `detach`.
-
-        Raises RuntimeError if `target` has no such method.
-        """
-        self.require(target, name)
+        require(target, name)
         self.claim(target)
         original, live = getattr(target, name), [True]
 
@@ -84,35 +64,16 @@ class Patches:
 
         # A bound method, since a learning-rate scheduler takes an optimizer's step for one.
         self.add(target, name, types.MethodType(method, target))
-        self.on_detach(live.clear)
-
-    def mute(self, target: Any, name: str, result: Any = None) -> None:
-        """Makes ``target.name(...)`` do nothing and return `result`, until `detach`."""
-        self.wrap(target, name, lambda *args, **kwargs: result)
+        self.undo.append(live.clear)
 
     def on_copy(
         self, target: Any, finish: Callable[..., Any], arguments: Callable[[], Any]
     ) -> None:
-        """Lets a wrapped `target` be deep-copied and pickled.
-
-        The copy is ``finish(unattached_copy, *arguments())``; `finish` is a module's function.
-        Without this, copying an optimizer or the attached object itself raises TypeError, and
-        any other wrapped object is copied as the framework made it.
-        """
         vars(target)["__reduce_ex__"].recipe = finish, arguments
 
-    def mark(self) -> int:
-        """A point to which `undo_to` can return."""
-        return len(self._undo)
-
-    def undo_to(self, mark: int) -> None:
-        """Undoes the changes made since `mark` was taken."""
-        while len(self._undo) > mark:
-            self._undo.pop()()
-
-    def detach(self) -> None:
-        """Undoes all changes, and so gives the framework its own clipping back."""
-        self.undo_to(0)
+    def undo_to(self, count: int) -> None:
+        while len(self.undo) > count:
+            self.undo.pop()()
 
 
 def _restore(target: Any, name: str, value: Any) -> None:
@@ -134,7 +95,7 @@ class _Copier:
     def __call__(self, protocol: int) -> tuple[Any, ...]:
         if self.recipe is not None:
             finish, arguments = self.recipe
-            return finish, (_Reduced(self._unattached(protocol)), *arguments())
+            return _finished, (finish, _Reduced(self._unattached(protocol)), *arguments())
         if self._is_root or hasattr(self._target, "param_groups"):
             raise TypeError(
                 f"this {type(self._target).__name__} cannot be copied or pickled while gradclip is "
@@ -162,6 +123,16 @@ class _Reduced:
         # Through `_call`, since pickle lets only an object of the same class name its constructor.
         make, arguments, *rest = self._parts
         return (_call, (make, *arguments), *rest)
+
+
+def _finished(finish: Callable[..., Any], copy: Any, *arguments: Any) -> Any:
+    if isinstance(copy, _Reduced):  # Only a deep copy, or a pickle, turns it into the object.
+        raise TypeError(
+            "copy.copy cannot copy this object while gradclip is attached, since the two would "
+            "share their gradients and clip them twice. Use copy.deepcopy, or call the handle's "
+            "detach() first"
+        )
+    return finish(copy, *arguments)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ from gradclip._clipper.groups import Group
 from gradclip._clipper.pending import PendingClip
 from gradclip._clipper.planner import model_items
 from gradclip._clipper.report import Report
-from gradclip._clipper.run import Run, Settings, listed_optimizers
+from gradclip._clipper.run import Run, Settings, StepOptions, listed_optimizers
 from gradclip._compiled import never_traced
 from gradclip._find.parameters import Parameters
 from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
@@ -83,6 +83,7 @@ class Clipper:
         )
         self._strict = strict
         self._run = Run(model_items(model), settings)
+        self._run.save_statistics()
 
     @property
     def model(self) -> list[Any]:
@@ -108,7 +109,7 @@ class Clipper:
         fields: Mapping[str, Any] | None = None,
         stepped: bool = True,
     ) -> PendingClip:
-        """Measures, communicates and decides; counts the step and logs it. It clips nothing yet.
+        """Measures, communicates and decides. It clips nothing yet.
 
         Args:
             optimizer: One or several. Their parameters that the Clipper does not have are unscaled
@@ -118,7 +119,7 @@ class Clipper:
             parameters: Clip only these. The model then supplies names and layout.
             gradients: This rank's gradients by ``id(parameter)``, where they are kept apart.
             rule: The main group's rule for this call, such as a framework's present limit. It must
-                have no state, and need only the global norm.
+                have no state, and need only the global norm. It holds for the rest of the step.
             same_step: If the last clip was applied, and its step has not ended, belong to that
                 step: one count and one log line. Unchanged gradients are then only checked, and a
                 `rule` that differs is applied as well. If they have changed on any rank, all ranks
@@ -130,18 +131,19 @@ class Clipper:
         Raises:
             As `clip_grad_norm_` does, on all ranks; and RuntimeError if ranks differ in loss scale.
         """
-        pending = self._run.prepare(
-            listed_optimizers(optimizer),
-            scaler,
-            fields,
-            same_step,
-            loss_scale,
-            parameters,
-            gradients,
-            rule,
-            error_if_nonfinite,
-            stepped,
+        options = StepOptions(
+            optimizer=optimizer,
+            scaler=scaler,
+            loss_scale=loss_scale,
+            parameters=parameters,
+            gradients=gradients,
+            rule=rule,
+            same_step=same_step,
+            error_if_nonfinite=error_if_nonfinite,
+            fields=fields,
+            stepped=stepped,
         )
+        pending = PendingClip(self._run, options)
         pending._watch()
         return pending
 
@@ -158,7 +160,7 @@ class Clipper:
         With a scaler it unscales too, and needs the optimizer; ``scaler.step`` or `step` follows.
         It is ``prepare(...).apply()``.
         """
-        return self._run.prepare(listed_optimizers(optimizer), scaler, fields).apply()
+        return PendingClip(self._run, StepOptions(optimizer, scaler, fields=fields)).apply()
 
     def step(
         self,
@@ -168,6 +170,7 @@ class Clipper:
         closure: Callable[[], Any] | None = None,
         fields: Mapping[str, Any] | None = None,
         step: Callable[..., object] | None = None,
+        update_scaler: bool = True,
         **keywords: Any,
     ) -> Report:
         """Clips; steps or skips; and updates the scaler once.
@@ -178,30 +181,41 @@ class Clipper:
         Args:
             closure: Computes the loss and the gradients. Each of its evaluations is clipped.
             step: Called with each optimizer, and any closure, in place of its own ``step``.
+            update_scaler: False leaves ``scaler.update()`` to the caller, as a loop must that runs
+                a backward pass between two optimizers' steps.
             **keywords: Those of `prepare`, which describes the other arguments too.
         """
+        keywords = {"same_step": True, **keywords, "scaler": scaler, "fields": fields}
         if closure is None:
-            return self._prepare_step(optimizer, scaler, fields, keywords).step(step)
+            return self._prepare_step(optimizer, keywords).step(step, update_scaler=update_scaler)
         return step_with_closure(
             listed_optimizers(optimizer),
             closure,
-            lambda: self._prepare_step(optimizer, scaler, fields, keywords),
+            lambda: self._prepare_step(optimizer, keywords),
             step,
-            scaler is not None and scaler.is_enabled(),
+            scaled=scaler is not None and scaler.is_enabled(),
+            update_scaler=update_scaler,
         )
 
     @never_traced
-    def _prepare_step(
-        self, optimizer: Optimizers, scaler: Any, fields: Any, keywords: dict[str, Any]
-    ) -> PendingClip:
-        optimizers = listed_optimizers(optimizer)
-        if not optimizers:
-            raise ValueError("step() needs an optimizer")
-        return self._run.prepare(optimizers, scaler, fields, **{"same_step": True, **keywords})
+    def _prepare_step(self, optimizer: Optimizers, keywords: dict[str, Any]) -> PendingClip:
+        return PendingClip(self._run, StepOptions(optimizer, needs_optimizer=True, **keywords))
+
+    def _change_rule(self, rule: Rules) -> None:
+        """Goes on with the same rules under other limits. Only `totals` start afresh."""
+        old = self._run
+        saved = old.save()
+        old.end_step()
+        old.flush()
+        main, *others = old.settings.groups
+        groups = [main._replace(rule=rule), *others]
+        self._run = Run(old.model, old.settings._replace(groups=groups))
+        self._run.statistics = old.statistics
+        self._run.load(saved, strict=False)
 
     def state_dict(self) -> dict[str, Any]:
         """The step count and what the rules have learned, as plain values. Never communicates."""
-        return _checkpoints.for_saving(self._run.save(), self._run.stages)
+        return _checkpoints.for_saving(self._run.save(), self._run.settings.sharding)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> None:
         """Goes on from saved state. Limits, thresholds and caps may have changed since, and layers
@@ -218,10 +232,13 @@ class Clipper:
         if _checkpoints.was_absent(state):
             _checkpoints.refuse_or_warn(strict)
         else:
-            self._run.load(_checkpoints.for_loading(state, self._run.stages), strict)
+            sharding = self._run.settings.sharding
+            own = _checkpoints.for_loading(state, sharding, self._run.save, strict)
+            self._run.load(own, strict)
+            self._run.save_statistics()
 
     def flush(self) -> None:
-        """Waits for the reports that are still on a device, and logs them."""
+        """Completes the log: waits for reports that are still on a device, and logs an open step."""
         self._run.flush()
 
     def totals(self) -> dict[str, float]:

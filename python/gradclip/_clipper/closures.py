@@ -94,6 +94,7 @@ def step_with_closure(
     prepare: Callable[[], PendingClip],
     step: Callable[..., object] | None,
     scaled: bool,
+    update_scaler: bool,
 ) -> Report:
     """`prepare` decides on the present gradients, within the step that is open, if any."""
     gradients_first = len(optimizers) == 1 and _uses_gradients_first(optimizers[0])
@@ -128,6 +129,6 @@ def step_with_closure(
         else:
             run()
 
-    first.step(step_one)
+    first.step(step_one, update_scaler=update_scaler)
     latest.report.loss = losses[0] if losses else None
     return latest.report

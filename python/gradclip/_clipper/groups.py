@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from gradclip import _native
-from gradclip._find.parameters import listed, refuse_if_used_up
+from gradclip._find.parameters import kept, listed
 from gradclip._rules import Rules
 from gradclip._rules.running import RunningRule, running
 
@@ -26,7 +26,7 @@ class Group(NamedTuple):
                 f"group {position} must be a dict with 'params', either 'rule' or 'exempt': True, "
                 "and optionally 'name'"
             )
-        params = refuse_if_used_up(group["params"], f"group {position}'s params")
+        params = kept(group["params"], f"group {position}'s params")
         members = [params] if isinstance(params, str) else listed(params)
         if not all(isinstance(member, str | Tensor | nn.Module) for member in members):
             raise TypeError(f"group {position}'s params must be parameters, modules or names")

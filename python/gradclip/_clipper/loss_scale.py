@@ -1,206 +1,252 @@
-"""Does a GradScaler's bookkeeping, so that unscaling can share the clip's pass."""
+"""Does a GradScaler's bookkeeping, so that unscaling can share the clip's pass.
 
-from collections.abc import Sequence
+The scaler's methods stay its own. gradclip writes only what `unscale_` and `step` would: the note
+that a scaler keeps on each optimizer until its next `update`.
+"""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradclip._engine import calls
+from gradclip._clipper.earlier_scales import EarlierScales, all_planners
+from gradclip._clipper.marks import BackwardMark, GradientMark
 from gradclip._find.parameters import Found
-from gradclip._portable import widest_dtype
 
-_FLAGS = "found_inf_per_device"  # In the note that a scaler keeps on each optimizer.
-_VETO = "skipped_by_gradclip"
+_FLAGS = "found_inf_per_device"
 
 
-def parameters_of(optimizers: Sequence[Any]) -> list[Tensor]:
-    groups = (group for each in optimizers for group in getattr(each, "param_groups", ()))
-    return [parameter for group in groups for parameter in group["params"]]
+def parameters_of(optimizers: Iterable[Any]) -> list[Tensor]:
+    parameters: list[Tensor] = []
+    for optimizer in optimizers:
+        for group in getattr(optimizer, "param_groups", ()):
+            parameters += group["params"]
+    return parameters
 
 
-class ScalerRound:
-    """What has happened to the gradients of one backward pass.
-
-    A scaler forgets that in its `update`, and may change its scale, while another optimizer has yet
-    to step. This object remembers. It takes the place of the scaler's `scale` method, and so sees
-    the next backward pass begin.
-    """
-
-    def __init__(self, scaler: Any, original: Any = None) -> None:
-        self._scaler, self._original = scaler, original
-        self.carried: dict[int, Any] = {}  # The scaler's notes on optimizers that it has unscaled.
-        self.start()
-
-    @staticmethod
-    def of(scaler: Any) -> "ScalerRound":
-        known = vars(scaler).get("scale")
-        if not isinstance(known, ScalerRound):
-            known = scaler.scale = ScalerRound(scaler, known)
-        if known.notes is not scaler._per_optimizer_states:  # The user has called update().
-            known.start()
-        return known
-
-    def start(self) -> None:
-        self.notes = getattr(self._scaler, "_per_optimizer_states", {})
-        for key, note in self.carried.items():
-            if self.notes.get(key) is note:
-                del self.notes[key]
-        self.carried = {}
-        self.unscaled: set[int] = set()  # Parameters, by id.
-        self.stepped: set[int] = set()
-        self.before_update: tuple[Tensor, Tensor, list[Tensor]] | None = None
-        self.scaled_again = False
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.before_update is not None:
-            self.start()
-        self.scaled_again = bool(self.unscaled)
-        if self._original is not None:
-            return self._original(*args, **kwargs)
-        return type(self._scaler).scale(self._scaler, *args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ScalerRound, (self._scaler, self._original)
-
-    def update(self, optimizers: Sequence[Any]) -> None:
-        """A second update in one round takes the first one's place, and covers both."""
-        scaler, notes = self._scaler, self._scaler._per_optimizer_states
-        done = set(map(id, optimizers))
-        self.carried = {k: n for k, n in notes.items() if k not in done and _is_unscaled(n)}
-        for key, note in self.carried.items():  # The scaler adds flags up in place.
-            notes[key] = {**note, _FLAGS: {at: flag.clone() for at, flag in note[_FLAGS].items()}}
-        flags = [flag.clone() for key in done for flag in notes[key][_FLAGS].values()]
-        if self.before_update is None:
-            self.before_update = scaler._scale.clone(), scaler._growth_tracker.clone(), flags
-        else:
-            scale, tracker, earlier = self.before_update
-            scaler._scale.copy_(scale)
-            scaler._growth_tracker.copy_(tracker)
-            notes[id(self)][_FLAGS].update({i: flag.clone() for i, flag in enumerate(earlier)})
-            earlier += flags
-        self.stepped.update(map(id, parameters_of(optimizers)))
-        scaler.update()
-        self.notes = scaler._per_optimizer_states
-        self.notes.update(self.carried)
+def gradients_of(optimizer: Any) -> list[Tensor | None]:
+    return [parameter.grad for parameter in parameters_of([optimizer])]
 
 
-class _StepUnlessVetoed:
-    """Takes the place of a scaler's `step` method once a rule has asked for a skip. The scaler
-    itself knows only of overflows, and would back off if it were told of this as one."""
+@dataclass
+class _Iteration:
+    """What gradclip has done to the gradients that were made under one loss scale."""
 
-    def __init__(self, scaler: Any, original: Any) -> None:
-        self._scaler, self._original = scaler, original
-
-    def __call__(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        note = self._scaler._per_optimizer_states[id(optimizer)]
-        if _is_unscaled(note) and note.get(_VETO):
-            note["stage"] = type(note["stage"]).STEPPED
-            return None
-        if self._original is not None:
-            return self._original(optimizer, *args, **kwargs)
-        return type(self._scaler).step(self._scaler, optimizer, *args, **kwargs)
+    notes: dict[int, Any]  # The scaler's. Its `update` replaces them.
+    earlier_scales: EarlierScales
+    unscaled: set[int] = field(default_factory=set)  # Parameters, by id.
+    marks: dict[int, GradientMark] = field(default_factory=dict)  # As unscaled, by optimizer.
+    stepped: "list[weakref.ref[Any]]" = field(default_factory=list)
+    backward: BackwardMark | None = None  # At the latest clip or update, if a call may follow.
+    # Once a step has updated the scaler: the scale from before, and the overflows that it knew of.
+    scale_before_update: Tensor | None = None
+    flags_at_update: list[Tensor] = field(default_factory=list)
 
 
-def _is_unscaled(note: dict[str, Any]) -> bool:
-    return bool(note["stage"].name == "UNSCALED")
+_iterations: "weakref.WeakKeyDictionary[Any, _Iteration]" = weakref.WeakKeyDictionary()
+
+
+def _iteration_for(scaler: Any, optimizers: Sequence[Any]) -> _Iteration:
+    known = _iterations.get(scaler)
+    if known is not None and known.notes is scaler._per_optimizer_states:
+        if known.scale_before_update is None:
+            return known
+        stepped = [ref() for ref in known.stepped if ref() is not None]
+        if _follow_others(optimizers, stepped) and not _has_run(known.backward):
+            return known
+    earlier_scales = EarlierScales() if known is None else known.earlier_scales
+    _iterations[scaler] = _Iteration(scaler._per_optimizer_states, earlier_scales)
+    return _iterations[scaler]
+
+
+def _has_run(backward: BackwardMark | None) -> bool:
+    return backward is not None and backward.has_run()
+
+
+def _follow_others(optimizers: Sequence[Any], stepped: list[Any]) -> bool:
+    """Whether some have stepped, and none of them on these optimizers' parameters."""
+    if not stepped or any(each is optimizers[0] for each in stepped):
+        return False
+    return set(map(id, parameters_of(stepped))).isdisjoint(map(id, parameters_of(optimizers)))
+
+
+def _stage(note: dict[str, Any] | None) -> str:
+    return "READY" if note is None else str(note["stage"].name)
 
 
 class LossScale:
-    """One call's view of an enabled scaler."""
+    """One call's view of an enabled scaler. Making it writes nothing.
 
-    def __init__(self, scaler: Any, optimizers: Sequence[Any], found: Found) -> None:
+    Attributes:
+        carried: The scale that all gradients carry.
+        still_scaled: For each parameter found, whether its gradient alone still carries `scale`.
+            Empty unless some are unscaled already, and others are not.
+    """
+
+    def __init__(self, scaler: Any, optimizers: Sequence[Any], found: Found, changed: bool) -> None:
+        """`changed`: the gradients are not as an earlier call in this step has left them."""
         if not optimizers:
             raise ValueError("with a scaler, pass the optimizer too, or it is unscaled twice")
         if scaler._scale is None:  # A stage without the loss never calls scale().
             scaler._lazy_init_scale_growth_tracker(found.device)
-        self._scaler, self._optimizers, self._found = scaler, optimizers, found
-        self._round = ScalerRound.of(scaler)
-        stepped = self._round.stepped
-        if stepped and not stepped.isdisjoint(map(id, parameters_of(optimizers))):
-            self._round.start()
-        self._notes = [scaler._per_optimizer_states[id(each)] for each in optimizers]
-        if any(note["stage"].name == "STEPPED" for note in self._notes):
-            raise RuntimeError("the scaler has already stepped this optimizer; call its update()")
-        pairs = zip(optimizers, self._notes, strict=True)
-        self._by_scaler = [optimizer for optimizer, note in pairs if _is_unscaled(note)]
-
-    @property
-    def is_outstanding(self) -> bool:
-        """Whether some optimizer's gradients are still scaled."""
-        return len(self._by_scaler) < len(self._optimizers)
-
-    def check_not_mixed(self) -> None:
-        """For gradients that may have changed since they were last unscaled."""
-        mine = map(id, self._found.tensors.parameters)
-        if self._round.scaled_again and not self._round.unscaled.isdisjoint(mine):
+        self._scaler, self._optimizers = scaler, optimizers
+        self._parameters = found.tensors.parameters
+        self._iteration = iteration = _iteration_for(scaler, optimizers)
+        stages = [_stage(iteration.notes.get(id(each))) for each in optimizers]
+        if "STEPPED" in stages:
             raise RuntimeError(
-                "a backward pass has added scaled gradients to those that clip() had unscaled. "
-                "Clip after the last backward pass of a step, and end each step with "
-                "clipper.step() or scaler.update()"
+                "the scaler has already stepped this optimizer, or begun to; call its update(), "
+                "and run the backward pass again"
             )
+        self._check_not_mixed(changed)
+        self.is_outstanding = "READY" in stages
+        before = iteration.scale_before_update
+        self._present_scale: Tensor = scaler._scale.clone()
+        if before is None:
+            stepped = parameters_of(optimizers)
+            before = iteration.earlier_scales.scale_of(
+                self._parameters, stepped, self._present_scale
+            )
+        self.scale = before
 
-    def in_memory(self) -> float | Tensor:
-        """The scale that all gradients carry. If only some do, those are unscaled now."""
-        this_round, tensors = self._round, self._found.tensors
-        now = self._scaler._scale
-        made_with = (
-            now if this_round.before_update is None else this_round.before_update[0]
-        ).clone()
-        if not this_round.unscaled and not self._by_scaler:
-            return _number(made_with)
-        if this_round.before_update is not None:
-            late = [each for each in self._by_scaler if id(each) not in this_round.carried]
-            if len(late) == len(self._optimizers) and this_round.unscaled.isdisjoint(
-                map(id, parameters_of(late))
-            ):
-                return _number(made_with / now)  # The scaler has divided by its new scale.
-        done = this_round.unscaled.union(map(id, parameters_of(self._by_scaler)))
-        pairs = list(zip(tensors.parameters, tensors.grads, strict=True))
-        rest = [grad for parameter, grad in pairs if grad is not None and id(parameter) not in done]
-        if done.isdisjoint(map(id, tensors.parameters)):
-            return _number(made_with)
-        if rest:
-            inverse = 1 / made_with.reshape(1).to(widest_dtype(made_with.device))
-            pair = torch.cat([inverse, torch.ones_like(inverse)])
-            calls.scale(rest, None, inverse.item() if inverse.is_cpu else pair)
-        this_round.unscaled.update(map(id, tensors.parameters))
-        return 1.0
+        self.carried: float | Tensor = 1.0
+        self.still_scaled: list[bool] = []
+        pairs = zip(optimizers, stages, strict=True)
+        by_scaler = set(map(id, parameters_of(o for o, stage in pairs if stage == "UNSCALED")))
+        if self.scale is not self._present_scale and by_scaler - iteration.unscaled:
+            if self.is_outstanding or not iteration.unscaled.isdisjoint(map(id, self._parameters)):
+                raise RuntimeError(
+                    "scaler.unscale_ came after another optimizer's step had updated the scaler. "
+                    "Pass update_scaler=False to each step, and call scaler.update() after them all"
+                )
+            self.carried = _number(self.scale / scaler._scale)  # It has divided by its new scale.
+            return
+        done = by_scaler | iteration.unscaled
+        if not done or done.isdisjoint(map(id, self._parameters)):
+            self.carried = _number(self.scale)
+            return
+        grads = zip(self._parameters, found.tensors.grads, strict=True)
+        rest = [grad is not None and id(parameter) not in done for parameter, grad in grads]
+        if any(rest):
+            self.still_scaled = rest
 
-    def note(self, overflowed: bool | Tensor, unscaled: bool, vetoed: bool) -> None:
-        """All ranks give the same `overflowed`, so all back off together. With `vetoed`, a rule
-        has asked for a skip."""
-        own_step = vars(self._scaler).get("step")
-        if vetoed and not isinstance(own_step, _StepUnlessVetoed):
-            self._scaler.step = _StepUnlessVetoed(self._scaler, own_step)
-        scale = self._scaler._scale
+    def _check_not_mixed(self, changed: bool) -> None:
+        iteration = self._iteration
+        if not iteration.unscaled or not _has_run(iteration.backward):
+            return
+        for optimizer in self._optimizers:
+            if iteration.unscaled.isdisjoint(map(id, parameters_of([optimizer]))):
+                continue
+            mark = iteration.marks.get(id(optimizer))
+            if changed or mark is None or not mark.fits(gradients_of(optimizer)):
+                raise RuntimeError(
+                    "a backward pass has added scaled gradients to those that clip() had unscaled. "
+                    "Clip after the last backward pass of a step, and end each step with "
+                    "clipper.step() or scaler.update()"
+                )
+
+    def check_float16(self) -> None:
+        """Raises where ``scaler.step`` would, for float16 gradients. Sharded scalers and fused
+        optimizers take them."""
+        if type(self._scaler).unscale_ is not torch.amp.GradScaler.unscale_:
+            return
+        for optimizer in self._optimizers:
+            if getattr(optimizer, "_step_supports_amp_scaling", False):
+                continue
+            if any(g is not None and g.dtype is torch.float16 for g in gradients_of(optimizer)):
+                raise ValueError(
+                    "Attempting to unscale FP16 gradients. They would underflow; keep the weights "
+                    "in float32 and use autocast, or step float32 master copies"
+                )
+
+    def note_skip(self, overflowed: bool | Tensor, rejected: bool) -> None:
+        """All ranks give the same, so all back off together.
+
+        ``scaler.step`` skips by its optimizer's flag, and ``update`` backs off by the sum of all
+        flags. So where a rule has `rejected` the step, a note with the opposite flag goes with it.
+        """
+        notes, device = self._scaler._per_optimizer_states, self._scaler._scale.device
         # Shaped as the scaler's own, which it adds up in place.
         shape = (1,) if hasattr(self._scaler, "process_group") else ()
-        for note in self._notes:
+        for optimizer in self._optimizers:
             if isinstance(overflowed, Tensor):
-                flag = overflowed.reshape(shape).to(scale.device, copy=True)
+                flag = overflowed.reshape(shape).to(device, copy=True)
             else:
-                flag = torch.full(shape, overflowed, dtype=torch.float32, device=scale.device)
-            note[_FLAGS], note[_VETO] = {scale.device: flag}, vetoed
-            note["stage"] = type(note["stage"]).UNSCALED
-        if unscaled:
-            self._round.unscaled.update(map(id, self._found.tensors.parameters))
-            self._round.scaled_again = False
+                flag = torch.full(shape, overflowed or rejected, dtype=torch.float32, device=device)
+            notes[id(optimizer)][_FLAGS] = {device: flag}
+            if rejected:
+                notes[-id(optimizer)][_FLAGS] = {device: -flag}
+            else:
+                notes.pop(-id(optimizer), None)
+
+    def note_unscaled(self, steps_now: bool) -> None:
+        iteration = self._iteration
+        iteration.unscaled.update(map(id, self._parameters))
+        iteration.earlier_scales.forget(iteration.unscaled)
+        if steps_now:
+            return
+        iteration.backward = BackwardMark()
+        for optimizer in self._optimizers:
+            iteration.marks[id(optimizer)] = GradientMark(gradients_of(optimizer))
+            self._set_stage(optimizer, "UNSCALED")
+
+    def note_stepping(self, optimizers: Sequence[Any]) -> None:
+        """Before they step: if that is interrupted, nobody knows what the gradients then carry."""
+        for optimizer in optimizers:
+            self._set_stage(optimizer, "STEPPED")
+            self._iteration.stepped.append(weakref.ref(optimizer))
+
+    def _set_stage(self, optimizer: Any, name: str) -> None:
+        note = self._scaler._per_optimizer_states[id(optimizer)]
+        note["stage"] = type(note["stage"])[name]
 
     def update(self) -> None:
-        self._round.update(self._optimizers)
+        """Updates the scaler as if once in the iteration, however many steps share it."""
+        iteration, notes = self._iteration, self._scaler._per_optimizer_states
+        if any(_stage(note) == "UNSCALED" for note in notes.values()):
+            return  # That optimizer is yet to step, and an update would forget its note.
+        flags = [flag for note in notes.values() for flag in note[_FLAGS].values()]
+        if iteration.scale_before_update is None:
+            iteration.scale_before_update = self._present_scale
+            self._scaler.update()
+        elif sum(flags) and not sum(iteration.flags_at_update):
+            self._scaler.update()
+        else:
+            notes.clear()
+        iteration.flags_at_update += flags
+        iteration.notes = self._scaler._per_optimizer_states
+        self._note_waiting_gradients(iteration.scale_before_update)
+
+    def _note_waiting_gradients(self, scale: Tensor) -> None:
+        iteration = self._iteration
+        stepped = set(map(id, parameters_of(ref() for ref in iteration.stepped)))
+        iteration.earlier_scales.forget(stepped)
+        parameters = self._parameters
+        if len(all_planners) > 1:
+            parameters = [each for planner in list(all_planners) for each in planner.parameters()]
+        waiting = [each for each in parameters if id(each) not in stepped]
+        if not waiting:
+            return
+        iteration.backward = BackwardMark()
+        unscaled = [each for each in waiting if id(each) in iteration.unscaled]
+        if any(each.grad is not None for each in unscaled):
+            iteration.earlier_scales.note(unscaled, torch.ones_like(scale))
+        iteration.earlier_scales.note(waiting, scale)
 
 
 def _number(scale: Tensor) -> float | Tensor:
     return scale.item() if scale.is_cpu else scale.reshape(1).float()
 
 
-def left_on(optimizers: Sequence[Any]) -> float | Tensor | None:
+def optimizer_grad_scale(optimizer: Any) -> float | Tensor | None:
     """The scale that a GradScaler leaves on a fused optimizer while it steps it."""
-    scale = vars(optimizers[0]).get("grad_scale") if hasattr(optimizers[0], "__dict__") else None
+    scale = getattr(optimizer, "__dict__", {}).get("grad_scale")
     return _number(scale) if isinstance(scale, Tensor) else None
 
 
-def is_stepped_by_scaler(optimizers: Sequence[Any]) -> bool:
+def is_stepped_by_scaler(optimizer: Any) -> bool:
     """After ``unscale_``, a GradScaler leaves no scale on a fused optimizer, but still its flag."""
-    return "found_inf" in getattr(optimizers[0], "__dict__", ())
+    return "found_inf" in getattr(optimizer, "__dict__", ())

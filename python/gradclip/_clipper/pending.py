@@ -1,7 +1,8 @@
-"""A step that has been decided on, and not yet written or taken."""
+"""A step that has been decided on, and the ways to finish it."""
 
-import warnings
-from collections.abc import Callable, Mapping
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,143 +10,143 @@ from torch import Tensor
 
 from gradclip import _native
 from gradclip._clipper import stepping
-from gradclip._clipper.loss_scale import LossScale
+from gradclip._clipper.loss_scale import gradients_of
+from gradclip._clipper.marks import GradientMark
 from gradclip._clipper.report import Report
+from gradclip._clipper.run import Run, StepOptions
 from gradclip._compiled import never_traced
 from gradclip._engine.gradients import Gradients
-from gradclip._find.parameters import Found, dtensor_type
+from gradclip._find.parameters import Found
 
 _LEAST_FACTOR = 1e-38  # One over it still fits the float32 that a fused optimizer divides by.
 
 
-class OpenStep:
-    """What a Clipper remembers from a `prepare` until the step ends. It holds no gradient."""
-
-    __slots__ = ("engine", "fingerprint", "report", "without_scaler", "written")
-
-    def __init__(self, engine: _native.Engine) -> None:
-        self.engine = engine
-        self.report: Report | None = None
-        self.written = False
-        self.fingerprint = 0  # Of the gradients, as they were left.
-        self.without_scaler = False
-
-    def close(self) -> None:
-        self.engine.close()
-        self.report, self.written = None, False
-
-    def pass_on_news(self, stuck: bool) -> None:
-        """Warns; and, with `stuck`, raises the errors that wait for the end of a step."""
-        if self.engine.has_news:
-            for message in self.engine.take_warnings():
-                warnings.warn(message, stacklevel=1)
-            if stuck:
-                self.engine.raise_if_stuck()
-
-
-def fingerprint(found: Found) -> int:
-    """Of the found gradients. It changes when one is written in a way that autograd sees."""
-    return _native.fingerprint(found.tensors.grads, found.tensors.in_model, None, dtensor_type())
-
-
-def _fingerprint_now(found: Found, attribute: str, apart: Mapping[int, Tensor] | None) -> int:
-    """Of those that the parameters have now, which may have been replaced."""
-    parameters, count = found.tensors.parameters, found.tensors.in_model
-    if apart is None:
-        return _native.fingerprint(parameters, count, attribute, dtensor_type())
-    return _native.fingerprint([apart.get(id(p)) for p in parameters], count, None, dtensor_type())
+class _SkippedAfterHooks(Exception):
+    """Leaves an optimizer's step before it has moved anything."""
 
 
 class PendingClip:
-    """What `Clipper.prepare` returns. Its methods never communicate.
+    """What `Clipper.prepare` returns: one step, decided and not yet written or taken.
 
-    Each raises RuntimeError, and writes nothing, if this rank's gradients have visibly changed
-    since the decision, or if the Clipper has made a later one. At the end each raises RuntimeError
-    if `max_skips` steps in a row have been skipped.
+    `apply`, `hand_off` and `step` never communicate. Each raises RuntimeError, and writes nothing,
+    if this rank's gradients have visibly changed since the decision, or if the Clipper has made a
+    later one. At the end each raises RuntimeError if `max_skips` steps in a row have been skipped.
 
     Attributes:
         report: The step's report.
+        optimizers: Those that were given to `prepare`.
     """
 
-    __slots__ = (
-        "_apart",
-        "_attribute",
-        "_expected",
-        "_found",
-        "_gradients",
-        "_may_fuse",
-        "_native",
-        "_open",
-        "_optimizers",
-        "_scale",
-        "report",
-    )
+    report: Report
 
-    def __init__(
-        self,
-        native: _native.PendingWrites,
-        report: Report,
-        open_step: OpenStep,
-        found: Found,
-        gradients: Gradients,
-        source: tuple[str, Mapping[int, Tensor] | None],
-        optimizers: list[Any],
-        scale: LossScale | None,
-        may_fuse: bool,
-    ) -> None:
-        self.report = report
-        self._native, self._open, self._found = native, open_step, found
-        self._gradients: Gradients | None = gradients  # None once they are written.
-        self._attribute, self._apart = source
-        self._optimizers, self._scale, self._may_fuse = optimizers, scale, may_fuse
-        self._expected: int | None = None  # Not needed where no caller's code runs in between.
+    def __init__(self, run: Run, options: StepOptions) -> None:
+        self._run, self._options = run, options
+        self._decide()
+
+    def _decide(self) -> None:
+        self._decided, found, gradients = self._run.decide(self._options)
+        self.report, self.optimizers = self._decided.report, self._decided.optimizers
+        self._unwritten: tuple[Found, Gradients] | None = found, gradients
+        self._storages: list[Tensor] = []
+        self._keeps_scale = False
+        self._fingerprint: int | None = None  # Not needed where no caller's code runs in between.
+        # Once one optimizer has stepped: the gradients of those that may follow, by their id.
+        self._followers: dict[int, GradientMark] | None = None
 
     def _watch(self) -> None:
-        self._expected = fingerprint(self._found)
+        """For a decision that goes to the caller unwritten. It points into the gradients' memory,
+        which must not pass to another tensor meanwhile."""
+        if self._unwritten is not None:
+            tensors = self._unwritten[0].tensors
+            self._fingerprint = _native.fingerprint(tensors.grads)
+            self._storages = [grad.detach() for grad in tensors.locals if grad is not None]
+
+    def _present_gradients(self) -> list[Any]:
+        parameters, by_id = self._decided.parameters, self._options.gradients
+        if by_id is not None:
+            return [by_id.get(id(parameter)) for parameter in parameters]
+        attribute = self._run.settings.grad_attr
+        return [getattr(parameter, attribute, None) for parameter in parameters]
 
     def _check(self) -> None:
-        if self._expected is None:
+        if self._fingerprint is None:
             return
-        if self._open.report is not self.report:
+        if not self._run.is_open(self.report):
             raise RuntimeError(
                 "this pending clip is over: its step has ended, or a later has begun"
             )
-        if self._expected != _fingerprint_now(self._found, self._attribute, self._apart):
+        if _native.fingerprint(self._present_gradients()) != self._fingerprint:
             raise RuntimeError(
-                "the gradients have changed since this clip was decided; call "
-                "clipper.prepare(same_step=True) or clipper.step(), which decide again"
+                "the gradients have changed since this clip was decided; call its refresh(), or "
+                "clipper.step(), which decide again"
             )
-        self._native.follow_stream()
+        self._decided.native.follow_stream()
 
-    def _tell_scaler(self, unscaled: bool) -> None:
-        if self._scale is not None:
-            skip = self._native.skip
-            overflowed = self._native.report.overflowed if skip is None else skip
-            vetoed = skip is None and self.report.skipped and not overflowed
-            self._scale.note(overflowed, unscaled, vetoed)
-        for optimizer in self._optimizers:
-            if isinstance(getattr(optimizer, "grad_scale", None), Tensor):
-                optimizer.grad_scale = None
-
-    def _write(self, unscale: bool = True) -> None:
-        if self._gradients is not None:
-            if self._native.apply(unscale):
-                self._gradients.written()
-            self._gradients = None
-            self._tell_scaler(unscale)
+    @never_traced
+    def refresh(self) -> "PendingClip":
+        """Measures again, within the same step, and returns this object. The decision stands if
+        the gradients are as `apply` left them on all ranks. It communicates."""
+        self._options = dataclasses.replace(self._options, same_step=True)
+        self._decide()
+        self._watch()
+        return self
 
     @never_traced
     def apply(self, unscale: bool = True) -> Report:
-        """Clips the gradients in place, once. A step that is to be skipped is only unscaled.
+        """Clips the gradients in place, once. Non-finite gradients are only unscaled, and those
+        that a rule has rejected become zeros.
 
-        With ``unscale=False`` they keep the `loss_scale` that `prepare` was given.
+        With ``unscale=False`` they keep the loss scale.
         """
         self._check()
-        self._write(unscale)
-        self._watch()
-        self._open.written, self._open.fingerprint = True, self._expected or 0
-        self._open.pass_on_news(stuck=True)
+        self._write(unscale, steps_now=False)
+        grads = self._present_gradients()
+        self._fingerprint = _native.fingerprint(grads)
+        self._run.leave_open(self._decided, grads, self._is_rejected())
+        self._announce()
         return self.report
+
+    def _announce(self) -> None:
+        """Feeds the log, and gives the warnings and the error that are due."""
+        if not self._decided.native.is_captured:
+            self._run.engine.poll(logs_open_step=True)
+        self._run.emit_warnings()
+        self._run.engine.raise_deferred_error()
+
+    def _is_rejected(self) -> bool:
+        """Whether a rule has asked for a skip. Rules that can do so decide on the host."""
+        native = self._decided.native
+        return native.skip is None and self.report.skipped and not native.report.overflowed
+
+    def _write(self, unscale: bool, steps_now: bool) -> None:
+        if self._unwritten is None:
+            return
+        if self._decided.native.apply(unscale):
+            self._unwritten[1].written()
+        self._keeps_scale = not unscale
+        self._finish_writes(unscale, steps_now)
+
+    def _finish_writes(self, unscaled: bool, steps_now: bool) -> None:
+        """Does what goes with the writes, whoever makes them."""
+        native, loss_scale = self._decided.native, self._decided.loss_scale
+        skip = native.skip
+        self._release_gradients()
+        if loss_scale is not None:
+            overflowed = native.report.overflowed if skip is None else skip
+            loss_scale.note_skip(overflowed, rejected=self._is_rejected() and not steps_now)
+            if unscaled:
+                loss_scale.note_unscaled(steps_now)
+        if unscaled and self._options.loss_scale is not None:
+            self._options = dataclasses.replace(self._options, loss_scale=None)
+        for optimizer in self.optimizers:
+            if unscaled and isinstance(getattr(optimizer, "grad_scale", None), Tensor):
+                optimizer.grad_scale = None
+        if self._run.statistics.layers:
+            self._run.statistics.save_or_put_back(skip is not None or self.report.skipped)
+
+    def _release_gradients(self) -> None:
+        self._decided.native.release_gradients()
+        self._unwritten, self._storages = None, []
 
     @never_traced
     def hand_off(self) -> float:
@@ -154,44 +155,96 @@ class PendingClip:
         the unscaling."""
         self._check()
         factor = 1.0
-        if self._gradients is not None:
-            factor, written = self._native.hand_off()
+        if self._unwritten is not None:
+            factor, written = self._decided.native.hand_off()
             if written:
-                self._gradients.written()
-            self._gradients = None
-            self._tell_scaler(unscaled=True)
+                self._unwritten[1].written()
+            self._finish_writes(unscaled=True, steps_now=False)
         self.close()
         return factor
 
-    def step(self, step: Callable[[Any], object] | None = None) -> Report:
-        """Clips, unless that is done; steps each optimizer or skips; and updates the scaler once.
+    def step(
+        self,
+        step: Callable[[Any], object] | None = None,
+        *,
+        only: Any = None,
+        update_scaler: bool = True,
+    ) -> Report:
+        """Clips, unless that is done; steps each optimizer or skips; and updates the scaler.
 
-        torch's fused optimizers are handed the factor and the skip instead. `step` is called with
-        each optimizer, in place of its own ``step()``.
+        torch's fused optimizers are handed the factor and the skip instead.
+
+        Args:
+            step: Called with each optimizer, in place of its own ``step()``.
+            only: Step this one of the optimizers. Each other one may follow in a later call, if
+                this clip still `covers` it.
+            update_scaler: False leaves ``scaler.update()`` to the caller.
         """
-        go, undo = self._before_step()
+        optimizers, undo = self._before_step(only)
         try:
-            for optimizer in self._optimizers if go else ():
-                optimizer.step() if step is None else step(optimizer)
+            for optimizer in optimizers:
+                if step is None:
+                    optimizer.step()
+                else:
+                    step(optimizer)
+        except _SkippedAfterHooks:
+            pass
         finally:
             self._after_step(undo)
-        return self._end_step()
+        return self._end_step(update_scaler)
 
     @never_traced
-    def _before_step(self) -> tuple[bool, stepping.Undo | None]:
-        """Whether to step the optimizers, and what to do afterwards."""
-        if not self._optimizers:
+    def _before_step(self, only: Any) -> tuple[list[Any], list[stepping.Undo]]:
+        """Returns the optimizers to step, and what to do afterwards."""
+        optimizers = self.optimizers if only is None else [only]
+        if not optimizers:
             raise ValueError("step() needs an optimizer")
-        self._check()
-        native, optimizers, skip = self._native, self._optimizers, self._native.skip
+        if only is not None and not any(only is each for each in self.optimizers):
+            raise ValueError("only= takes one of the optimizers that were given to prepare")
+        is_follower = only is not None and id(only) in (self._followers or ())
+        if not is_follower:
+            self._check()
+        if self._keeps_scale:
+            raise RuntimeError("apply(unscale=False) has left the gradients scaled; step yourself")
+
+        undo: list[stepping.Undo] = []
+        if is_follower and self._followers is not None:
+            del self._followers[id(only)]
+            goes = not self.report.skipped
+        elif len(optimizers) < len(self.optimizers):
+            self._write(unscale=True, steps_now=False)
+            others = (each for each in self.optimizers if each is not only)
+            self._followers = {id(each): GradientMark(gradients_of(each)) for each in others}
+            goes = not self.report.skipped
+        else:
+            goes = self._write_or_hand_over(undo)
+        if self._decided.loss_scale is not None:
+            self._decided.loss_scale.note_stepping(optimizers)
+        if not goes:
+            return [], undo
+        hooked = [each for each in optimizers if stepping.has_pre_hooks(each)]
+        if hooked and not is_follower:
+            self._run.leave_open(self._decided, self._present_gradients(), is_rejected=False)
+        for optimizer in hooked:
+            check = functools.partial(
+                self._check_after_hooks, GradientMark(gradients_of(optimizer))
+            )
+            undo.append(optimizer.register_step_pre_hook(check).remove)
+        return optimizers, undo
+
+    def _write_or_hand_over(self, undo: list[stepping.Undo]) -> bool:
+        """Returns whether to step. Where a device has decided, the host may not know of a skip."""
+        decided, optimizers = self._decided, self.optimizers
+        native, skip = decided.native, decided.native.skip
         if skip is None and self.report.skipped:
-            if self._gradients is not None:
-                self._tell_scaler(unscaled=False)
-            return False, None
+            if self._unwritten is not None:
+                self._finish_writes(unscaled=False, steps_now=True)
+            return False
         if skip is not None and skip.device.type == "xla":
-            self._write()
-            return True, stepping.take_back_if(optimizers, skip)
-        gradients = self._gradients
+            self._write(unscale=True, steps_now=True)
+            undo.append(stepping.take_back_if(optimizers, skip))
+            return True
+        found, gradients = self._unwritten or (None, None)
         spares_a_pass = (
             gradients is not None
             and native.factor != 1
@@ -199,39 +252,70 @@ class PendingClip:
             and native.is_one_factor
             and not gradients.native.has_repeats
         )
-        fused = (spares_a_pass or skip is not None) and self._may_fuse
+        fused = (spares_a_pass or skip is not None) and decided.covers_optimizers
         fused = fused and stepping.are_fused(optimizers)
-        if fused and spares_a_pass and stepping.can_take_over(optimizers, self._found):
+        if fused and spares_a_pass and stepping.can_take_over(optimizers, found):
             divisor = native.divisor
             if divisor is None:  # On the CPU, from where a copy to any device is safe.
                 divisor = torch.tensor(1 / native.factor, dtype=torch.float32, device="cpu")
-            self._gradients = None
-            self._tell_scaler(unscaled=True)
-            return True, stepping.hand_over(optimizers, divisor, skip)
-        self._write()
+            self._finish_writes(unscaled=True, steps_now=True)
+            undo.append(stepping.hand_over(optimizers, divisor, skip))
+            return True
+        self._write(unscale=True, steps_now=True)
         if skip is not None and fused and stepping.can_take_over(optimizers, None):
-            return True, stepping.hand_over(optimizers, None, skip)
-        return not self.report.skipped, None
+            undo.append(stepping.hand_over(optimizers, None, skip))
+            return True
+        return not self.report.skipped
 
     @never_traced
-    def _after_step(self, undo: stepping.Undo | None) -> None:
-        self._open.close()
-        if undo is not None:
-            undo()
+    def _check_after_hooks(self, mark: GradientMark, optimizer: Any, *_: object) -> None:
+        """The optimizer's pre-hooks run after the clip, and may have changed the gradients."""
+        if not self._decided.communicates:
+            options = dataclasses.replace(
+                self._options, same_step=True, scaler=None, loss_scale=None
+            )
+            if self._run.is_open(self.report) or not self._still_holds(mark, optimizer):
+                self.report = PendingClip(self._run, options).apply()
+            if self.report.skipped:
+                raise _SkippedAfterHooks
+        elif not mark.fits(gradients_of(optimizer)):  # Other ranks may have no such hook.
+            raise RuntimeError(
+                "a step pre-hook of this optimizer has changed sharded gradients after they were "
+                "clipped, so no step was taken. Make that change before the step, not in a hook"
+            )
+
+    def _still_holds(self, mark: GradientMark, optimizer: Any) -> bool:
+        changed = not mark.fits(gradients_of(optimizer))
+        return self._run.still_holds(self._decided.native, self._options, optimizer, changed)
 
     @never_traced
-    def _end_step(self) -> Report:
-        if self._scale is not None:
-            self._scale.update()
+    def _after_step(self, undo: list[stepping.Undo]) -> None:
+        self._run.end_step()
+        for each in undo:
+            each()
+
+    @never_traced
+    def _end_step(self, update_scaler: bool) -> Report:
+        if self._decided.loss_scale is not None and update_scaler:
+            self._decided.loss_scale.update()
         self.close()
         return self.report
 
+    @never_traced
+    def covers(self, optimizer: Any) -> bool:
+        """After ``step(only=...)``: whether this other optimizer has yet to step, and its gradients
+        are on all ranks as they were left. If it has yet to, this reads them and communicates."""
+        if self._followers is None or id(optimizer) not in self._followers:
+            return False
+        if self._still_holds(self._followers[id(optimizer)], optimizer):
+            return True
+        self._followers = None
+        return False
+
     def close(self) -> None:
         """Ends the step, where the caller steps the optimizer itself, or skips."""
-        if self._open.report is self.report:
-            self._open.close()
-        self._expected = self._expected or 0
-        skip = self._native.skip
-        if skip is not None and not (skip.is_cuda and torch.cuda.is_current_stream_capturing()):
-            self._open.engine.settle(False)
-        self._open.pass_on_news(stuck=True)
+        if self._run.is_open(self.report):
+            self._run.end_step()
+        self._fingerprint = self._fingerprint or 0
+        self._release_gradients()
+        self._announce()

@@ -7,10 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradclip import _native
+from gradclip._clipper.earlier_scales import all_planners
 from gradclip._clipper.groups import Group
-from gradclip._find.modules import unwrapped
+from gradclip._find.modules import prefixes, unwrapped
 from gradclip._find.names import NamedParameter, named_parameters, shape_of
-from gradclip._find.parameters import Found, are_modules, find, listed, refuse_if_used_up
+from gradclip._find.parameters import Found, are_modules, find, kept, listed
 from gradclip._plan.plan import Answers, Plan, PlanBuilder, PlanCache
 from gradclip._plan.rows import row_map
 from gradclip._plan.sharding import ShardingOptions
@@ -18,8 +19,8 @@ from gradclip._plan.sharding import ShardingOptions
 
 def model_items(model: Any) -> tuple[list[Any], list[str]]:
     """Modules or parameters, and the names that the caller gave, if any."""
-    model = refuse_if_used_up(model, "the model")
-    items = list(listed(model.items() if isinstance(model, Mapping) else model, warn_at=5))
+    model = kept(model, "the model")
+    items = list(listed(model.items() if isinstance(model, Mapping) else model))
     names = []
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
         names = [unwrapped(str(name)) for name, _ in items]
@@ -27,7 +28,18 @@ def model_items(model: Any) -> tuple[list[Any], list[str]]:
     for i, item in enumerate(() if are_modules(items) else items):
         if not isinstance(item, Tensor):
             raise TypeError(f"expected tensors, but item {i} is of type {type(item).__name__}")
+    _check_no_step_in_backward(items)
     return items, names
+
+
+def _check_no_step_in_backward(items: list[Any]) -> None:
+    for module in prefixes(items) if are_modules(items) else ():
+        for hook, _ in vars(module).get("_comm_hooks", ()):
+            if getattr(hook, "__qualname__", "").startswith("_hook_then_optimizer."):
+                raise ValueError(
+                    "this DistributedDataParallel steps during the backward pass, before any norm "
+                    "is known. Leave out _register_fused_optim, and step an optimizer afterwards"
+                )
 
 
 class Planner:
@@ -42,14 +54,21 @@ class Planner:
         """`by_rows`: some rule needs row norms, so the plan depends on shapes."""
         self.items, names = model
         self._names = {id(p): name for p, name in zip(self.items[::-1], names[::-1], strict=False)}
+        if not names and not are_modules(self.items):  # A call may take only some of them.
+            self._names = {key: str(i) for i, key in enumerate(dict.fromkeys(map(id, self.items)))}
         self._groups, self._options, self._engine, self._by_rows = groups, options, engine, by_rows
         self._plans = PlanCache(4)
+        all_planners.add(self)
+
+    def parameters(self) -> list[Tensor]:
+        parameters: list[Tensor] = find(self.items, grads_by_id={}).tensors.parameters
+        return parameters
 
     def plan(self, found: Found) -> Plan:
         shapes: Any = ()
         if self._by_rows:
             shapes = [str((shape_of(p), p.layout)) for p in found.tensors.parameters]
-        return self._plans.get(found, self._options, self._build, shapes)
+        return self._plans.get(found, self._options, self._build_or_defer, shapes)
 
     def plan_for_state(self, only: list[list[Tensor]] | None) -> Plan:
         """With the parameters' present sizes."""
@@ -58,7 +77,21 @@ class Planner:
         answers = list(map(layout, found.tensors.parameters)) if layout else []
         return self._build(found, self._options, answers)
 
-    def _build(self, found: Found, options: ShardingOptions, answers: Answers) -> Plan:
+    def _build_or_defer(self, found: Found, options: ShardingOptions, answers: Answers) -> Plan:
+        """The other ranks are about to wait for this one, so an error goes into the plan."""
+        try:
+            _check_no_step_in_backward(self.items)
+            return self._build(found, options, answers)
+        except ValueError as error:
+            if not found.distributed:
+                raise
+            plan = self._build(found, options, answers, ungrouped=True)
+            plan.error = str(error)
+            return plan
+
+    def _build(
+        self, found: Found, options: ShardingOptions, answers: Answers, ungrouped: bool = False
+    ) -> Plan:
         named = named_parameters(self.items, self._names, found)
         builder = PlanBuilder(found, options, answers, named)
         infos = []
@@ -67,6 +100,8 @@ class Planner:
             size = math.prod(each.whole_shape) if size_is_known else 0
             in_model = each.owner < found.tensors.in_model
             infos.append(_native.ParameterInfo(each.name, size, place, in_model=in_model))
+        if ungrouped:
+            return builder.build(lambda layout: self._engine.plan(layout, infos, [], True))
         others = self._sort_into_groups(found, named, infos, options.pipelined)
         by_rows = []
         if self._by_rows:  # A first plan tells each parameter's group.

@@ -1,9 +1,11 @@
-"""One Clipper's engine, and the steps that lead from a call to a pending clip."""
+"""One Clipper's engine, and the way from a call to a decision."""
 
 import json
 import math
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -12,21 +14,27 @@ from torch import Tensor
 
 from gradclip import _native
 from gradclip._clipper import replicas, state
-from gradclip._clipper.fields import split_fields
+from gradclip._clipper.batch_norm import RunningStatistics
+from gradclip._clipper.fields import encoded_fields
 from gradclip._clipper.groups import Group
-from gradclip._clipper.loss_scale import LossScale, is_stepped_by_scaler, left_on, parameters_of
-from gradclip._clipper.pending import OpenStep, PendingClip, fingerprint
+from gradclip._clipper.loss_scale import (
+    LossScale,
+    is_stepped_by_scaler,
+    optimizer_grad_scale,
+    parameters_of,
+)
+from gradclip._clipper.marks import GradientMark, WeightMark
 from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
-from gradclip._engine.gradients import Gradients
-from gradclip._find.parameters import Found, find
+from gradclip._engine.gradients import Gradients, in_plan_order
+from gradclip._find.parameters import Found, find, is_distributed
 from gradclip._plan.groups import on_own_card
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 from gradclip._rules import Rules
 from gradclip._rules.running import RunningRule, running
 
-_NO_FIELDS: tuple[str, dict[str, Tensor]] = ("", {})
+_LARGEST_COUNT = 2**31 - 1
 
 
 class Settings(NamedTuple):
@@ -44,14 +52,53 @@ class Settings(NamedTuple):
     name: str | None
 
 
+@dataclass(slots=True)
+class StepOptions:
+    """One call's arguments, which `Clipper.prepare` describes."""
+
+    optimizer: Any = None
+    scaler: Any = None
+    loss_scale: float | Tensor | None = None
+    parameters: list[Tensor] | None = None
+    gradients: Mapping[int, Tensor] | None = None
+    rule: Rules = None
+    same_step: bool = False
+    error_if_nonfinite: bool | None = None
+    fields: Mapping[str, Any] | None = None
+    stepped: bool = True
+    needs_optimizer: bool = False
+
+
+class Decided(NamedTuple):
+    """The engine's decision, with the objects of torch that it is about."""
+
+    native: _native.Decision
+    report: Report
+    optimizers: list[Any]
+    covers_optimizers: bool  # All gradients that they will read have been checked.
+    communicates: bool
+    loss_scale: LossScale | None
+    parameters: list[Tensor]
+    in_model: int  # So many of them come first. The others only an optimizer has.
+
+
+@dataclass(slots=True)
+class _OpenStep:
+    """What the engine's open step cannot know of torch's objects. It keeps no gradient alive."""
+
+    report: Report
+    rule: Rules  # The latest call's, which holds for the rest of the step.
+    had_scaler: bool
+    # Once its writes are made:
+    gradients: GradientMark | None = None
+    weights: WeightMark | None = None
+    is_rejected: bool = False
+
+
 def listed_optimizers(optimizer: Any) -> list[Any]:
     if optimizer is None:
         return []
-    optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
-    for each in optimizers:
-        if not callable(getattr(each, "step", None)):
-            raise TypeError(f"expected an optimizer, but got a {type(each).__name__}")
-    return optimizers
+    return list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
 
 
 def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.Engine:
@@ -61,164 +108,247 @@ def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.E
     counts = {"max_skips": settings.max_skips, "check_replicas": settings.check_replicas}
     for name, count in {**counts, "layers": depth}.items():
         if count is not None and not count >= 1:
-            raise ValueError(f"{name} must be 1 or more, or None, but it is {count}")
+            raise ValueError(f"{name} must be 1 or more, or None")
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError("layers= takes a depth, or patterns for parameters' names")
+    if not isinstance(settings.name, str | None):
+        raise TypeError(f"name= takes text, but got a {type(settings.name).__name__}")
     return _native.Engine(
         specs,
-        bool(settings.per_parameter),
-        int(depth or 0),
-        list(dict.fromkeys(patterns)),
-        settings.log or "",
-        settings.name or "",
-        math.ceil(min(settings.max_skips or 0, 2**62)),
+        per_parameter=bool(settings.per_parameter),
+        layer_depth=min(depth or 0, _LARGEST_COUNT),
+        layer_patterns=list(dict.fromkeys(patterns)),
+        log=settings.log or "",
+        max_skips=math.ceil(min(settings.max_skips or 0, 2**62)),
     )
 
 
 class Run:
     def __init__(self, model: tuple[list[Any], list[str]], settings: Settings) -> None:
         started = [group.start() for group in settings.groups]
-        self._settings = settings
+        self.settings = settings
         self._rules = {
             f"{g}/{i}": rule for g, (_, rules) in enumerate(started) for i, rule in enumerate(rules)
         }
         self._orders = frozenset(rule.order for rule in self._rules.values())
+        self._has_user_rules = _any_is_the_users(list(self._rules.values()))
         self.engine = _new_engine([spec for spec, _ in started], settings)
-        self._open = OpenStep(self.engine)
-        self._visitor: tuple[Rules, list[RunningRule]] = (None, [])  # The last `rule=` of a call.
+        self._open: _OpenStep | None = None
+        self._override: tuple[Rules, list[RunningRule]] = (None, [])  # The last `rule=` of a call.
         self._only: list[list[Tensor]] | None = None  # The last `parameters=`.
         self._calls = 0
         self._unloaded: Any = None
+        self.statistics = RunningStatistics()
         self.set_model(model)
         if settings.log is not None:
-            weakref.finalize(self, self.engine.settle, True)  # The last steps may still be unread.
-
-    @property
-    def stages(self) -> list[Any]:
-        return self._settings.sharding.stages
+            weakref.finalize(self, self.engine.flush)  # Also when the program ends.
 
     def set_model(self, model: tuple[list[Any], list[str]]) -> None:
-        self.model, settings = model, self._settings
+        self.model, settings = model, self.settings
         by_rows = any(rule.needs.row_norms for rule in self._rules.values())
         self.planner = Planner(model, settings.groups, settings.sharding, self.engine, by_rows)
 
-    def prepare(
-        self,
-        optimizers: list[Any],
-        scaler: Any,
-        fields: Mapping[str, Any] | None,
-        same_step: bool = False,
-        loss_scale: float | Tensor | None = None,
-        parameters: list[Tensor] | None = None,
-        gradients: Mapping[int, Tensor] | None = None,
-        rule: Rules = None,
-        error_if_nonfinite: bool | None = None,
-        stepped: bool = True,
-    ) -> PendingClip:
-        if self._unloaded is not None:
-            self._load_copied()
-        settings, open_step = self._settings, self._open
-        attribute = settings.grad_attr
-        stepped = stepped and attribute == "grad" and gradients is None
-        self._only = None if parameters is None else [list(parameters)]
-        further = None
-        if stepped and optimizers:
-            further = [g["params"] for o in optimizers for g in getattr(o, "param_groups", ())]
-        found = find(
-            self.planner.items, attribute, named=True, only=self._only, stepped=further,
-            grads_by_id=gradients,
-        )  # fmt: skip
-        plan = self.planner.plan(found)
-        # A clip that was decided but never written leaves gradients that are new to the rules.
-        again = same_step and open_step.report is not None
-        changed = again and not (open_step.written and open_step.fingerprint == fingerprint(found))
+    def _covers_optimizers(self, options: StepOptions) -> bool:
+        return options.stepped and self.settings.grad_attr == "grad" and options.gradients is None
 
-        error, scale, known_fields, under_scaler = None, None, _NO_FIELDS, False
-        visitors: list[RunningRule] = []
-        in_memory: float | Tensor | None = None
-        try:  # The other ranks must hear of any of these errors.
-            if further and found.tensors.in_model < len(found.tensors.parameters):
-                _check_reached(found, optimizers)
-            if rule is not None:
-                visitors = self._visitors(rule)
-            if fields:
-                known_fields = split_fields(fields)
-            if scaler is not None and scaler.is_enabled():
-                scale, under_scaler = LossScale(scaler, optimizers, found), True
-                in_memory = self._scale_in_memory(scale, again, changed)
-            elif loss_scale is not None:
-                on_device = isinstance(loss_scale, Tensor) and not loss_scale.is_cpu
-                in_memory = loss_scale.reshape(1).float() if on_device else float(loss_scale)  # type: ignore[union-attr]
-            elif optimizers:
-                in_memory, under_scaler = left_on(optimizers), is_stepped_by_scaler(optimizers)
-        except (TypeError, ValueError, RuntimeError) as bad:
-            error = bad
-
-        with on_own_card(found):
-            differing = ""
-            if settings.check_replicas and not again and found.distributed:
-                differing = self._check_replicas(found, plan)
-            orders = self._orders | {each.order for each in visitors} if visitors else self._orders
-            local = Gradients(found, plan, orders, True, error)
-            if scale is not None and local.native.has_float16:
-                self.engine.warn("float16", _FLOAT16_WARNING)
-            if error_if_nonfinite is None:
-                error_if_nonfinite = settings.error_if_nonfinite
-            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-            native = self.engine.prepare(
-                local.native,
-                1.0 if in_memory is None else in_memory,
-                under_scaler or isinstance(in_memory, Tensor) or in_memory not in (None, 1),
-                loss_scale is not None,  # Its framework will ask for the factor or skip at once.
-                error_if_nonfinite,
-                again,
-                changed,
-                settings.log is not None and not (found.distributed and dist.get_rank()),
-                [each.native for each in visitors],
-                *known_fields,
-                differing,
-            )
-        report = open_step.report if native.is_repeat else None
-        if report is None:
-            norm = native.norm
-            if again and not changed and open_step.report is not None:
-                norm = open_step.report.norm  # That from before any clipping.
-            report = Report(native.report, norm, native.float64, found.device)
-        open_step.report, open_step.written = report, False
-        open_step.without_scaler = scale is None
-        open_step.pass_on_news(stuck=False)
-        source = (attribute, gradients)
-        return PendingClip(
-            native, report, open_step, found, local, source, optimizers, scale, stepped
+    def _find(self, options: StepOptions, by_id: Mapping[int, Tensor] | None = None) -> Found:
+        """The model's parameters, and then those that only an optimizer has."""
+        stepped = None
+        if options.optimizer is not None and self._covers_optimizers(options):
+            optimizers = listed_optimizers(options.optimizer)
+            stepped = [g["params"] for o in optimizers for g in getattr(o, "param_groups", ())]
+        self._only = None if options.parameters is None else [list(options.parameters)]
+        return find(
+            self.planner.items,
+            self.settings.grad_attr,
+            named=True,
+            only=self._only,
+            stepped=stepped,
+            grads_by_id=options.gradients if by_id is None else by_id,
         )
 
-    def _visitors(self, rule: Rules) -> list[RunningRule]:
-        if rule is not self._visitor[0]:
-            self._visitor = rule, running(rule)
-        return self._visitor[1]
+    def decide(self, options: StepOptions) -> tuple[Decided, Found, Gradients]:
+        """Finds, plans, and has the engine measure, combine and decide. It writes nothing."""
+        if self._unloaded is not None:
+            self._load_copied()
+        settings = self.settings
+        optimizers = listed_optimizers(options.optimizer)
+        found = self._find(options)
+        plan = self.planner.plan(found)
+        self.statistics.look_for_layers(self.planner.items, plan)
 
-    def _scale_in_memory(self, scale: LossScale, again: bool, changed: bool) -> float | Tensor:
-        if changed or not again:
-            scale.check_not_mixed()
-        elif self._open.without_scaler and scale.is_outstanding:
-            raise RuntimeError(
-                "clip() saw gradients that were still scaled; call clip(optimizer, scaler=scaler)"
+        call = _native.CallOptions()
+        earlier = self._open if options.same_step else None
+        rule, changed = options.rule, False
+        if earlier is not None:
+            call.same_step = True
+            changed, call.ended = _what_has_happened(earlier, found)
+            call.changed = changed
+            if rule is None:
+                rule = earlier.rule
+
+        # The other ranks are about to wait for this one, so an error is raised once they know.
+        error, loss_scale, orders = None, None, self._orders
+        carried: float | Tensor | None = None
+        fields: list[tuple[str, str | Tensor]] = []
+        try:
+            orders = self._choose_rules(rule, call)
+            self._check_optimizers(optimizers, options, found)
+            if options.fields:
+                fields = encoded_fields(options.fields)
+            if options.scaler is not None and options.scaler.is_enabled():
+                loss_scale = LossScale(options.scaler, optimizers, found, changed)
+                if earlier and not (changed or earlier.had_scaler) and loss_scale.is_outstanding:
+                    raise RuntimeError(
+                        "clip() saw gradients that were still scaled; call "
+                        "clip(optimizer, scaler=scaler)"
+                    )
+            carried = _describe_scale(options, optimizers, loss_scale, plan, call)
+        except Exception as bad:
+            error = bad
+
+        call.error_if_nonfinite = bool(settings.error_if_nonfinite)
+        if options.error_if_nonfinite is not None:
+            call.error_if_nonfinite = bool(options.error_if_nonfinite)
+        if settings.log is not None:
+            call.log_name = self._log_name()
+        with on_own_card(found):
+            if settings.check_replicas and earlier is None and found.distributed:
+                call.replica_mismatches = self._check_replicas(found, plan)
+            gradients = Gradients(found, plan, orders, True, error)
+            tensors = gradients.native
+            if loss_scale is not None and tensors.has_float16:
+                try:
+                    loss_scale.check_float16()
+                except ValueError as bad:
+                    tensors.refuse(bad)
+            if carried is not None:
+                call.set_loss_scale(carried, tensors)
+            for name, value in fields:
+                call.add_field(name, value, tensors)
+            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+            if earlier is None:
+                self._open = None
+            native = self.engine.decide(tensors, call)
+
+        if earlier is not None and native.is_repeat:
+            report = earlier.report
+        else:
+            norm = native.norm
+            if earlier is not None and not changed and norm is not None:
+                norm = earlier.report.norm  # That from before any clipping.
+            report = Report(native.report, norm, native.float64, found.device)
+        self._open = _OpenStep(report, rule, had_scaler=loss_scale is not None)
+        self.emit_warnings()
+        decided = Decided(
+            native=native,
+            report=report,
+            optimizers=optimizers,
+            covers_optimizers=self._covers_optimizers(options),
+            communicates=plan.communicates,
+            loss_scale=loss_scale,
+            parameters=found.tensors.parameters,
+            in_model=found.tensors.in_model,
+        )
+        return decided, found, gradients
+
+    def _choose_rules(self, rule: Rules, call: _native.CallOptions) -> frozenset[float]:
+        """Returns the orders of the norms that will be taken."""
+        call.has_user_rules = self._has_user_rules
+        if rule is None:
+            return self._orders
+        if rule is not self._override[0]:
+            rules = running(rule)
+            if any(each.needs.tensor_norms or each.needs.row_norms for each in rules):
+                raise ValueError(
+                    "a rule for one call cannot need per-tensor or row norms; give it to the Clipper"
+                )
+            self._override = rule, rules
+        rules = self._override[1]
+        call.override_rules = [each.native for each in rules]
+        call.has_user_rules = self._has_user_rules or _any_is_the_users(rules)
+        return self._orders | {each.order for each in rules}
+
+    def _check_optimizers(self, optimizers: list[Any], options: StepOptions, found: Found) -> None:
+        if options.needs_optimizer and not optimizers:
+            raise ValueError("step() needs an optimizer")
+        for each in optimizers:
+            if not callable(getattr(each, "step", None)):
+                raise TypeError(f"expected an optimizer, but got a {type(each).__name__}")
+        tensors = found.tensors
+        if tensors.in_model == len(tensors.parameters):
+            return
+        own = tensors.parameters[: tensors.in_model]
+        if not own and options.parameters is not None:
+            return
+        if set(map(id, own)).isdisjoint(map(id, parameters_of(optimizers))):
+            raise ValueError(
+                "the optimizer has none of the Clipper's parameters. Build both after wrapping the "
+                "model; if the optimizer has master copies, give the Clipper those"
             )
-        return scale.in_memory()
+
+    def _log_name(self) -> str | None:
+        """None on a rank that writes no log. Ranks that decide alone may share one file."""
+        name = self.settings.name or ""
+        if not is_distributed() or dist.get_world_size() == 1:
+            return name
+        if self.settings.sharding.scope == "local":
+            return f"{name} rank {dist.get_rank()}".strip()
+        return name if dist.get_rank() == 0 else None
 
     def _check_replicas(self, found: Found, plan: Plan) -> str:
         """As JSON. It counts calls, since ranks that have loaded other states differ in step."""
         self._calls += 1
-        if self._calls % (self._settings.check_replicas or 1):
+        if self._calls % (self.settings.check_replicas or 1):
             return ""
-        differing = replicas.mismatches(self.planner.items, found, plan, self._settings.sharding)
-        if differing:
-            self.engine.warn("replicas", replicas.describe(differing))
-        return json.dumps(differing) if differing else ""
+        differing = replicas.mismatches(self.planner.items, found, plan, self.settings.sharding)
+        if not differing:
+            return ""
+        self.engine.warn("replicas", replicas.describe(differing))
+        return json.dumps(differing, separators=(",", ":"))
+
+    def still_holds(
+        self, decision: _native.Decision, options: StepOptions, optimizer: Any, changed: bool
+    ) -> bool:
+        """Whether a decision that has been applied still covers one optimizer's gradients."""
+        attribute, given = self.settings.grad_attr, options.gradients
+        by_id: dict[int, Any] = {}
+        for parameter in parameters_of([optimizer]):
+            key = id(parameter)
+            by_id[key] = getattr(parameter, attribute, None) if given is None else given.get(key)
+        found = self._find(options, by_id)
+        call = _native.CallOptions()
+        call.changed = changed
+        orders = self._choose_rules(options.rule, call)
+        with on_own_card(found):
+            gradients = Gradients(found, self.planner.plan(found), orders, writable=False)
+            return self.engine.still_holds(decision, gradients.native, call)
+
+    def is_open(self, report: Report) -> bool:
+        """Whether this is the report of the open step's latest decision."""
+        return self._open is not None and self._open.report is report
+
+    def leave_open(self, decided: Decided, grads: list[Any], is_rejected: bool) -> None:
+        """Notes how the writes have left the gradients, for a later call in this step."""
+        step, count = self._open, decided.in_model
+        if step is None:
+            return
+        step.gradients, step.is_rejected = GradientMark(grads[:count]), is_rejected
+        if decided.covers_optimizers:
+            step.weights = WeightMark(decided.parameters[:count], grads)
+
+    def end_step(self) -> None:
+        self.engine.end_step()
+        self._open = None
+
+    def emit_warnings(self) -> None:
+        for message in self.engine.take_warnings():
+            warnings.warn(message, stacklevel=1)
 
     def flush(self) -> None:
-        self.engine.settle(True)
-        self._open.pass_on_news(stuck=True)
+        self.engine.flush()
+        self.emit_warnings()
+        self.engine.raise_deferred_error()
 
     def save(self) -> dict[str, Any]:
         if self._unloaded is not None:
@@ -227,33 +357,72 @@ class Run:
 
     def load(self, saved: Any, strict: bool) -> None:
         self._unloaded = None
-        state.load(self.engine, self.planner.plan_for_state(self._only), self._rules, saved, strict)
-        self._open.close()
-        self._open.pass_on_news(stuck=False)
+        try:
+            plan = self.planner.plan_for_state(self._only)
+            state.load(self.engine, plan, self._rules, saved, strict)
+        finally:
+            self.end_step()
+        self.emit_warnings()
+
+    def save_statistics(self) -> None:
+        """So that a bad first batch has something to be put back to."""
+        self.statistics.look_for_layers(self.planner.items, plan=object())
+        self.statistics.save_or_put_back(may_be_broken=False)
 
     def _load_copied(self) -> None:
         """Not while it is being copied: a model that refers to its Clipper is not yet whole."""
         self.load(self._unloaded, strict=False)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.model, self._settings, self._only, self.save()
+        return self.model, self.settings, self._only, self.save()
 
     def __setstate__(self, copied: tuple[Any, ...]) -> None:
-        Run.__init__(self, *copied[:2])
+        """A copy's steps are not the original's, so it has no log."""
+        Run.__init__(self, copied[0], copied[1]._replace(log=None))
         self._only, self._unloaded = copied[2:]
 
 
-def _check_reached(found: Found, optimizers: list[Any]) -> None:
-    own = found.tensors.parameters[: found.tensors.in_model]
-    if own and set(map(id, own)).isdisjoint(map(id, parameters_of(optimizers))):
-        raise ValueError(
-            "the optimizer has none of the Clipper's parameters. Build both after wrapping the "
-            "model; if the optimizer has master copies, give the Clipper those"
-        )
+def _any_is_the_users(rules: list[RunningRule]) -> bool:
+    return any(isinstance(rule.native, _native.PythonRule) for rule in rules)
 
 
-_FLOAT16_WARNING = (
-    "these gradients are float16, under a GradScaler. Once unscaled they underflow, and an "
-    "optimizer's own float16 arithmetic can turn the weights into NaN. Keep the weights in float32 "
-    "and use autocast, or give the optimizer and the Clipper float32 master copies"
-)
+def _what_has_happened(step: _OpenStep, found: Found) -> tuple[bool, bool]:
+    """Whether this rank's gradients have changed since the step's writes; and whether they are a
+    new step's, since the caller has stepped by itself or a rule has rejected the old ones."""
+    if step.gradients is None:  # Decided but never written, so they are new to the rules.
+        return True, False
+    count = found.tensors.in_model
+    if step.gradients.fits(found.tensors.grads[:count]):
+        return False, False
+    if step.is_rejected or step.weights is None:
+        return True, step.is_rejected
+    return True, step.weights.has_moved(found.tensors.parameters[:count])
+
+
+def _describe_scale(
+    options: StepOptions,
+    optimizers: list[Any],
+    loss_scale: LossScale | None,
+    plan: Plan,
+    call: _native.CallOptions,
+) -> float | Tensor | None:
+    """Returns the scale that all gradients carry, and tells `call` the rest."""
+    if loss_scale is not None:
+        call.under_scaler = True
+        if loss_scale.still_scaled:
+            marked = in_plan_order(loss_scale.still_scaled, plan, cut=False)
+            call.still_scaled = [i for i, is_scaled in enumerate(marked) if is_scaled]
+            call.their_scale = float(loss_scale.scale)
+        return loss_scale.carried
+    if options.loss_scale is not None:
+        call.on_host = True  # Its framework will ask for the factor or the skip at once.
+        given = options.loss_scale
+        if isinstance(given, Tensor) and not given.is_cpu:
+            call.under_scaler = True
+            return given.reshape(1).float()
+        call.under_scaler = float(given) != 1
+        return float(given)
+    if optimizers and is_stepped_by_scaler(optimizers[0]):
+        call.under_scaler = True
+        return optimizer_grad_scale(optimizers[0])
+    return None

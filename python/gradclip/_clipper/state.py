@@ -1,4 +1,4 @@
-"""The saved state as plain Python values. src/history/state.cpp describes the format; here the
+"""The saved state as plain Python values. src/step/state.cpp describes the format; here the
 state of users' rules is added, as `learned["group/position"]["own"]`."""
 
 import json
@@ -32,7 +32,7 @@ def _text(state: Any) -> str:
         }
     try:
         return json.dumps(plain, allow_nan=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{_CANNOT}: it is damaged: {error}") from error
 
 

@@ -13,6 +13,11 @@ from gradclip._find.parameters import Found
 Undo = Callable[[], None]
 
 
+def has_pre_hooks(optimizer: Any) -> bool:
+    own = getattr(optimizer, "__dict__", {}).get("_optimizer_step_pre_hooks")
+    return own is not None and bool(own or _global_optimizer_pre_hooks)
+
+
 def are_fused(optimizers: Sequence[Any]) -> bool:
     """Only torch's own are trusted to heed grad_scale and found_inf: a wrapper may claim to be
     fused and ignore them, and a hook would see unclipped gradients."""
@@ -20,7 +25,7 @@ def are_fused(optimizers: Sequence[Any]) -> bool:
         type(optimizer).__module__.startswith("torch.optim.")
         and vars(optimizer).get("_step_supports_amp_scaling")
         and all(group["fused"] for group in optimizer.param_groups)
-        and not (optimizer._optimizer_step_pre_hooks or _global_optimizer_pre_hooks)
+        and not has_pre_hooks(optimizer)
         for optimizer in optimizers
     )
 

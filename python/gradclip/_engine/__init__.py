@@ -1,1 +1,1 @@
-"""What the engine in src/engine/ needs of torch: tensors, devices, and Partial sums."""
+"""What the C++ engine needs of torch: tensors, devices, and Partial sums."""

@@ -70,22 +70,19 @@ def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
     return items
 
 
-def refuse_if_used_up(parameters: Any, argument: str) -> Any:
-    """For parameters that are kept for all steps. Use what it returns in their place."""
+def kept(parameters: Any, argument: str) -> Any:
+    """For parameters that are read in every step: an iterator becomes a list."""
     if not isinstance(parameters, Iterator):
         return parameters
-    if isinstance(parameters, types.GeneratorType):
-        # Only a generator can tell that from having had nothing to give.
-        used_up = inspect.getgeneratorstate(parameters) == inspect.GEN_CLOSED
-    else:
-        parameters = list(parameters)
-        used_up = not parameters
-    if used_up:
+    # A generator that has not begun may simply have nothing to give, as on an empty stage.
+    is_fresh = inspect.isgenerator(parameters) and parameters.gi_frame is not None
+    items = list(parameters)
+    if not items and not is_fresh:
         raise ValueError(
             f"{argument} is an iterator with nothing left in it. An optimizer may have used it up: "
             "make a list of it first, and pass that to both"
         )
-    return parameters
+    return items
 
 
 def are_modules(items: list[Any]) -> bool:

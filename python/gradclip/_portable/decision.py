@@ -56,7 +56,7 @@ def decide(
 
     fine, coarse = _factor(wide[:count], value[:count], norms.unit[:count], limits, epsilons)
     if tolerance:
-        near = _product(fine, coarse) * (1 + tolerance) >= 1
+        near = wide[:count] <= _column([limit * (1 + tolerance) for limit in limits], wide)
         _set_to_one(fine, coarse, near & (message[header.CHANGED] == 0))
     skip = None
     if norms.nonfinite is not None and skips:

@@ -11,15 +11,15 @@ Install = Callable[[Attachment, Any], object]
 _HERE = "gradclip.integrations"
 # A class's package and name, and the function that attaches to it and to its subclasses.
 _ADAPTERS: dict[tuple[str, str], Install | str] = {
-    ("accelerate", "Accelerator"): f"{_HERE}._accelerate:install",
+    ("accelerate", "Accelerator"): f"{_HERE}._accelerate.hooks:install",
     ("builtins", "list"): f"{_HERE}._optimizer:install_list",
     ("builtins", "tuple"): f"{_HERE}._optimizer:install_list",
-    ("deepspeed", "DeepSpeedEngine"): f"{_HERE}._deepspeed:install",
+    ("deepspeed", "DeepSpeedEngine"): f"{_HERE}._deepspeed.engine:install",
     ("fairscale", "OSS"): f"{_HERE}._fairscale:install",
-    ("lightning", "Fabric"): f"{_HERE}._fabric:install",
+    ("lightning", "Fabric"): f"{_HERE}._lightning.fabric:install",
     ("lightning", "Trainer"): f"{_HERE}.lightning:install",
-    ("lightning_fabric", "Fabric"): f"{_HERE}._fabric:install",
-    ("megatron", "MegatronOptimizer"): f"{_HERE}._megatron:install",
+    ("lightning_fabric", "Fabric"): f"{_HERE}._lightning.fabric:install",
+    ("megatron", "MegatronOptimizer"): f"{_HERE}._megatron.optimizer:install",
     ("pytorch_lightning", "Trainer"): f"{_HERE}.pytorch_lightning:install",
     ("torch", "Optimizer"): f"{_HERE}._optimizer:install",
     ("torchrec", "GradientClippingOptimizer"): f"{_HERE}._torchrec:install",

@@ -1,14 +1,15 @@
 """FairScale's OSS. Each parameter's gradient is valid on the one rank that steps it."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
 from gradclip import Attachment, Sharding
+from gradclip.integrations._objects import parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
-from gradclip.integrations._parameters import parameters_of
 
 
 class _OwnGradients(Mapping[int, Tensor]):
@@ -50,7 +51,6 @@ def _layout(attachment: Attachment, optimizer: Any) -> dict[str, Any]:
 def install(attachment: Attachment, optimizer: Any) -> None:
     attachment.require(optimizer, "_param_to_rank", "rank", "group")
     layout = _layout(attachment, optimizer)
-    asked: dict[str, Any] = {}  # The latest clip since the last step.
 
     def arguments() -> dict[str, Any]:
         parameters = parameters_of([optimizer])
@@ -61,15 +61,10 @@ def install(attachment: Attachment, optimizer: Any) -> None:
             "parameters": parameters,
             "gradients": _OwnGradients(optimizer),
             "layout_keywords": layout,
-            **asked,
         }
 
     def clip(**settings: Any) -> Tensor:
-        call = {**arguments(), "norm_type": 2.0, **settings}
-        report = attachment.prepare(**call, same_step=bool(asked)).apply()
-        asked.clear()
-        asked.update(settings)
-        return report.norm
+        return attachment.prepare(**arguments(), **settings, same_step=True).apply().norm
 
     def clip_grad_norm(
         _: Any, max_norm: float, norm_type: float = 2.0, filter_params_fn: Any = None
@@ -81,14 +76,8 @@ def install(attachment: Attachment, optimizer: Any) -> None:
     def clip_grad_value(clip_value: float) -> None:
         clip(limit=clip_value, algorithm="value")
 
-    def step(original: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return hook(optimizer, original, *args, **kwargs)
-        finally:
-            asked.clear()
-
     hook = OptimizerStep(attachment, [optimizer], arguments)
     attachment.wrap(optimizer, "clip_grad_norm", clip_grad_norm)
     attachment.add(optimizer, "clip_grad_value", clip_grad_value)
-    attachment.wrap(optimizer, "step", step)
+    attachment.wrap(optimizer, "step", partial(hook, optimizer))
     attachment.travel_with(optimizer)

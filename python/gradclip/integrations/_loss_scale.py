@@ -1,57 +1,80 @@
 """What the adapters need to know about a GradScaler."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from gradclip.integrations._parameters import parameters_of
+from gradclip import scale_gradients_
+from gradclip.integrations._objects import parameters_of
 
 
-class TrueForScalers:
-    """The value for an attached optimizer's ``_step_supports_amp_scaling``.
-
-    It makes a GradScaler call `step` after an overflow too, so that the skip is reported and
-    counted. Lightning reads the same attribute to refuse clipping, and must go on seeing False.
-    """
-
-    def __bool__(self) -> bool:
-        return str(sys._getframe(1).f_globals.get("__name__")).endswith("grad_scaler")
+def stage_of(scaler: Any, optimizer: Any) -> str:
+    """READY, UNSCALED or STEPPED, since the scaler's last update."""
+    note = scaler._per_optimizer_states.get(id(optimizer))
+    return "READY" if note is None else str(note["stage"].name)
 
 
 @contextmanager
 def without_scaler_notes(optimizer: Any) -> Iterator[None]:
-    """Hides the scale and the overflow flag that a GradScaler leaves on the optimizer it steps."""
+    """Hides the scale and the overflow flag that a GradScaler leaves on the optimizer it steps.
+
+    The scaler deletes them when the step returns. After an exception it does not, and would
+    multiply the next step's scale by this one; so then they stay away.
+    """
     attributes = vars(optimizer)
     notes = {n: attributes.pop(n) for n in ("grad_scale", "found_inf") if n in attributes}
-    try:
-        yield
-    finally:
-        attributes.update(notes)  # The scaler deletes them.
-
-
-def refuse_fp16(scaler: Any, optimizers: list[Any]) -> None:
-    """Raises the error of ``scaler.unscale_``, where gradclip unscales in its place."""
-    if scaler is None or not scaler.is_enabled():
-        return
-    if type(scaler).unscale_ is not torch.amp.GradScaler.unscale_:
-        return  # Sharded scalers accept fp16.
-    for parameter in parameters_of(optimizers):
-        if parameter.grad is not None and parameter.grad.dtype is torch.float16:
-            raise ValueError("Attempting to unscale FP16 gradients.")
+    yield
+    attributes.update(notes)
 
 
 def keep_overflow(scaler: Any, optimizers: list[Any]) -> None:
     """A scaler skips a step that overflowed, also if its infinities were clamped after
     ``unscale_``. Puts one back, so that gradclip skips too, on all ranks."""
     for optimizer in optimizers if scaler is not None and scaler.is_enabled() else ():
-        note = scaler._per_optimizer_states.get(id(optimizer))
-        if note is None or not any(note["found_inf_per_device"].values()):
+        if stage_of(scaler, optimizer) != "UNSCALED":
+            continue
+        notes = scaler._per_optimizer_states
+        is_a_rules_skip = -id(optimizer) in notes
+        if is_a_rules_skip or not any(notes[id(optimizer)]["found_inf_per_device"].values()):
             continue
         grads = (p.grad for p in parameters_of([optimizer]) if p.grad is not None)
         local = (getattr(grad, "_local_tensor", grad) for grad in grads if not grad.is_sparse)
         dense = [grad for grad in local if grad.numel()]
         if dense and all(grad.isfinite().all() for grad in dense):
             dense[0].fill_(torch.inf)
+
+
+class ScalerUpdates:
+    """For frameworks that update one scaler after each optimizer's step."""
+
+    def __init__(self) -> None:
+        self._put_off: tuple[Any, list[Any]] | None = None
+
+    def after_step(self, scaler: Any, optimizers: Iterable[Any]) -> None:
+        """`optimizers` are all that share the scaler."""
+        if scaler is None or not scaler.is_enabled():
+            return
+        optimizers = list(optimizers)
+        if any(stage_of(scaler, each) == "UNSCALED" for each in optimizers):
+            self._put_off = scaler, optimizers  # An update would forget that they are unscaled.
+        else:
+            self._update(scaler, optimizers)
+
+    def before_backward(self) -> None:
+        if self._put_off is not None and self._put_off[0]._per_optimizer_states:
+            self._update(*self._put_off)
+
+    def _update(self, scaler: Any, optimizers: list[Any]) -> None:
+        """Gradients that wait for another optimizer's step are brought to the new scale."""
+        self._put_off = None
+        waiting = [each for each in optimizers if stage_of(scaler, each) == "READY"]
+        done = set(map(id, parameters_of(each for each in optimizers if each not in waiting)))
+        grads = [p.grad for p in parameters_of(waiting) if p.grad is not None and id(p) not in done]
+        if not grads:
+            scaler.update()
+            return
+        before = scaler.get_scale()
+        scaler.update()
+        scale_gradients_(grads, scaler.get_scale() / before)

@@ -6,21 +6,28 @@ This also serves torch_xla, where xm.optimizer_step averages the gradients and t
 from functools import partial
 from typing import Any
 
+from torch import nn
 from torch.optim import Optimizer
 
 from gradclip import Attachment, attach
 from gradclip.integrations._attach import adapter_for
+from gradclip.integrations._objects import parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
-from gradclip.integrations._parameters import parameters_of
 
 _WRAPPERS = ("AcceleratedOptimizer", "LightningOptimizer", "_FabricOptimizer")
 
 
 def install(attachment: Attachment, optimizer: Any) -> None:
     install_list(attachment, [optimizer])
-    attachment.on_copy(
-        optimizer, _attached_copy, lambda: (attachment.keywords, attachment.state_dict())
-    )
+
+    def arguments_for_a_copy() -> tuple[dict[str, Any], Any]:
+        model = attachment.model
+        if isinstance(model, nn.Module):  # It may hold the optimizer, and be only half copied.
+            model = dict(model.named_parameters())
+        keywords = dict(attachment.options, rule=attachment.rule, model=model)
+        return keywords, attachment.state_dict()
+
+    attachment.on_copy(optimizer, _attached_copy, arguments_for_a_copy)
 
 
 def install_list(attachment: Attachment, given: Any) -> None:
@@ -33,7 +40,8 @@ def install_list(attachment: Attachment, given: Any) -> None:
         only = {} if attachment.model is None else {"parameters": parameters}
         return {"key": "0", "default_model": parameters, "optimizer": optimizers, **only}
 
-    attachment.clipper("0", parameters_of(optimizers))  # So that a bad model or state fails now.
+    # So that a bad model or group fails now.
+    attachment.clipper("0", parameters_of(optimizers)).state_dict()
     hook = OptimizerStep(attachment, optimizers, arguments)
     for optimizer in optimizers:
         attachment.wrap(optimizer, "step", partial(hook, optimizer))
@@ -54,6 +62,12 @@ def _check(attachment: Attachment, optimizers: list[Any]) -> None:
             raise TypeError(
                 f"a list may hold only plain torch optimizers, not a {type(optimizer).__name__}"
             )
+        others = getattr(attachment.holder(optimizer), "target", None)
+        if isinstance(others, list | tuple) and not set(others) <= set(optimizers):
+            raise ValueError(
+                "this optimizer is attached together with others, which would no longer be "
+                "clipped. Call that handle's detach() first"
+            )
     if attachment.rule is None:
         raise ValueError("an optimizer has no limit of its own; pass rule=, such as Norm(1.0)")
     if attachment.wants_limit:
@@ -61,5 +75,6 @@ def _check(attachment: Attachment, optimizers: list[Any]) -> None:
 
 
 def _attached_copy(optimizer: Any, options: dict[str, Any], state: Any) -> Any:
-    attach(optimizer, **options).load_state_dict(state)
+    """A copy's steps are not the original's, so it has no log."""
+    attach(optimizer, **{**options, "log": None}).load_state_dict(state)
     return optimizer

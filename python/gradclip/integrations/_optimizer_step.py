@@ -1,20 +1,17 @@
 """Makes an optimizer's own `step` clip first. All adapters for optimizers share this."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from gradclip import Attachment, Report
-from gradclip.integrations._callers import called_from, caller
-from gradclip.integrations._loss_scale import (
-    TrueForScalers,
-    keep_overflow,
-    refuse_fp16,
-    without_scaler_notes,
-)
-from gradclip.integrations._shared_decision import SharedDecisions
+from gradclip import Attachment, PendingClip, Report
+from gradclip.integrations import _frames
+from gradclip.integrations._loss_scale import keep_overflow, without_scaler_notes
+from gradclip.integrations._objects import has_stepped, is_dummy_step
 
 
 class OptimizerStep:
@@ -29,55 +26,74 @@ class OptimizerStep:
         self._attachment = attachment
         self._optimizers = optimizers
         self._arguments = arguments
-        self._decisions = SharedDecisions()
-        self._looked_for_trainers = False
+        self._shared_step: PendingClip | None = None  # The latest, which others may yet follow.
         self._is_wrapper = False
-        self._inner_check: Callable[[], Report] | None = None
-        self._inner_report: Report | None = None
-        self._fused = [o for o in optimizers if getattr(o, "_step_supports_amp_scaling", False)]
+        self._inner_reports: list[Report] | None = None  # A list while a wrapper steps.
         for optimizer in optimizers:
-            if optimizer not in self._fused:
-                attachment.add(optimizer, "_step_supports_amp_scaling", TrueForScalers())
+            if not getattr(optimizer, "_step_supports_amp_scaling", False):
+                attachment.add(optimizer, "_step_supports_amp_scaling", _frames.TrueForScalers())
+        if any(map(has_stepped, optimizers)):
+            attachment.expect_state()
 
     def __call__(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
-        # torch.distributed.checkpoint creates an optimizer's state by a step with zero gradients.
-        if "closure" in kwargs and kwargs["closure"] is None and called_from("_init_optim_state"):
+        # torch's helpers pass this keyword.
+        if "closure" in kwargs and kwargs["closure"] is None and is_dummy_step(optimizer):
             return original(*args, **kwargs)
-        if not self._looked_for_trainers:
-            self._warn_if_a_trainer_clips()
         closure = kwargs.pop("closure", None)
         if args and (args[0] is None or callable(args[0])):
             closure, args = args[0], args[1:]
         scaler = kwargs.pop("grad_scaler", None)
         if "found_inf" in vars(optimizer):
-            scaler = caller("torch", "GradScaler")
-        results = []
+            scaler = _frames.stepping_scaler()
+        self._attachment.fields.pop("loss", None)
+        results: list[Any] = []
+        inner_reports: list[Report] = []
 
-        def step(_: Any = None, **given: Any) -> None:
-            self._inner_check, self._inner_report = self._clip, None
+        def step(_: Any, **given: Any) -> None:
+            self._inner_reports = inner_reports
+            inner_reports.clear()
             try:
                 results.append(original(*args, **given, **kwargs))
             finally:
-                self._inner_check = None
+                self._inner_reports = None
 
-        self._attachment.fields.pop("loss", None)
+        with nullcontext() if scaler is None else without_scaler_notes(optimizer):
+            report = self._clip_and_step(optimizer, step, closure, scaler)
+        self._attachment.report = inner_reports[-1] if inner_reports else report
+        if scaler is not None and not results:
+            wrapper = _frames.stepping_accelerated_optimizer()
+            if wrapper is not None:
+                wrapper._accelerate_step_called = False  # How it learns of a skip.
+        return results[-1] if results else report.loss
+
+    def _clip_and_step(self, optimizer: Any, step: Any, closure: Any, scaler: Any) -> Report:
+        attachment, alone = self._attachment, len(self._optimizers) == 1
         if closure is not None:
+            if scaler is not None or not alone:
+                raise RuntimeError(
+                    "gradclip cannot clip a closure's gradients under a GradScaler, or for a list "
+                    "of optimizers; run the backward pass before step()"
+                )
             closure = partial(self._evaluate, closure)
-        alone = len(self._optimizers) == 1
-        if closure is not None and not (alone and scaler is None):
-            raise RuntimeError(
-                "gradclip cannot clip a closure's gradients under a GradScaler, or for a list of "
-                "optimizers; run the backward pass before step()"
+            return attachment.step(**self._arguments(), closure=closure, step=step)
+        if alone and not self._is_wrapper:
+            keep_overflow(scaler, self._optimizers)
+            return attachment.step(
+                **self._arguments(), scaler=scaler, update_scaler=False, step=step
             )
-        # torch's fused optimizers take the scaler's notes, and the clip's, without a host wait.
-        takes_notes = optimizer in self._fused and type(optimizer).__module__.startswith("torch.")
-        if closure is not None or (alone and not self._is_wrapper and (not scaler or takes_notes)):
-            report = self._attachment.step(**self._arguments(), closure=closure, step=step)
-            self._attachment.report = self._inner_report or report
-            return results[-1] if results else report.loss
-        with without_scaler_notes(optimizer):
-            self._clip_then_step(optimizer, scaler, step)
-        return results[-1] if results else None
+        if not alone and torch._C._current_graph_task_id() != -1:
+            raise RuntimeError(
+                "these optimizers step during the backward pass, before all gradients exist, so "
+                "they cannot share one norm. Step them afterwards, or attach to each by itself"
+            )
+        pending = self._shared_step
+        if pending is None or not pending.covers(optimizer):
+            keep_overflow(scaler, self._optimizers)
+            pending = attachment.prepare(**self._arguments(), scaler=scaler, same_step=True)
+            self._shared_step = pending
+            if self._is_wrapper:
+                pending.apply()
+        return pending.step(step, only=optimizer, update_scaler=False)
 
     def watch_inner(self, inner: Any) -> None:
         """A wrapper may rewrite the gradients before it steps `inner`, as Opacus does. So they
@@ -85,53 +101,23 @@ class OptimizerStep:
         self._is_wrapper = True
 
         def step(original: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._inner_check is None:
+            reports = self._inner_reports
+            if reports is None:
                 return original(*args, **kwargs)
             will_evaluate = any(map(callable, (*args, kwargs.get("closure"))))
-            if self._inner_report is None and not will_evaluate:
-                self._inner_report = self._inner_check()
-            skipped = self._inner_report is not None and self._inner_report.skipped
-            return None if skipped else original(*args, **kwargs)
+            if not reports and not will_evaluate:
+                pending = self._attachment.prepare(**self._arguments(), same_step=True)
+                reports.append(pending.apply())
+            if reports and reports[-1].skipped:
+                return None
+            return original(*args, **kwargs)
 
         self._attachment.wrap(inner, "step", step)
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         loss = closure()
-        if isinstance(loss, float) or (isinstance(loss, Tensor) and loss.dim() == 0):
-            self._attachment.fields["loss"] = loss if isinstance(loss, float) else loss.detach()
+        if isinstance(loss, float):
+            self._attachment.fields["loss"] = loss
+        elif isinstance(loss, Tensor) and loss.dim() == 0:
+            self._attachment.fields["loss"] = loss.detach()
         return loss
-
-    def _clip(self) -> Report:
-        return self._attachment.prepare(**self._arguments(), same_step=True).apply()
-
-    def _clip_then_step(self, optimizer: Any, scaler: Any, step: Callable[[], None]) -> None:
-        report, pending = self._decisions.take(optimizer), None
-        if report is None:
-            refuse_fp16(scaler, [each for each in self._optimizers if each not in self._fused])
-            keep_overflow(scaler, self._optimizers)
-            pending = self._attachment.prepare(**self._arguments(), scaler=scaler, same_step=True)
-            report = pending.apply()
-        try:
-            if not report.skipped:
-                step()
-            elif scaler and (wrapper := caller("accelerate", "AcceleratedOptimizer")):
-                wrapper._accelerate_step_called = False  # How it learns of a skip.
-        finally:
-            if pending is not None:
-                others = (each for each in self._optimizers if each is not optimizer)
-                self._decisions.leave(self._inner_report or report, others)
-                self._inner_report = None
-                pending.close()
-
-    def _warn_if_a_trainer_clips(self) -> None:
-        self._looked_for_trainers = True
-        limits = [getattr(caller("transformers", "Trainer"), "args", None)]
-        limits += [caller(package, "Trainer") for package in ("lightning", "pytorch_lightning")]
-        for holder in limits:
-            for name in ("max_grad_norm", "gradient_clip_val"):
-                if (getattr(holder, name, None) or 0) > 0:
-                    self._attachment.warn_once(
-                        f"the Trainer clips first, by its {name}, so the attached optimizer logs "
-                        "and learns from norms that are already clipped. Attach to the Trainer "
-                        f"instead, or set {name} to 0"
-                    )

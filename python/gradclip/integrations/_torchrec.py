@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from gradclip import Attachment, Clipper
+from gradclip.integrations._objects import parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
-from gradclip.integrations._parameters import parameters_of
 
 
 def _dense(optimizer: Any) -> list[Tensor]:
@@ -80,3 +80,10 @@ def install(attachment: Attachment, optimizer: Any) -> None:
     hook = OptimizerStep(attachment, [optimizer], arguments)
     attachment.wrap(optimizer, "step", step)
     attachment.travel_with(optimizer)
+
+    def after_load(original: Any) -> None:
+        """A CombinedOptimizer loads its parts' state itself, and then tells them."""
+        attachment.expect_state()
+        original()
+
+    attachment.wrap(optimizer, "post_load_state_dict", after_load)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributed.checkpoint import default_planner, state_dict_loader
 
 from gradclip import Attachment
-from gradclip.integrations._callers import is_a
+from gradclip.integrations._objects import is_a
 from gradclip.integrations._stages import resume_from_json, state_of_all_stages
 
 _KEY = Attachment.STATE_KEY

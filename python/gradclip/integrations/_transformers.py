@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from gradclip import Attachment
-from gradclip.integrations._accelerate import AcceleratorHooks
+from gradclip.integrations._accelerate.hooks import AcceleratorHooks
+from gradclip.integrations._objects import check_groups
 
 
 class _LogEntries:
@@ -52,6 +53,7 @@ def _warn_if_overridden(attachment: Attachment, trainer: Any, name: str) -> None
 def install(attachment: Attachment, trainer: Any) -> None:
     if getattr(trainer, "use_apex", False):
         raise RuntimeError("with Apex the Trainer clips by itself; use its native mixed precision")
+    check_groups(attachment, trainer.model)
     attachment.claim(trainer)
 
     def hook_accelerator() -> None:
@@ -64,7 +66,7 @@ def install(attachment: Attachment, trainer: Any) -> None:
 
     def create_accelerator(original: Any) -> None:
         original()
-        attachment.forget()  # Each trial of a search starts afresh.
+        attachment.reset()  # Each trial of a search starts afresh.
         hook_accelerator()
 
     def clip(_: Any, model: Any, grad_norm: Any = None) -> Any:

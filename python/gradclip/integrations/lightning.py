@@ -2,7 +2,7 @@
 
 from lightning.pytorch import Callback
 
-from gradclip.integrations._lightning_trainer import Hooks
+from gradclip.integrations._lightning.callback import Hooks
 
 __all__ = ["GradClip"]
 

@@ -7,7 +7,7 @@ from torchtitan.components.optim.optim import GradientClipper
 from torchtitan.config import override
 
 import gradclip
-from gradclip.integrations._callers import caller
+from gradclip.integrations import _frames
 
 __all__ = ["GradClip", "use_gradclip"]
 
@@ -34,15 +34,8 @@ class GradClip(GradientClipper):  # type: ignore[misc]
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        # torchtitan hands a clipper only bare parameters. Names, skips, checkpoints and metrics
-        # need the objects that are building it, and the checkpointer is built last.
-        engine = caller("torchtitan", "TrainingEngine")
-        if engine is None:
-            raise RuntimeError(
-                "GradClip is built by torchtitan's Trainer: set optim.gradient_clipper to its "
-                "Config. In a loop of your own, use gradclip.Clipper"
-            )
-        trainer = caller("torchtitan", "Trainer") or engine
+        # Names, skips, checkpoints and metrics need its builders. The checkpointer is built last.
+        engine, trainer = _frames.torchtitan_builders()
         waiting = gradclip.Attachment()
 
         def attach_afterwards(original: Any, *args: Any, **kwargs: Any) -> None:

@@ -89,7 +89,8 @@ TEST(StandIn, ADownloadLandsOnceTheHostKnowsOfIt) {
   EXPECT_EQ(cudaEventQuery(event), cudaErrorNotReady);
   run(Act::store_word, memory);
   EXPECT_EQ(*word, -1);
-  EXPECT_EQ(cudaEventQuery(event), cudaSuccess);
+  EXPECT_EQ(cudaEventQuery(event), cudaErrorNotReady);
+  cudaEventSynchronize(event);
   EXPECT_EQ(*word, 0);
 }
 

@@ -166,7 +166,10 @@ void check_access(const void* address, std::size_t bytes, bool writes) {
   if (!grid->latest.holds(address, bytes)) {
     if (is_kernels_own(*grid, address, bytes)) return;
     grid->latest = sim::allocation_at(address);
-    const auto fault = [&](const std::string& what) { sim::fault(what + grid->kernel.name); };
+    const auto fault = [&](const char* what) {
+      running = nullptr;  // A test's own copy of std::string may be checked too.
+      sim::fault(what + std::string(grid->kernel.name));
+    };
     if (!sim::is_device_address(address)) fault("a kernel used host memory: ");
     if (!grid->latest.holds(address, bytes)) fault("a kernel went out of bounds: ");
     if (grid->latest.device != grid->device) fault("a kernel used another GPU's memory: ");

@@ -178,10 +178,11 @@ def test_an_overflow_that_is_mended_after_clip_is_not_stepped_scaled():
     assert (parameter.tolist(), scaler.get_scale()) == ([-0.5, 0], 8)
 
 
-def test_float16_weights_under_a_scaler_warn():
+def test_float16_weights_under_a_scaler_are_refused():
     parameter = with_grad([1], torch.float16)
-    with pytest.warns(UserWarning, match="float16, under a GradScaler"):
+    with pytest.raises(ValueError, match="Attempting to unscale FP16 gradients"):
         Clipper(parameter).step(sgd([parameter]), scaler=scaler_at(2))
+    assert (parameter.tolist(), parameter.grad.tolist()) == ([0], [1])
 
 
 @fused_or_not

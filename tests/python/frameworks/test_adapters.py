@@ -49,8 +49,8 @@ def private_uses(source):
 
 
 def test_adapters_use_only_public_names():
-    found = {path.name: list(private_uses(path.read_text(encoding="utf-8"))) for path in ADAPTERS}
-    assert "_accelerate.py" in found
+    found = {path: list(private_uses(path.read_text(encoding="utf-8"))) for path in ADAPTERS}
+    assert PACKAGE / "integrations/_accelerate/hooks.py" in found
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 

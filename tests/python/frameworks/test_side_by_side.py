@@ -8,12 +8,12 @@ import torch
 from accelerate import Accelerator
 from lightning.fabric.plugins import MixedPrecision as FabricMixedPrecision
 from lightning.pytorch.plugins import MixedPrecision
-from test_transformers import trainer_for
 from transformers import TrainerCallback
 
 import accelerated
 from exact import DEVICE
 from fitting import ONE_DEVICE, QUIET, loader
+from hf_trainers import trainer_for
 from side_by_side import CASES, assert_as_stock
 from training import LIMIT, Net
 

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
@@ -114,6 +115,26 @@ def test_compiles_into_one_graph(backend):
 
     assert_close(clip(), [5, 2.5])
     assert_close(torch.cat([p.grad for p in model]), [0.6, 0.7])
+
+
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+def test_a_limit_that_changes_needs_no_graph_for_each_value(kind):
+    parameter, backend = with_grad([0.0]), CompileCounterWithBackend("aot_eager")
+
+    @torch.compile(fullgraph=True, backend=backend)
+    def clip(limit):
+        norm = gradclip.clip_grad_norm_([parameter], limit * 4, eps=0)
+        gradclip.clip_grads_with_norm_([parameter], norm / 2, norm, eps=0)
+        gradclip.clip_grad_value_([parameter], limit)
+
+    torch.compiler.reset()
+    for limit in range(1, 13):
+        parameter.grad.fill_(100)
+        clip(kind(limit / 3))
+        assert_close(parameter.grad, [limit / 3])
+    assert backend.frame_count <= 3
+    with pytest.raises(ValueError, match="zero or more"):
+        clip(kind(-1.0))
 
 
 def test_a_clipper_in_compiled_code():

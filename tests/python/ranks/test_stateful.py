@@ -19,6 +19,7 @@ from gradclip import Clipper, Norm, Value
 from ranks import on_ranks
 
 RULES = [Norm(1), [Norm(2), Value(0.5)]]
+MOVES = ["backward", "edit", "clip", "step"] * 2 + ["fail", "copy", "step by hand"]
 
 
 def total(value):
@@ -82,9 +83,12 @@ class World:
 
     def edit(self, k):
         i, values, model = self.alone.randrange(2), self.values(), self.models[k]
-        parameter, how = self.parameters[k][i], self.alone.choice(["copy", "replace", "drop", ""])
+        parameter = self.parameters[k][i]
+        how = self.alone.choice(["copy", "swap memory", "replace", "drop", ""])
         if how == "copy" and parameter.grad is not None:
             parameter.grad.copy_(values * model.scale)
+        elif how == "swap memory" and parameter.grad is not None:
+            parameter.grad.data = values * model.scale
         elif how == "replace":
             parameter.grad = values * model.scale
         elif how == "drop":
@@ -92,6 +96,23 @@ class World:
         else:
             return
         model.grads[i] = values
+
+    def fail(self, k):
+        """One rank passes a bad field. All raise, and the step goes on as if nothing had been."""
+        is_mine = not dist.is_initialized() or dist.get_rank() == self.together.randrange(2)
+        fields = {"batch": object() if is_mine else 1}
+        with pytest.raises((TypeError, RuntimeError), match=r"the field|another rank"):
+            self.clippers[k].step(self.optimizers[k], scaler=self.scaler, fields=fields)
+
+    def step_by_hand(self, k):
+        """Without a scaler: clip(), and then the optimizer's own step."""
+        report, model = self.clippers[k].clip(self.optimizers[k]), self.models[k]
+        assert (not report.skipped, report.step) == (model.clip(counts=1), model.steps)
+        if not report.skipped:
+            self.optimizers[k].step()
+            model.weights -= model.grads
+        if report.skipped or not total(model.grads.abs().sum()):  # No weight shows that it ended.
+            self.clippers[k].prepare(same_step=True).close()
 
     def reload(self, k):
         if dist.is_initialized() or self.together.random() < 0.5:
@@ -125,12 +146,19 @@ class World:
             self.backward(k)
         waiting = [0, 1]
         while waiting:
-            k, move = choose.choice(waiting), choose.choice(["backward", "edit", "clip", "step"])
+            k, move = choose.choice(waiting), choose.choice(MOVES)
             model, call = self.models[k], getattr(self.clippers[k], move, None)
             # With a scaler, a backward pass belongs before any clip, or it is refused.
             late = self.scaler.is_enabled() and (len(waiting) < 2 or self.models[1 - k].open)
             if move == "edit":
                 self.edit(k)
+            elif move == "fail":
+                self.fail(k)
+            elif move == "copy" and not dist.is_initialized():
+                copy.deepcopy(self.clippers[k]).clip()
+            elif move == "step by hand" and not self.scaler.is_enabled():
+                self.step_by_hand(k)
+                waiting.remove(k)
             elif move == "backward" and not late and total(self.backward(k)):
                 with pytest.raises(RuntimeError, match=r"added scaled|another rank"):
                     self.clippers[k].step(self.optimizers[k], scaler=self.scaler)

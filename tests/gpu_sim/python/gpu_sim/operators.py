@@ -37,7 +37,9 @@ DECOMPOSED = re.compile("_fused_rms_norm(_backward)?|_softmax(_backward_data)?")
 # Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
 # driver, CUB asks for its kernels' machine code, and a number that torch has moved to the card
 # cannot be handed to Python.
-CANNOT_RUN = re.compile("nvrtc|libcuda|driver|cublas|InvalidDeviceFunction|pybind_utils", re.IGNORECASE)
+CANNOT_RUN = re.compile(
+    "nvrtc|libcuda|driver|cublas|InvalidDeviceFunction|pybind_utils", re.IGNORECASE
+)
 
 _HOST_OFFSET = runtime.sim_host_offset()
 _CPU = torch.device("cpu")

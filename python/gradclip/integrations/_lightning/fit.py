@@ -1,0 +1,109 @@
+"""The hooks of one `Trainer.fit`. The precision plugin clips and steps."""
+
+from typing import Any
+
+import torch
+
+from gradclip import Attachment
+from gradclip.integrations._deepspeed.engine import EngineHooks
+from gradclip.integrations._lightning.steps import Steps
+from gradclip.integrations._objects import is_a
+
+
+def is_deepspeed(trainer: Any) -> bool:
+    return _is(trainer.strategy, "DeepSpeedStrategy")
+
+
+def _is(obj: Any, class_name: str) -> bool:
+    return is_a(obj, "lightning", class_name) or is_a(obj, "pytorch_lightning", class_name)
+
+
+def _is_overridden(obj: Any, hook: str) -> bool:
+    home = getattr(getattr(obj, hook), "__module__", None) or ""
+    return not home.endswith((".core.module", ".core.hooks", ".callbacks.callback"))
+
+
+class Fit(Steps):
+    def __init__(self, attachment: Attachment, trainer: Any) -> None:
+        super().__init__(attachment, trainer.precision_plugin)
+        self._trainer = trainer
+        self._dropping = False
+        self._engine: EngineHooks | None = None
+        attachment.wrap(self.plugin, "pre_backward", self._pre_backward)
+        if is_deepspeed(trainer):
+            engine = self._engine = EngineHooks(attachment, trainer.strategy.model, loss=self.loss)
+            engine.ask(trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
+            attachment.wrap(self.plugin, "clip_gradients", lambda _, o, *asked: engine.ask(*asked))
+            return
+        attachment.require(self.plugin, "_after_closure")
+        attachment.wrap(self.plugin, "clip_gradients", self._clip_gradients)
+        attachment.wrap(self.plugin, "optimizer_step", self._optimizer_step)
+        module = trainer.lightning_module
+        self._hooks_read_gradients = _is_overridden(module, "configure_gradient_clipping") or any(
+            _is_overridden(each, "on_before_optimizer_step")
+            for each in (module, *trainer.callbacks)
+        )
+
+    def start_batch(self) -> None:
+        """The optimizers may have been replaced since the last."""
+        for optimizer in self._trainer.optimizers if self._engine is None else ():
+            self.watch(optimizer)
+
+    def take_reports(self) -> dict[str | None, Any]:
+        """Those made since the last call, by the optimizer's name if there are several."""
+        if self._engine is not None and (report := self._engine.take_report()) is not None:
+            self.reports[None] = report
+        reports, self.reports = self.reports, {}
+        return reports
+
+    def locate(self, optimizer: Any) -> tuple[str, str | None, Any]:
+        optimizers = self._trainer.optimizers
+        if optimizer not in optimizers:
+            raise ValueError(
+                f"this {type(optimizer).__name__} is not one of the Trainer's optimizers; return "
+                "it from configure_optimizers, or clip it with a Clipper of your own"
+            )
+        self.loss.fields["trainer_step"] = self._trainer.global_step
+        key = str(optimizers.index(optimizer))
+        name = f"optimizer_{key}" if len(optimizers) > 1 else None
+        return key, name, self._trainer.strategy.model
+
+    def _pre_backward(self, original: Any, tensor: Any, module: Any) -> Any:
+        self.before_backward(tensor)
+        self.loss.fields["trainer_step"] = self._trainer.global_step
+        return original(tensor, module)
+
+    def _clip_gradients(
+        self, _: Any, optimizer: Any, clip_val: float = 0.0, gradient_clip_algorithm: Any = "norm"
+    ) -> None:
+        if not self._dropping:
+            optimizer = optimizer.optimizer if _is(optimizer, "LightningOptimizer") else optimizer
+            self.clip(optimizer, limit=clip_val, algorithm=gradient_clip_algorithm)
+
+    def _optimizer_step(
+        self, original: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any
+    ) -> Any:
+        def evaluate() -> Any:
+            result = closure()
+            self.plugin._after_closure(model, optimizer)
+            return result
+
+        if not model.automatic_optimization:
+            self.loss.close()
+        if getattr(self.plugin, "scaler", None) is None:
+            return self.step(optimizer, optimizer.step, evaluate, **kwargs)
+        if isinstance(optimizer, torch.optim.LBFGS):
+            return original(optimizer, model=model, closure=closure, **kwargs)  # It refuses.
+        # Under a scaler, Lightning evaluates the closure itself. With no loss it takes no step, and
+        # drops what has been accumulated.
+        if closure() is None and model.automatic_optimization:
+            self.loss.close()
+            self._dropping = True
+            try:
+                return self.plugin._after_closure(model, optimizer)
+            finally:
+                self._dropping = False
+        if self._hooks_read_gradients and self.is_scaled(optimizer):
+            self.scaler.unscale_(optimizer)  # Hooks are promised that. Otherwise the clip does it.
+        self.plugin._after_closure(model, optimizer)
+        return self.step(optimizer, optimizer.step, **kwargs)

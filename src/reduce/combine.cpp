@@ -1,0 +1,188 @@
+// NormReducer's second half: the collectives. Their order and sizes are the same on every rank,
+// whether it keeps its results on the host or on an accelerator.
+#include <utility>
+
+#include "core/digest.hpp"
+#include "core/fixed_limits.hpp"
+#include "core/require.hpp"
+#include "reduce/reducer.hpp"
+
+namespace gradclip {
+namespace {
+
+// Replaces `buffer` where this rank has to send zeros.
+void reduce_over(const std::vector<ReduceStep>& steps, Buffer& buffer, Reduce how) {
+  for (const ReduceStep& step : steps) {
+    if (step.muted) buffer = buffer.device->zeros(buffer.type, buffer.size);
+    step.group.communicator->all_reduce(buffer, how);
+  }
+}
+
+// For a slice, which must stay where it is. No element is negative.
+void reduce_in_place(const std::vector<ReduceStep>& steps, const Buffer& slice, Reduce how) {
+  Buffer result = slice;
+  if (slice.size > 0) reduce_over(steps, result, how);
+  if (result.owner != slice.owner) slice.device->merge(slice, result, Reduce::max);
+}
+
+bool is_unsettled(const NormTask& task) {
+  if (task.exact || (task.order != 1 && task.order != 2)) return false;
+  const Question question{.order = task.order};
+  for (int norm = 0; norm < task.counted_norms(); ++norm) {
+    if (finish(task.partial(norm), question).unsettled) return true;
+  }
+  return task.counted_norms() > 1 && finish(task.total(), question).unsettled;
+}
+
+// Of the arrays that follow the messages, between ranks that share parameters.
+std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span<RowTask> rows) {
+  Digest digest;
+  if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_pieces) {
+    digest.add(static_cast<double>(plan.joined_parts));
+  }
+  for (const RowTask& task : rows) digest.add(static_cast<double>(task.rows.shared));
+  return digest.value();
+}
+
+// The first group whose messages lie on a device, or null.
+Communicator* device_group(const Layout& layout) {
+  for (const auto* steps : {&layout.shards, &layout.stages}) {
+    for (const ReduceStep& step : *steps) {
+      if (!step.group.communicator->on_host) return step.group.communicator.get();
+    }
+  }
+  return nullptr;
+}
+
+Header read_header(const Buffer& message) {
+  Buffer words = message.slice(0, Header::kWords);
+  Downloads({&words}).wait();
+  Header header;
+  std::ranges::copy(elements<std::int64_t>(words), header.words.begin());
+  return header;
+}
+
+}  // namespace
+
+// Ranks that differ in their call would go on to different collectives, and hang. The header tells,
+// but reading it from a device is a wait. So that is done once for each plan and kind of call, and
+// whether a rank does it changes nothing that it sends.
+void NormReducer::combine_first_message(NormTask& task) {
+  const Layout& layout = plan_.layout;
+  Communicator* group = device_group(layout);
+  Digest call;
+  for (const std::int64_t number : {layout.serial, settings_.schedule, settings_.sizes}) {
+    call.add(static_cast<double>(number));
+  }
+  if (group != nullptr &&
+      (group->agreed.contains(call.value()) || !group->has_values || device_->is_capturing())) {
+    return combine_message(task);
+  }
+  combine_shards(task);
+  if (!layout.shards.empty() &&
+      differ(&read_header(task.message).words[Header::kSizes], settings_.sizes)) {
+    // The other stages hear of it as a difference in the schedule.
+    const Buffer one = host_device()->zeros(Buffer::Type::int64, 1);
+    *one.data<std::int64_t>() = 1;
+    device_->merge(task.message.slice(Header::kSchedule, 1), device_->upload(one), Reduce::sum);
+  }
+  combine_stages(task);
+  const Header header = read_header(task.message);
+  if (header.words[Header::kRefused] > 0) return;  // That rank still joins all collectives.
+  if (differ(&header.words[Header::kSchedule], settings_.schedule)) {
+    check_header(header.words.data(), settings_, loss_scale_.value);
+  }
+  if (group != nullptr) group->agreed.insert(call.value());
+}
+
+void NormReducer::combine_message(NormTask& task) {
+  combine_shards(task);
+  combine_stages(task);
+}
+
+void NormReducer::combine_shards(NormTask& task) {
+  // The host writes its header only now, when a loss scale has arrived from its device.
+  if (device_->is_host()) std::ranges::copy(own_header().words, task.message.data<std::int64_t>());
+  reduce_over(plan_.layout.shards, task.message, reduction(task.order));
+}
+
+void NormReducer::combine_stages(NormTask& task) {
+  const Layout& layout = plan_.layout;
+  const Reduce how = reduction(task.order);
+  const std::int64_t section = message_words(task.norms()) - Header::kWords;
+  for (std::int64_t i = 0; i < std::ssize(layout.ties); ++i) {
+    // The copies that are not added in are still checked for NaN and inf.
+    const std::int64_t words = layout.ties[i].adds ? section : PartialNorm::kInf + 1;
+    for (std::int64_t at = 0; at < section;
+         at += layout.ties[i].adds ? section : PartialNorm::kWords) {
+      device_->merge(task.message.slice(Header::kWords + at, words),
+                     task.message.slice(Header::kWords + (i + 1) * section + at, words), how);
+    }
+  }
+  task.message = task.message.slice(0, Header::kWords + section);
+  reduce_over(layout.stages, task.message, how);
+}
+
+void NormReducer::combine(NormTask& task) {
+  if (!task.parts_only) {
+    const bool first = std::exchange(first_, false) && plan_.layout.communicates();
+    first ? combine_first_message(task) : combine_message(task);
+    if (device_->is_host() && !plan_.layout.has_device_group()) check(task);
+    if (device_->is_host() && is_unsettled(task)) {
+      task.exact = true;
+      measure(task);
+      gather();
+      combine_message(task);
+    }
+  }
+  if (task.joins_parts) join_parts(task);
+}
+
+void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
+  if (first_ && plan_.layout.communicates()) settings_.sizes = sizes_digest(plan_, norms, rows);
+  for (NormTask& task : norms) measure(task);
+  for (RowTask& task : rows) measure(task);
+  gather();
+  for (NormTask& task : norms) combine(task);
+  for (const RowTask& task : rows) {
+    for (const std::int64_t first : {std::int64_t{0}, task.rows.total}) {
+      reduce_in_place(plan_.layout.shards, task.sums.slice(first, task.rows.shared), Reduce::sum);
+    }
+  }
+}
+
+void NormReducer::read(std::span<NormTask> norms, std::span<RowTask> rows) {
+  if (device_->is_host()) return;
+  std::vector<Buffer*> away{&loss_scale_.on_device};
+  for (NormTask& task : norms) away.insert(away.end(), {&task.message, &task.parts});
+  for (RowTask& task : rows) away.push_back(&task.sums);
+  Downloads(away).wait();
+  if (loss_scale_.on_device) loss_scale_ = {*loss_scale_.on_device.data<double>()};
+}
+
+void NormReducer::check(const NormTask& task) const {
+  if (gradients_.deferred_error) std::rethrow_exception(gradients_.deferred_error);
+  check_header(task.header(), settings_, loss_scale_.value);
+}
+
+void NormReducer::join_parts(NormTask& task) const {
+  if (plan_.compares_pieces) {
+    Buffer pair = host_device()->zeros(Buffer::Type::int64, 2);
+    put_digest(pair.data<std::int64_t>(), plan_.pieces_digest);
+    reduce_over(plan_.layout.shards, pair, Reduce::max);
+    require(
+        all_sent(pair.data<std::int64_t>(), plan_.pieces_digest),
+        "per-parameter norms need every rank to list the same parameters of a sharded_over= "
+        "mapping, in the same order. If ranks hold different parameters, pass the group itself");
+  }
+  reduce_in_place(plan_.layout.shards, task.parts.slice(0, plan_.joined_parts),
+                  reduction(task.order));
+  task.joins_parts = true;
+}
+
+void NormReducer::all_reduce(const Buffer& buffer, Reduce how) const {
+  reduce_in_place(plan_.layout.shards, buffer, how);
+  reduce_in_place(plan_.layout.stages, buffer, how);
+}
+
+}  // namespace gradclip

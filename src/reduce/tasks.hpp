@@ -1,0 +1,54 @@
+// What the engine can have measured. Results lie on the reducer's device until they are read.
+#pragma once
+
+#include <vector>
+
+#include "reduce/buffers.hpp"
+#include "reduce/writes.hpp"
+
+namespace gradclip {
+
+// Norms of one order, which share one message.
+struct NormTask {
+  double order = 2;
+  std::vector<int> groups{};    // Each has a norm of its own...
+  bool together = false;        // ...unless all go into one.
+  bool last_is_exempt = false;  // The last is only checked for NaN, inf and overflow.
+  std::vector<Scalar> peaks{};  // One a norm, where the order needs them.
+  bool with_parts = false;      // Keep each tensor's own sum; see Plan::places.
+  bool joins_parts = false;     // Over the ranks that share it.
+  bool parts_only = false;      // The message stays on this rank.
+  bool exact = false;
+
+  Buffer message{};
+  Buffer parts{};
+
+  [[nodiscard]] int norms() const { return together ? 1 : static_cast<int>(groups.size()); }
+  [[nodiscard]] int counted_norms() const { return norms() - (last_is_exempt ? 1 : 0); }
+
+  // These need the message on the host.
+  [[nodiscard]] const std::int64_t* header() const { return message.data<std::int64_t>(); }
+  [[nodiscard]] PartialNorm partial(int norm) const {
+    PartialNorm result;
+    std::copy_n(header() + message_words(norm), PartialNorm::kWords, result.words.begin());
+    return result;
+  }
+  [[nodiscard]] PartialNorm total() const {
+    PartialNorm result = partial(0);
+    for (int norm = 1; norm < counted_norms(); ++norm)
+      result.merge(partial(norm), reduction(order));
+    return result;
+  }
+  [[nodiscard]] Question question(int norm, bool float64) const {
+    return {.order = order, .peak = peaks.empty() ? 1 : peaks[norm].value, .float64 = float64};
+  }
+};
+
+// Each row's sum of squares in one group, of the weights and of the gradients.
+struct RowTask {
+  int group;
+  GroupRows rows;
+  Buffer sums{};  // The weights', then the gradients'.
+};
+
+}  // namespace gradclip

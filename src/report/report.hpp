@@ -1,0 +1,71 @@
+// A report's numbers, which may still be on a device.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+
+#include "gradclip/report.hpp"
+#include "reduce/buffers.hpp"
+
+namespace gradclip {
+
+// What a group's gradients measure once the step's writes are made. If a later look finds
+// otherwise, somebody has changed them.
+struct AfterWrites {
+  double order = 2;
+  double least = 0;
+  double most = kInfinity;
+  double largest_element = kInfinity;
+  bool clamped = false;
+};
+
+// One of the caller's values for the report and the log.
+struct Field {
+  std::string name;
+  std::string json{};
+  Buffer on_device{};  // In place of `json`: float64 [1].
+};
+
+// The report, and what only the engine reads.
+struct StepRecord : StepStats {
+  std::vector<AfterWrites> after;
+  bool per_parameter = false;
+  bool no_gradients = false;  // On this rank.
+  std::vector<std::string> warnings;
+  std::string error;  // Found on the device, too late to be thrown.
+};
+
+class ReportSource {
+ public:
+  using Completion = std::function<void(StepRecord&)>;
+
+  ReportSource() = default;
+  ReportSource(const ReportSource&) = delete;  // Completions point into it.
+  ReportSource& operator=(const ReportSource&) = delete;
+
+  // Keeps a buffer, which is on the host by the time that completions run.
+  Buffer* keep(Buffer buffer) { return &buffers_.emplace_back(std::move(buffer)); }
+  void when_read(Completion completion) { completions_.push_back(std::move(completion)); }
+  // Starts the kept buffers and the fields on their way, so that reading waits for this step alone.
+  void send(std::vector<Field> fields);
+
+  [[nodiscard]] bool ready() const;
+  const StepRecord& read();
+  // It may wait for a device even where the host has decided.
+  const StepRecord& read_with_fields();
+
+  StepRecord record;
+
+ private:
+  std::list<Buffer> buffers_;
+  std::vector<Field> fields_;
+  std::optional<Downloads> downloads_;
+  std::optional<Downloads> field_downloads_;
+  std::vector<Completion> completions_;
+};
+
+// As in "the gradients of 'a' and 3 more are non-finite".
+std::string describe_skip(const StepStats& stats);
+
+}  // namespace gradclip

@@ -1,0 +1,198 @@
+#include "core/fixed_limits.hpp"
+#include "step/decide.hpp"
+#include "step/rule_runner.hpp"
+
+namespace gradclip {
+namespace {
+
+// `now` holds the largest element itself, where it has been measured.
+bool has_grown(const StepRecord& earlier, const StepRecord& now, std::size_t group) {
+  const AfterWrites& after = earlier.after[group];
+  const double largest = now.after[group].largest_element;
+  if (largest != kInfinity && largest > after.largest_element) return true;
+  return after.order == now.after[group].order && !(now.groups[group].norm <= after.most);
+}
+
+class RuleChains {
+ public:
+  // Fills in the record's norms, and whether an element is non-finite.
+  RuleChains(Measurement& measured, StepRecord& record)
+      : measured_(measured), reducer_(*measured.reducer), record_(record) {
+    const auto count = static_cast<int>(measured.groups.size());
+    runners_.reserve(count);
+    for (int g = 0; g < count; ++g) runners_.emplace_back(measured, g);
+    for (const NormTask& task : measured.norms) {
+      for (int norm = 0; norm < task.norms(); ++norm) {
+        if (task.groups[norm] < count) runners_[task.groups[norm]].absorb(task, norm);
+      }
+    }
+    for (RowTask& task : measured.rows) {
+      GroupRunner& runner = runners_[task.group];
+      runner.absorb(std::move(task));
+    }
+    for (int g = 0; g < count; ++g) {
+      const double order = measured.groups[g].rules[0]->needs().order;
+      runners_[g].stats = {measured.groups[g].name, runners_[g].norm(order)};
+      record.groups.push_back(runners_[g].stats);
+      const bool clamps = measured.clamps[g] != kInfinity;
+      record.after.push_back(
+          {.order = order, .largest_element = clamps ? runners_[g].norm(kInfinity) : kInfinity});
+    }
+    record.norm = count == 1 ? record.groups[0].norm : total_norm();
+    // No factor follows from a norm past float64's range.
+    bool nonfinite = record.norm == kInfinity;
+    for (int norm = 0; norm < measured.all_groups_norm().norms(); ++norm) {
+      const std::int64_t* words = header() + message_words(norm);
+      nonfinite = nonfinite || words[PartialNorm::kNan] > 0 || words[PartialNorm::kInf] > 0;
+    }
+    if (nonfinite) skip_as_nonfinite();
+  }
+
+  void decide(const EarlierDecision& before, RuleCheckpoints& checkpoints) {
+    Decision& decision = measured_.decision;
+    if (std::string text = header_warning(header(), reducer_.settings()); !text.empty()) {
+      record_.warnings.push_back(std::move(text));
+    }
+    const StepRecord* earlier = before.report ? &before.report->read() : nullptr;
+    if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
+    const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());
+    if (as_left && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
+      hand_over(false);
+      return decision.repeat(before.report);
+    }
+    if (earlier != nullptr && !as_left) checkpoints.restore();
+    // As left, only the main group's new rule is still to be applied.
+    if (!record_.skipped()) run_rules(as_left ? 1 : runners_.size(), checkpoints);
+    if (!record_.skipped() && overflows()) {
+      checkpoints.restore();
+      skip_as_nonfinite();
+    }
+    for (std::size_t g = 0; g < runners_.size(); ++g) {
+      if (record_.skipped()) runners_[g].leave_unclipped();
+      record_.groups[g] = runners_[g].stats;
+      record_.after[g] = runners_[g].after_writes(record_.after[g].order);
+    }
+    record_.norm = reported_norm(record_.norm, decision.float64);
+    if (as_left) {
+      continue_from(*earlier);
+    } else {
+      measured_.assign_blame(record_);
+    }
+    hand_over(record_.skipped() && !record_.overflowed());
+  }
+
+ private:
+  [[nodiscard]] const std::int64_t* header() const { return measured_.all_groups_norm().header(); }
+  [[nodiscard]] double loss_scale() const { return reducer_.loss_scale().value; }
+  void skip_as_nonfinite() {
+    record_.skip_reason = nonfinite_reason(measured_.options.under_scaler);
+  }
+
+  // An accelerator clamps without waiting to learn of a skip, and that turns inf into the limit. A
+  // second look in that step must not take them for finite, even if more have been added.
+  [[nodiscard]] bool may_have_clamped_infinity(const StepRecord& earlier) const {
+    const bool on_device =
+        !reducer_.device().is_host() || measured_.decision.plan->layout.has_device_group();
+    return on_device && measured_.has_clamps() && earlier.overflowed();
+  }
+
+  double total_norm() {
+    const double order = record_.after[0].order;
+    NormTask task = measured_.all_groups_norm();
+    if (order != task.order) {
+      task.groups.pop_back();
+      task = measured_now(reducer_, {order, task.groups, true});
+    }
+    const Question question = task.question(0, measured_.decision.float64);
+    return unscaled(finish(task.total(), question).norm, order, loss_scale());
+  }
+
+  void run_rules(std::size_t groups, RuleCheckpoints& checkpoints) {
+    try {
+      for (std::size_t g = 0; g < groups; ++g) {
+        const Rules& rules = measured_.groups[g].rules;
+        for (const auto& rule : rules) {
+          const bool learns = !rule->fixed_action();
+          if (learns) checkpoints.add(rule);
+          const Action action = runners_[g].run(*rule, &rule == &rules.back());
+          if (!action.warning.empty()) record_.warnings.push_back(action.warning);
+          if (!action.skip) continue;
+          record_.skip_reason = rule->name();
+          // The rule that asks for a skip must learn when a rise lasts.
+          return checkpoints.restore(learns);
+        }
+      }
+    } catch (...) {
+      checkpoints.restore();
+      throw;
+    }
+  }
+
+  [[nodiscard]] bool overflows() const {
+    const NormTask& task = measured_.all_groups_norm();
+    for (int g = 0; loss_scale() < 1 && g < task.norms(); ++g) {
+      const double norm =
+          finish(task.partial(g), task.question(g, measured_.decision.float64)).norm;
+      const double factor = g < std::ssize(runners_) ? runners_[g].pending : 1;
+      if (may_overflow(header(), norm, factor / loss_scale())) return true;
+    }
+    return false;
+  }
+
+  // The report of a second rule in one step keeps the norms from before any clipping.
+  void continue_from(const StepRecord& earlier) {
+    StepRecord merged = earlier;
+    GroupStats& main = merged.groups[0];
+    main.limit = std::min(main.limit, record_.groups[0].limit);
+    main.factor *= record_.groups[0].factor;
+    main.clipped = main.clipped || record_.groups[0].clipped;
+    merged.skip_reason = record_.skip_reason;
+    merged.after[0] = record_.after[0];
+    record_ = std::move(merged);
+  }
+
+  // Gradients that a rule has rejected become zeros, in case the caller steps all the same.
+  void hand_over(bool rejected) {
+    Decision& decision = measured_.decision;
+    decision.writes = std::move(reducer_.writes);
+    for (const GroupRunner& runner : runners_) decision.factors.push_back(runner.pending);
+    decision.factors.push_back(1);
+    if (rejected) std::ranges::fill(decision.factors, 0);
+    decision.loss_scale = loss_scale();
+  }
+
+  Measurement& measured_;
+  NormReducer& reducer_;
+  StepRecord& record_;
+  std::vector<GroupRunner> runners_;
+};
+
+}  // namespace
+
+void decide_by_rules(Measurement& measured, const EarlierDecision& earlier,
+                     RuleCheckpoints& checkpoints) {
+  RuleChains(measured, measured.decision.report->record).decide(earlier, checkpoints);
+}
+
+bool is_within(Measurement& measured, const StepRecord& earlier) {
+  if (measured.all_groups_norm().header()[Header::kChanged] > 0) return false;
+  if (earlier.skipped()) return true;
+  StepRecord now;
+  const RuleChains reader(measured, now);
+  for (std::size_t g = 0; g < now.groups.size(); ++g) {
+    if (has_grown(earlier, now, g)) return false;
+  }
+  return !now.skipped();
+}
+
+bool is_as_left(const StepRecord& earlier, const StepRecord& now, const std::int64_t* header) {
+  if (header[Header::kChanged] > 0 || earlier.overflowed() != now.overflowed()) return false;
+  for (std::size_t g = 0; !earlier.skipped() && g < now.groups.size(); ++g) {
+    const AfterWrites& after = earlier.after[g];
+    const bool has_shrunk = after.order == now.after[g].order && now.groups[g].norm < after.least;
+    if (has_shrunk || has_grown(earlier, now, g)) return false;
+  }
+  return true;
+}
+
+}  // namespace gradclip

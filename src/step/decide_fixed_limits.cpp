@@ -1,0 +1,139 @@
+#include "step/decide.hpp"
+#include "step/rule_runner.hpp"
+
+namespace gradclip {
+namespace {
+
+// Works out, from the same message, what a device has decided.
+struct FixedLimitsReport {
+  FixedLimits limits;
+  std::vector<double> clamps;
+  std::vector<std::string> names;
+  RankSettings settings;
+  bool under_scaler = false;
+  std::shared_ptr<ReportSource> earlier;
+
+  // The tasks are on the host. Returns whether the earlier decision stands.
+  bool fill(StepRecord& record, std::span<const NormTask> norms, double scale) const {
+    const std::int64_t* header = norms[0].header();
+    const FixedOutcome outcome = decide_fixed(header, limits, 1, scale);
+    record.norm = reported_norm(outcome.norm, limits.float64);
+    if (outcome.skip) {
+      record.skip_reason = outcome.refused ? "refused" : nonfinite_reason(under_scaler);
+    }
+    for (int g = 0; g < std::ssize(names); ++g) {
+      const GroupOutcome& group = outcome.groups[g];
+      const bool clamped = clamps[g] != kInfinity && !outcome.skip &&
+                           largest_element(norms, g) * group.factor / scale > clamps[g];
+      GroupStats stats{names[g], group.norm};
+      if (!outcome.skip) {
+        stats.limit = std::min(limits.groups[g].max_norm, clamps[g]);
+        stats.factor = group.factor;
+        stats.clipped = group.factor < 1 || clamped;
+      }
+      AfterWrites after = after_factor(limits.order, group.norm, group.factor, scale);
+      after.largest_element = clamps[g] * (1 + kRoundingTolerance);
+      after.clamped = clamped;
+      if (clamped) after.least = 0;
+      record.groups.push_back(std::move(stats));
+      record.after.push_back(after);
+    }
+    try {
+      check_header(header, settings, scale);
+    } catch (const std::invalid_argument& error) {
+      record.error = error.what();
+      return false;
+    }
+    if (std::string text = header_warning(header, settings); !text.empty()) {
+      record.warnings.push_back(std::move(text));
+    }
+    return earlier && !record.clipped() && is_as_left(earlier->read(), record, header);
+  }
+
+  [[nodiscard]] double largest_element(std::span<const NormTask> norms, int group) const {
+    const NormTask& task = *std::ranges::find(norms, kInfinity, &NormTask::order);
+    const auto norm = static_cast<int>(std::ranges::find(task.groups, group) - task.groups.begin());
+    return finish(task.partial(norm), task.question(norm, limits.float64)).norm;
+  }
+};
+
+void report_now(Measurement& measured, const FixedLimitsReport& report) {
+  Decision& decision = measured.decision;
+  StepRecord& record = decision.report->record;
+  const bool stands = report.fill(record, measured.norms, measured.reducer->loss_scale().value);
+  for (std::size_t g = 0; g < record.after.size(); ++g) {
+    if (!record.after[g].clamped) decision.writes[g].clear();  // That spares a pass.
+  }
+  decision.bring_to_host();
+  decision.on_device = {};
+  if (stands) {
+    decision.repeat(report.earlier);
+  } else {
+    measured.assign_blame(record);
+  }
+}
+
+void report_when_read(Measurement& measured, FixedLimitsReport report) {
+  ReportSource& source = *measured.decision.report;
+  const Scalar& loss_scale = measured.reducer->loss_scale();
+  std::vector<std::pair<const Buffer*, const Buffer*>> results;
+  for (NormTask& task : measured.norms) {
+    results.emplace_back(source.keep(std::move(task.message)), source.keep(std::move(task.parts)));
+  }
+  source.when_read([report = std::move(report), results, norms = std::move(measured.norms),
+                    with_parts = measured.with_parts, plan = measured.decision.plan,
+                    reporting = measured.reporting, host_scale = loss_scale.value,
+                    device_scale = source.keep(loss_scale.on_device)](StepRecord& record) mutable {
+    for (std::size_t i = 0; i < norms.size(); ++i) {
+      norms[i].message = *results[i].first;
+      norms[i].parts = *results[i].second;
+    }
+    const double scale = *device_scale ? *device_scale->data<double>() : host_scale;
+    if (report.fill(record, norms, scale)) {
+      record = report.earlier->read();
+    } else if (record.error.empty()) {
+      assign_blame(*plan, norms[with_parts], scale, {reporting.per_parameter, reporting.logged},
+                   *reporting.recent, record);
+    }
+  });
+}
+
+}  // namespace
+
+void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier) {
+  Decision& decision = measured.decision;
+  const NormReducer& reducer = *measured.reducer;
+  FixedLimits& limits = *measured.fixed;
+  limits.float64 = decision.float64;
+  limits.tolerance = earlier.report ? kRoundingTolerance : 0;
+  limits.schedule = reducer.settings().schedule;
+  limits.shared = decision.plan->layout.communicates();
+  const Scalar& loss_scale = reducer.loss_scale();
+  const Buffer& message = measured.all_groups_norm().message;
+  decision.on_device = message.device->decide(message, limits, {}, loss_scale);
+  decision.device_loss_scale = loss_scale;
+
+  const bool scaled = loss_scale.on_device || loss_scale.value != 1;
+  decision.writes.resize(limits.count);
+  for (int g = 0; g < limits.count; ++g) {
+    decision.factors.push_back(scaled || limits.groups[g].max_norm != kInfinity ? NAN : 1);
+    if (!limits.groups[g].exempt && measured.clamps[g] != kInfinity) {
+      decision.writes[g].push_back({.clamp = measured.clamps[g]});
+    }
+  }
+
+  FixedLimitsReport report{.limits = limits,
+                           .clamps = measured.clamps,
+                           .names = {},
+                           .settings = reducer.settings(),
+                           .under_scaler = measured.options.under_scaler,
+                           .earlier = earlier.report};
+  for (const RuledGroup& group : measured.groups) report.names.push_back(group.name);
+  if (measured.on_host) {
+    report_now(measured, report);
+  } else {
+    report_when_read(measured, std::move(report));
+  }
+}
+
+}  // namespace gradclip

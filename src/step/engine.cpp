@@ -1,0 +1,138 @@
+#include "step/engine.hpp"
+
+#include <set>
+
+#include "core/names.hpp"
+#include "core/require.hpp"
+#include "gradclip/rules.hpp"
+#include "plan/patterns.hpp"
+
+namespace gradclip {
+
+Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
+    : tracker(options.log, options.max_skips),
+      specs_(std::move(groups)),
+      options_(std::move(options)) {
+  require(options_.max_skips >= 0, "max_skips must not be negative");
+  require(options_.layer_depth >= 0, "the depth of layers must not be negative");
+  reporting_.per_parameter = options_.per_parameter;
+  reporting_.has_layers = options_.layer_depth > 0 || !options_.layer_patterns.empty();
+  reporting_.logged = tracker.has_log();
+  std::set<std::string> names{""};
+  for (GroupSpec& spec : specs_) {
+    require(names.insert(spec.name).second,
+            "groups need different names, and 'main' and '' are taken");
+    require(!spec.exempt || spec.rules.empty(), "an exempt group cannot have a rule");
+    require(std::ranges::count(spec.rules, nullptr) == 0, "a rule is null");
+    if (spec.exempt) continue;
+    if (spec.rules.empty()) spec.rules.push_back(std::make_shared<Norm>(kInfinity));
+    ruled_.push_back({spec.name, spec.rules});
+    for (const auto& rule : spec.rules) fresh_.push_back(rule->learned());
+  }
+}
+
+Engine::~Engine() {
+  try {
+    if (tracker.has_log()) flush();
+  } catch (const std::exception&) {  // The device has gone, and the last lines with it.
+  }
+}
+
+std::shared_ptr<const Plan> Engine::plan(Layout layout, std::vector<ParameterInfo> parameters,
+                                         const std::vector<std::string>& other_names,
+                                         bool without_patterns) const {
+  std::vector<std::string> names(specs_.size() > 1 ? parameters.size() : 0);
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = parameters[i].name;
+  if (specs_.size() > 1) names.insert(names.end(), other_names.begin(), other_names.end());
+  const NameIndex index(std::move(names));
+  std::vector<int> places;  // Of each spec, in the plan.
+  for (int g = 0, ruled = 0; g < std::ssize(specs_); ++g) {
+    places.push_back(specs_[g].exempt ? static_cast<int>(ruled_.size()) : ruled++);
+    if (without_patterns) continue;
+    for (const std::string& pattern : specs_[g].patterns) {
+      const std::vector<std::int32_t> matches = index.matches(pattern);
+      if (matches.empty() && !layout.pipelined) {
+        throw std::invalid_argument(in_quotes(pattern) + " in the group " +
+                                    in_quotes(specs_[g].name) +
+                                    " matches none of the model's parameters");
+      }
+      for (const std::int32_t i : matches) {
+        if (i < std::ssize(parameters)) put_in_group(parameters[i], g);
+      }
+    }
+  }
+  for (ParameterInfo& parameter : parameters) {
+    parameter.group =
+        parameter.in_model ? places[parameter.group] : static_cast<int>(ruled_.size());
+  }
+  Layers layers = layers_of(parameters, options_.layer_depth, options_.layer_patterns);
+  return std::make_shared<Plan>(std::move(layout), std::move(parameters), ruled_.size() + 1,
+                                wants_tensor_norms(ruled_, reporting_), std::move(layers));
+}
+
+bool Engine::needs_rows(int group) const {
+  const auto needs_them = [](const auto& rule) { return rule->needs().row_norms; };
+  return group < std::ssize(ruled_) && std::ranges::any_of(ruled_[group].rules, needs_them);
+}
+
+std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) const {
+  if (options.override_rules.empty()) return {};
+  std::vector<RuledGroup> groups = ruled_;
+  groups[0].rules = options.override_rules;
+  return groups;
+}
+
+Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
+                        const CallOptions& options) {
+  if (!options.same_step) end_step();
+
+  const std::vector<RuledGroup> overridden = overridden_groups(options);
+  Measurement measured(
+      std::move(plan), std::move(gradients), overridden.empty() ? ruled_ : overridden, reporting_,
+      options, step_ ? step_->latest() : EarlierDecision{}, tracker.steps + (step_ ? 1 : 0));
+  if (measured.earlier_step_has_ended()) end_step();
+
+  Step new_step(tracker.steps + 1);
+  Decision decision = (step_ ? *step_ : new_step).decide(measured);
+  // A graph's replays are not counted, and while it is captured no event may be asked about.
+  if (decision.is_captured()) return decision;
+  if (!step_) step_ = std::move(new_step);
+  poll(false);
+  return decision;
+}
+
+void Engine::end_step() {
+  if (step_) std::move(*step_).commit(tracker);
+  step_.reset();
+}
+
+bool Engine::still_holds(const std::shared_ptr<ReportSource>& report,
+                         std::shared_ptr<const Plan> plan, Gradients gradients,
+                         CallOptions options) const {
+  options.on_host = true;
+  const std::vector<RuledGroup> overridden = overridden_groups(options);
+  Measurement measured(std::move(plan), std::move(gradients),
+                       overridden.empty() ? ruled_ : overridden, reporting_, options, {report},
+                       tracker.steps);
+  return is_within(measured, report->read());
+}
+
+void Engine::poll(bool logs_open_step) {
+  if (step_) {
+    tracker.preview(step_->entry(), {.waits = false, .logs = logs_open_step});
+  } else {
+    tracker.settle(false);
+  }
+}
+
+void Engine::flush() {
+  tracker.settle(true);
+  if (step_) tracker.preview(step_->entry(), {.waits = true, .logs = true});
+}
+
+StepCounts Engine::counts() {
+  tracker.settle(true);
+  return step_ ? tracker.counts_with(step_->latest().report->read()) : tracker.counts;
+}
+
+}  // namespace gradclip

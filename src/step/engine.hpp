@@ -1,0 +1,81 @@
+// A Clipper without its tensors: the rules, the open step, the counts and the log. The C++ Clipper
+// and the Python one each find their gradients, and call this.
+#pragma once
+
+#include "step/step.hpp"
+
+namespace gradclip {
+
+struct GroupSpec {
+  std::string name;
+  std::vector<std::string> patterns;  // For parameters' names.
+  Rules rules;
+  bool exempt = false;
+};
+
+struct EngineOptions {
+  bool per_parameter = false;
+  int layer_depth = 0;
+  std::vector<std::string> layer_patterns;
+  std::filesystem::path log;
+  std::int64_t max_skips = 100;  // 0 for no limit.
+};
+
+class Engine {
+ public:
+  // The first group is the main one. A group without rules only measures.
+  Engine(std::vector<GroupSpec> groups, EngineOptions options);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // A parameter's `group` is its place among the GroupSpecs, where the caller knows it. A pattern
+  // that matches no parameter, nor any of `other_names`, throws, unless other stages may have it.
+  // A rank that has met such an error can join the others with a plan `without_patterns`.
+  [[nodiscard]] std::shared_ptr<const Plan> plan(Layout layout,
+                                                 std::vector<ParameterInfo> parameters,
+                                                 const std::vector<std::string>& other_names = {},
+                                                 bool without_patterns = false) const;
+
+  // Whether a rule of this group of the plan needs row norms, and so the weights.
+  [[nodiscard]] bool needs_rows(int group) const;
+
+  // Measures, communicates and decides. The step stays open until `end_step`, or a new one.
+  Decision decide(std::shared_ptr<const Plan> plan, Gradients gradients,
+                  const CallOptions& options);
+  void end_step();
+
+  // Whether a decision, which has been applied, still holds for these of its gradients. It
+  // communicates, and waits for the device.
+  bool still_holds(const std::shared_ptr<ReportSource>& report, std::shared_ptr<const Plan> plan,
+                   Gradients gradients, CallOptions options) const;
+
+  // Takes in the reports that have arrived. A caller who leaves a step open may never come back,
+  // and so has it logged now; if it is then decided otherwise, the new line replaces that one.
+  void poll(bool logs_open_step);
+  // Waits for all reports, and logs an open step too.
+  void flush();
+  // With the open step. It waits for the device.
+  StepCounts counts();
+
+  // As JSON; step/state.cpp describes the format. Loading throws std::invalid_argument, and
+  // changes nothing, if the state does not fit. It returns the keys of the rules that it has
+  // loaded.
+  std::string save_state(const Plan& plan);
+  std::vector<std::string> load_state(const std::string& text, const Plan& plan, bool strict);
+
+  StepTracker tracker;
+
+ private:
+  // Empty if the call has no rule of its own.
+  [[nodiscard]] std::vector<RuledGroup> overridden_groups(const CallOptions& options) const;
+
+  std::vector<GroupSpec> specs_;
+  std::vector<RuledGroup> ruled_;
+  std::vector<Learned> fresh_;  // Each rule's state before the first step.
+  EngineOptions options_;
+  ReportSettings reporting_;
+  std::optional<Step> step_;
+};
+
+}  // namespace gradclip

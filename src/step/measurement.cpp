@@ -1,0 +1,177 @@
+#include "step/measurement.hpp"
+
+#include <numeric>
+
+#include "core/digest.hpp"
+
+namespace gradclip {
+namespace {
+
+bool any_rule(const RuledGroup& group, bool Needs::*need) {
+  return std::ranges::any_of(group.rules, [need](const auto& rule) { return rule->needs().*need; });
+}
+
+// Of the rules' names and settings.
+std::int64_t digest_of(std::span<const RuledGroup> groups) {
+  Digest digest;
+  for (const RuledGroup& group : groups) {
+    for (const auto& rule : group.rules) {
+      digest.add(rule->name()).add(rule->needs().order);
+      for (const Setting& setting : rule->settings()) digest.add(setting.value);
+      if (const auto action = rule->fixed_action()) {
+        digest.add(action->limit).add(action->eps).add(action->clamp);
+      }
+    }
+  }
+  return digest.value();
+}
+
+}  // namespace
+
+bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting) {
+  const auto needs_them = [](const RuledGroup& each) {
+    return any_rule(each, &Needs::tensor_norms);
+  };
+  return reporting.per_parameter || reporting.has_layers || std::ranges::any_of(groups, needs_them);
+}
+
+Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
+                         std::span<const RuledGroup> its_groups,
+                         const ReportSettings& its_reporting, const CallOptions& its_options,
+                         const EarlierDecision& earlier, std::int64_t steps_begun)
+    : groups(its_groups),
+      reporting(its_reporting),
+      options(its_options),
+      rule_digest(digest_of(groups)) {
+  decision.plan = std::move(plan);
+  decision.gradients = std::move(gradients);
+  const Layout& layout = decision.plan->layout;
+  // Across ranks the norm is always float32, since no rank knows the others' dtypes.
+  decision.float64 = decision.gradients.has_float64 && !layout.communicates();
+
+  choose_tasks(earlier.report == nullptr);
+  try {
+    if (has_clamps()) decision.gradients.check_clampable();
+  } catch (const GradientError&) {
+    decision.gradients.refuse();
+  }
+  RankSettings settings{.steps = steps_begun, .changed = options.changed, .ended = options.ended};
+  if (layout.communicates()) {
+    settings.schedule = schedule_digest();
+    settings.rule = rule_digest;
+  }
+  reducer.emplace(*decision.plan, decision.gradients, settings, options.loss_scale);
+  unscale_the_rest();
+  reducer->run(norms, rows);
+
+  // A device can tell that gradients have been clipped only by their norm's being within the limit.
+  const bool adds_to_earlier = earlier.report && (rule_digest != earlier.rule_digest ||
+                                                  has_clamps() || all_groups_norm().order == 0);
+  by_rules = !fixed || adds_to_earlier || !options.still_scaled.empty();
+  const bool names_stages =
+      !layout.stages.empty() && (reporting.per_parameter || reporting.has_layers);
+  on_host = by_rules || names_stages || options.on_host || options.error_if_nonfinite ||
+            reducer->device().is_host();
+  if (!on_host) return;
+  reducer->read(norms, rows);
+  reducer->check(all_groups_norm());
+}
+
+void Measurement::find_fixed_limits(double order) {
+  bool fits = std::ssize(groups) < FixedLimits::kMostGroups && !needs_peak(order);
+  FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
+  clamps.assign(groups.size(), kInfinity);
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    for (const auto& rule : groups[g].rules) {
+      const std::optional<Action> action = rule->fixed_action();
+      fits = fits && action && rule->needs().order == order;
+      if (fits && action->limit != kInfinity) {
+        fits = limits.groups[g].max_norm == kInfinity && clamps[g] == kInfinity;
+        limits.groups[g] = {action->limit, action->eps};
+      }
+      if (action) clamps[g] = std::min(clamps[g], action->clamp);
+    }
+  }
+  if (!fits) return;
+  limits.groups[groups.size()].exempt = true;
+  fixed = limits;
+}
+
+// All at once, so that one wait serves.
+void Measurement::choose_tasks(bool is_first_look) {
+  const Plan& plan = *decision.plan;
+  const double asked = groups[0].rules[0]->needs().order;
+  find_fixed_limits(asked);
+  const double order = needs_peak(asked) ? 2 : asked;
+  std::vector<int> all(plan.groups.size());
+  std::iota(all.begin(), all.end(), 0);
+  norms.push_back({.order = order, .groups = all, .last_is_exempt = true});
+  if (order != 1 && order != 2 && order != kInfinity) {
+    with_parts = 1;
+    norms.push_back({.groups = all, .parts_only = true});
+  }
+  norms.back().with_parts = true;
+  // Where the host does not see a skip, the names for it must be ready beforehand.
+  norms.back().joins_parts =
+      plan.layout.has_device_group() || wants_tensor_norms(groups, reporting);
+
+  NormTask largest{.order = kInfinity};
+  for (int g = 0; g < std::ssize(groups); ++g) {
+    if (clamps[g] != kInfinity && order != kInfinity) largest.groups.push_back(g);
+    if (is_first_look && any_rule(groups[g], &Needs::row_norms)) {
+      rows.push_back({g, GroupRows(plan, g, decision.gradients)});
+    }
+  }
+  if (!largest.groups.empty()) norms.push_back(std::move(largest));
+}
+
+// Of all that decides which collectives follow the first.
+std::int64_t Measurement::schedule_digest() const {
+  Digest digest;
+  for (const bool flag : {reporting.per_parameter, reporting.has_layers, options.has_user_rules,
+                          decision.plan->layout.names_nothing, fixed.has_value()}) {
+    digest.add(flag ? 1 : 0);
+  }
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    digest.add(clamps[g] != kInfinity ? 1 : 0);
+    for (const auto& rule : groups[g].rules) {
+      const Needs needs = rule->needs();
+      digest.add(needs.order).add(needs.tensor_norms ? 1 : 0).add(needs.row_norms ? 1 : 0);
+    }
+  }
+  return digest.value();
+}
+
+// As a pending write, which every measurement takes as made.
+void Measurement::unscale_the_rest() {
+  if (options.still_scaled.empty()) return;
+  std::vector<std::vector<RowPiece>> pieces(decision.plan->groups.size());
+  for (const std::int32_t tensor : options.still_scaled) {
+    std::vector<RowPiece>& its = pieces[decision.plan->parameters.at(tensor).group];
+    its.push_back({tensor, std::ssize(its)});
+  }
+  for (std::size_t g = 0; g < pieces.size(); ++g) {
+    if (pieces[g].empty()) continue;
+    std::vector<double> factors(pieces[g].size(), 1 / options.their_scale);
+    reducer->writes[g].push_back(row_write(std::move(pieces[g]), std::move(factors)));
+  }
+}
+
+bool Measurement::earlier_step_has_ended() const {
+  return on_host ? all_groups_norm().header()[Header::kEnded] > 0 : options.ended;
+}
+
+void Measurement::assign_blame(StepRecord& record) {
+  const Plan& plan = *decision.plan;
+  NormTask& task = norms[with_parts];
+  if (record.overflowed() && !task.joins_parts) reducer->join_parts(task);
+  // With fixed limits over an accelerator's group, other ranks' hosts do not know of a skip.
+  const bool all_know = !fixed || !plan.layout.has_device_group();
+  const bool wanted = reporting.per_parameter || reporting.has_layers;
+  const bool across = !plan.layout.stages.empty() && (wanted || (all_know && record.overflowed()));
+  gradclip::assign_blame(plan, task, reducer->loss_scale().value,
+                         {reporting.per_parameter, reporting.logged, across}, *reporting.recent,
+                         record);
+}
+
+}  // namespace gradclip

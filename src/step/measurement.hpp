@@ -1,0 +1,62 @@
+// One look at a step's gradients: all that its rules are known to need, measured and combined.
+#pragma once
+
+#include "reduce/reducer.hpp"
+#include "step/decision.hpp"
+#include "step/step_options.hpp"
+
+namespace gradclip {
+
+// What an earlier call has decided in this step.
+struct EarlierDecision {
+  std::shared_ptr<ReportSource> report;  // Null if there was no such call.
+  std::int64_t rule_digest = 0;
+};
+
+class Measurement {
+ public:
+  // Communicates. `steps_begun` is for ranks to compare. Where the host is to decide, it waits for
+  // the results, and throws if any rank has refused.
+  Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
+              std::span<const RuledGroup> its_groups, const ReportSettings& its_reporting,
+              const CallOptions& its_options, const EarlierDecision& earlier,
+              std::int64_t steps_begun);
+  Measurement(const Measurement&) = delete;  // The reducer points into it.
+  Measurement& operator=(const Measurement&) = delete;
+
+  // Covers every gradient.
+  [[nodiscard]] const NormTask& all_groups_norm() const { return norms[0]; }
+  [[nodiscard]] bool has_clamps() const { return std::ranges::min(clamps) != kInfinity; }
+  // By any rank's word, if the host has read it, and otherwise by this rank's.
+  [[nodiscard]] bool earlier_step_has_ended() const;
+  // Fills in the names of a record. It needs the results on the host, and may communicate.
+  void assign_blame(StepRecord& record);
+
+  const std::span<const RuledGroup> groups;
+  const ReportSettings& reporting;
+  const CallOptions& options;
+  const std::int64_t rule_digest;
+  Decision decision;  // It has the plan and the gradients, and is yet to be filled in.
+
+  std::vector<NormTask> norms;
+  std::vector<RowTask> rows;
+  std::size_t with_parts = 0;  // The task that has each tensor's sum.
+  // Set if every group has one order, and at most a fixed limit followed by a fixed clamp.
+  std::optional<FixedLimits> fixed;
+  std::vector<double> clamps;
+  std::optional<NormReducer> reducer;
+
+  bool by_rules = false;  // `Device::decide` cannot do it, so the rules must run.
+  bool on_host = false;   // The results have been read.
+
+ private:
+  void find_fixed_limits(double order);
+  void choose_tasks(bool is_first_look);
+  [[nodiscard]] std::int64_t schedule_digest() const;
+  void unscale_the_rest();
+};
+
+// Whether per-tensor sums must cover all ranks' pieces; see Plan.
+bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting);
+
+}  // namespace gradclip

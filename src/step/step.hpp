@@ -1,0 +1,37 @@
+// One optimizer step, from the first look at its gradients until it ends.
+//
+// A step may be decided more than once, as by clip() and then step(). Until it ends, all that it
+// has done is provisional: it can take back what the rules have learned, and nothing has counted
+// it. `commit` makes its count, its rules' state and its log line final.
+#pragma once
+
+#include "report/tracker.hpp"
+#include "step/decide.hpp"
+
+namespace gradclip {
+
+class Step {
+ public:
+  explicit Step(std::int64_t number) : number_(number) {}
+
+  // The latest decision stands if the gradients are as it has left them. Throws, with nothing
+  // written, if a rule throws, or for `error_if_nonfinite`.
+  Decision decide(Measurement& measured);
+
+  void commit(StepTracker& tracker) && { tracker.add(entry()); }
+
+  [[nodiscard]] const EarlierDecision& latest() const { return latest_; }
+  [[nodiscard]] StepTracker::Entry entry() const { return {latest_.report, log_name_}; }
+
+ private:
+  void add_fields(const std::vector<Field>& fields);
+
+  std::int64_t number_;
+  EarlierDecision latest_;
+  RuleCheckpoints checkpoints_;
+  std::vector<Field> fields_;
+  std::string replica_mismatches_;
+  std::optional<std::string> log_name_;
+};
+
+}  // namespace gradclip

@@ -1,0 +1,241 @@
+"""One optimizer step is one decision, one unscaling and one log line, whatever happens in it."""
+
+import copy
+import json
+import math
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from test_step import scaler_at
+from torch import nn
+
+import gradclip
+from exact import DEVICE, assert_close, with_grad
+from gradclip import Clipper, Norm, SkipAbove
+
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
+fused_or_not = pytest.mark.parametrize("fused", [False, True])
+
+
+def sgd(parameter, fused=False):
+    return torch.optim.SGD([parameter], 1, fused=fused)
+
+
+def lines_in(log):
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def backward(scaler, parameter, slope=0.5):
+    scaler.scale((parameter * slope).sum()).backward()
+
+
+def weight():
+    return nn.Parameter(torch.zeros(1, device=DEVICE))
+
+
+@pytest.mark.parametrize("finish", ["apply", "step", "hand_off"])
+def test_memory_that_is_replaced_after_prepare(finish):
+    parameter = with_grad([3.0] * 100_000)
+    pending = Clipper(parameter, Norm(1)).prepare(sgd(parameter))
+    parameter.grad.data = parameter.grad.data * 2
+    bystander = torch.full_like(parameter, 7)
+    with pytest.raises(RuntimeError, match="gradients have changed"):
+        getattr(pending, finish)()
+    assert (bystander == 7).all() and (parameter.grad == 6).all()
+    pending.refresh().step()
+    assert parameter.norm().item() == pytest.approx(1, rel=1e-3)
+
+
+@fused_or_not
+@pytest.mark.parametrize("attached", [False, True])
+@pytest.mark.parametrize(("factor", "moved"), [(1e6, [-0.6, -0.8]), (math.nan, [0, 0])])
+def test_a_pre_hook_that_changes_the_gradients(fused, attached, factor, moved):
+    parameter = with_grad([3, 4])
+    optimizer = sgd(parameter, fused)
+    optimizer.register_step_pre_hook(lambda *_: parameter.grad.data.mul_(factor) is None or None)
+    if attached:
+        handle = gradclip.attach(optimizer, rule=Norm(1))
+        optimizer.step()
+        report = handle.report
+    else:
+        report = Clipper(parameter, Norm(1)).step(optimizer)
+    assert_close(parameter, moved)
+    assert (report.step, report.skipped) == (1, math.isnan(factor))
+
+
+def test_a_rejected_step_that_is_taken_anyway():
+    parameter = with_grad([1e6])
+    assert Clipper(parameter, [SkipAbove(9), Norm(1)]).clip().skipped
+    sgd(parameter).step()
+    assert parameter.item() == 0
+
+
+@fused_or_not
+def test_a_scaler_skips_a_rejected_step_with_momentum(fused):
+    parameter, scaler = weight(), scaler_at(4)
+    optimizer = torch.optim.SGD([parameter], 1, momentum=0.9, fused=fused)
+    clipper, before = Clipper(parameter, SkipAbove(9)), vars(scaler).keys() | set()
+    for slope in (1, 50):
+        optimizer.zero_grad()
+        backward(scaler, parameter, slope)
+        clipper.clip(optimizer, scaler=scaler)
+        scaler.step(optimizer)
+        scaler.update()
+    assert (parameter.item(), scaler.get_scale()) == (-1, 4)
+    assert vars(scaler).keys() == before and b"gradclip" not in pickle.dumps(scaler)
+
+
+@fused_or_not
+@pytest.mark.parametrize("change", ["grows", "shrinks"])
+@pytest.mark.parametrize("backward_for_b", ["before", "before, and again for a", "after", "both"])
+def test_a_step_changes_the_scale_for_another_clipper(fused, change, backward_for_b):
+    a, b = weight(), weight()
+    scaler = torch.amp.GradScaler(DEVICE, 64, growth_interval=1)
+    first, second = Clipper(a, Norm(1)), Clipper(b, Norm(1))
+    for_a, for_b = sgd(a, fused), sgd(b, fused)
+    backward(scaler, a, math.inf if change == "shrinks" else 0.5)
+    if backward_for_b != "after":
+        backward(scaler, b)
+    first.step(for_a, scaler=scaler)
+    for_a.zero_grad()
+    assert scaler.get_scale() != 64
+    if backward_for_b == "before, and again for a":
+        backward(scaler, a)
+    elif backward_for_b != "before":
+        backward(scaler, b)
+    if backward_for_b == "both":
+        with pytest.raises(RuntimeError, match="update_scaler=False"):
+            second.step(for_b, scaler=scaler)
+        assert b.item() == 0
+        return
+    second.step(for_b, scaler=scaler)
+    assert b.item() == -0.5
+    if a.grad is not None:
+        before = a.item()
+        first.step(for_a, scaler=scaler)
+        assert a.item() == before - 0.5
+
+
+def test_one_clipper_has_unscaled_what_a_later_step_uses():
+    a, b, other, scaler = weight(), weight(), weight(), scaler_at(64)
+    clipper, for_a = Clipper([a, b], Norm(9)), sgd(a)
+    backward(scaler, a + b)
+    clipper.step(for_a, scaler=scaler)
+    for_a.zero_grad()
+    backward(scaler, other)
+    clipper.step(sgd(b), scaler=scaler)
+    assert (a.item(), b.item()) == (-0.5, -0.5)
+
+
+@fused_or_not
+def test_an_interrupted_step_under_a_scaler(fused):
+    parameter, scaler = weight(), scaler_at(65536)
+    clipper, optimizer = Clipper(parameter, Norm(1)), sgd(parameter, fused)
+    backward(scaler, parameter)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        clipper.step(optimizer, scaler=scaler, step=interrupt)
+    with pytest.raises(RuntimeError, match="run the backward pass again"):
+        clipper.step(optimizer, scaler=scaler)
+    assert parameter.item() == 0
+    scaler.update()
+    optimizer.zero_grad()
+    backward(scaler, parameter)
+    clipper.step(optimizer, scaler=scaler)
+    assert parameter.item() == -0.5
+
+
+@fused_or_not
+def test_going_on_after_an_error_inside_the_scalers_step(fused):
+    parameter, scaler = weight(), scaler_at(65536)
+    optimizer = sgd(parameter, fused)
+    gradclip.attach(optimizer, rule=Norm(1), error_if_nonfinite=True)
+    backward(scaler, parameter, math.nan)
+    with pytest.raises(RuntimeError, match="non-finite"):
+        scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    backward(scaler, parameter)
+    scaler.step(optimizer)
+    assert parameter.item() == -0.5
+
+
+def test_a_call_that_raises_unscales_neither_optimizer():
+    a, b, scaler = weight(), weight(), scaler_at(8)
+    optimizers = [sgd(a), sgd(b)]
+    backward(scaler, a + b)
+    scaler.unscale_(optimizers[0])
+    with pytest.raises(ZeroDivisionError):
+        Clipper([a, b], lambda norm: norm / 0).step(optimizers, scaler=scaler)
+    assert (a.grad.item(), b.grad.item()) == (0.5, 4)
+
+
+@fused_or_not
+@pytest.mark.parametrize("bad_step", [0, 2])
+def test_batch_norms_statistics_are_put_back(fused, bad_step):
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).to(DEVICE)
+    clipper, optimizer = Clipper(model, Norm(1)), torch.optim.SGD(model.parameters(), fused=fused)
+    for step in range(bad_step + 1):
+        before = copy.deepcopy(model.state_dict())
+        batch = torch.randn(4, 2).to(DEVICE) * (math.nan if step == bad_step else 1)
+        optimizer.zero_grad()
+        model(batch).square().sum().backward()
+        clipper.step(optimizer)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@fused_or_not
+def test_the_users_own_step_ends_a_step(fused, tmp_path):
+    parameter, log = weight(), tmp_path / "log"
+    clipper, optimizer = Clipper(parameter, Norm(9), log=log), sgd(parameter, fused)
+    (3 * parameter).backward()
+    clipper.clip()
+    optimizer.step()
+    optimizer.zero_grad()
+    (4 * parameter).backward()
+    assert clipper.step(optimizer).step == 2
+    clipper.flush()
+    assert [line["grad_norm"] for line in lines_in(log)] == [3, 4]
+
+
+def test_two_clippers_and_a_copy_share_a_log(tmp_path):
+    parameters, log = {"a": weight(), "b": weight()}, tmp_path / "log"
+    clippers = {name: Clipper(p, Norm(1), log=log, name=name) for name, p in parameters.items()}
+    for step in (1, 2, 3):
+        for name, parameter in parameters.items():
+            parameter.grad = torch.full_like(parameter, step)
+            clippers[name].clip()
+        copy.deepcopy(clippers["a"]).clip()
+        for name, parameter in parameters.items():
+            clippers[name].step(sgd(parameter), fields={"batch": step})
+    for clipper in clippers.values():
+        clipper.flush()
+    found = [(line["name"], line["step"], line["grad_norm"]) for line in lines_in(log)]
+    assert sorted(found) == [(name, step, step) for name in "ab" for step in (1, 2, 3)]
+
+
+def test_a_run_that_raises_right_after_clip(tmp_path):
+    script = f"""
+import sys, torch, gradclip
+parameter = torch.nn.Parameter(torch.zeros(1, device={DEVICE!r}))
+clipper = gradclip.Clipper(parameter, gradclip.Norm(1), log=sys.argv[1])
+parameter.grad = torch.ones_like(parameter)
+clipper.clip()
+raise KeyError
+"""
+    run = subprocess.run([sys.executable, "-c", script, tmp_path / "log"], capture_output=True)
+    assert run.returncode == 1 and len(lines_in(tmp_path / "log")) == 1
+
+
+def test_a_model_can_be_converted_after_clip(monkeypatch):
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    model = nn.ParameterList([with_grad([3, 4])])
+    clipper = Clipper(model, Norm(1))
+    clipper.clip()
+    assert_close(model.double()[0].grad, [0.6, 0.8])
