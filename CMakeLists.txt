@@ -23,7 +23,7 @@ add_library(gradclip STATIC
   src/core/partial_norm.cpp src/core/view.cpp
   src/core/overlap.cpp src/core/runs.cpp src/cpu/pieces.cpp
   src/cpu/apply.cpp src/cpu/baseline.cpp src/cpu/dispatch.cpp src/cpu/measure.cpp
-  src/cpu/plan.cpp src/cpu/rows.cpp src/cpu/tally.cpp
+  src/cpu/task_list.cpp src/cpu/rows.cpp src/cpu/tally.cpp
   src/cuda/executor.cpp src/cuda/passes.cpp src/cuda/row_passes.cpp src/cuda/self_test.cpp
   ${engine})
 add_library(gradclip::gradclip ALIAS gradclip)

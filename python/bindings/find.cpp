@@ -117,8 +117,8 @@ struct Found {
     }
   }
 
-  // Leaves each tensor once. `only` and `stepped` are lists of lists; see Clipper.prepare.
-  void choose(nb::handle only, nb::handle stepped) {
+  // Leaves each tensor once. `only` and `of_optimizers` are lists of lists; see Clipper.prepare.
+  void choose(nb::handle only, nb::handle of_optimizers) {
     const auto for_each = [](nb::handle lists, auto body) {
       for (const nb::handle list : lists.is_none() ? nb::tuple() : nb::tuple(lists)) {
         for (const nb::handle item : list) body(item);
@@ -133,7 +133,7 @@ struct Found {
              std::ranges::equal(items, items_of(nb::borrow<nb::list>(first)));
     };
     if (is_all(only)) only = nb::none();
-    if (only.is_none() && is_all(stepped)) stepped = nb::none();
+    if (only.is_none() && is_all(of_optimizers)) of_optimizers = nb::none();
 
     Seen wanted;
     for_each(only, [&](nb::handle item) { wanted.add(item.ptr()); });
@@ -150,7 +150,7 @@ struct Found {
     std::size_t position = 0;
     for_each(only, [&](nb::handle item) { take(item, position++); });
     in_model = chosen.size();
-    for_each(stepped, [&](nb::handle item) { take(item, position++); });
+    for_each(of_optimizers, [&](nb::handle item) { take(item, position++); });
     parameters = chosen;
   }
 
@@ -238,12 +238,12 @@ void bind_find(nb::module_& module) {
       .def(
           "fetch",
           [](Found& self, nb::handle attribute, nb::handle dtensor, const nb::tuple& marks,
-             nb::handle only, nb::handle stepped, nb::handle grads_by_id) {
-            self.choose(only, stepped);
+             nb::handle only, nb::handle of_optimizers, nb::handle grads_by_id) {
+            self.choose(only, of_optimizers);
             self.fetch(attribute, grads_by_id, dtensor, marks);
           },
-          "attribute"_a.none(), "dtensor"_a.none(), "marks"_a, "only"_a.none(), "stepped"_a.none(),
-          "grads_by_id"_a.none())
+          "attribute"_a.none(), "dtensor"_a.none(), "marks"_a, "only"_a.none(),
+          "of_optimizers"_a.none(), "grads_by_id"_a.none())
       .def("watch_identities",
            [](Found& self) {
              for (const nb::handle parameter : self.parameters) self.signature.address(parameter);

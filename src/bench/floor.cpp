@@ -1,7 +1,7 @@
 #include "bench/floor.hpp"
 
-#include "cpu/plan.hpp"
 #include "cpu/stream.hpp"
+#include "cpu/task_list.hpp"
 
 namespace gradclip::bench {
 namespace {
@@ -47,7 +47,7 @@ template <Access access>
 #endif
 
 template <Access access>
-void pass(const cpu::Plan& plan) {
+void pass(const cpu::TaskList& work) {
   auto* kernel = touch_narrow<access>;
 #if defined(__x86_64__)
   if (instruction_set() == "avx2") kernel = touch_avx2<access>;
@@ -56,16 +56,16 @@ void pass(const cpu::Plan& plan) {
   const auto on_slice = [&](std::size_t, const cpu::Slice& slice) {
     cpu::for_pieces<access>(slice, kernel);
   };
-  plan.on_threads([&](auto tasks) { tasks([&](auto task) { plan.slices(task, on_slice); }); },
+  work.on_threads([&](auto tasks) { tasks([&](auto task) { work.slices(task, on_slice); }); },
                   access == Access::write);
 }
 
 }  // namespace
 
 void touch(std::span<const View> views, bool read, bool rewrite) {
-  const cpu::Plan plan(views);
-  if (read) pass<Access::read>(plan);
-  if (rewrite) pass<Access::write>(plan);
+  const cpu::TaskList work(views);
+  if (read) pass<Access::read>(work);
+  if (rewrite) pass<Access::write>(work);
 }
 
 }  // namespace gradclip::bench

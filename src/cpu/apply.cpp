@@ -2,7 +2,7 @@
 #include "cpu/apply.hpp"
 
 #include "core/formats.hpp"
-#include "cpu/plan.hpp"
+#include "cpu/task_list.hpp"
 #include "gradclip/cpu.hpp"
 
 namespace gradclip {
@@ -28,14 +28,14 @@ void cpu::scale_slice(const Kernels& set, const Slice& slice, double factor) {
 void scale(std::span<const View> views, double factor) {
   if (factor == 1) return;
   const cpu::Kernels& set = cpu::kernels();
-  cpu::Plan(views).backwards(
+  cpu::TaskList(views).backwards(
       [&](std::size_t, const cpu::Slice& slice) { cpu::scale_slice(set, slice, factor); });
 }
 
 void clamp(std::span<const View> views, double limit) {
   if (limit == kInfinity) return;
   const cpu::Kernels& set = cpu::kernels();
-  cpu::Plan(views).backwards([&](std::size_t, const cpu::Slice& slice) {
+  cpu::TaskList(views).backwards([&](std::size_t, const cpu::Slice& slice) {
     const std::uint64_t bits = with_format(
         slice.view.dtype, [&]<class F>(F) { return std::uint64_t{limit_bits<F>(limit)}; });
     cpu::for_pieces<Access::write>(

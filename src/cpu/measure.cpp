@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "core/require.hpp"
-#include "cpu/plan.hpp"
 #include "cpu/tally.hpp"
+#include "cpu/task_list.hpp"
 
 namespace gradclip {
 namespace {
@@ -30,7 +30,7 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
   const std::span<double> parts = options.parts;
   require(parts.empty() || parts.size() == views.size(), "parts needs one entry for each view");
   const cpu::Kernels& set = cpu::kernels();
-  const cpu::Plan plan(views);
+  const cpu::TaskList work(views);
   const Reduce how = reduction(options.order);
   const auto join = [how](double a, double b) {
     return how == Reduce::sum || std::isnan(a + b) ? a + b : larger(a, b);
@@ -41,14 +41,14 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
     std::size_t index = 0;
     double part = 0;
   };
-  std::vector<Continued> continued(parts.empty() ? 0 : plan.tasks());
+  std::vector<Continued> continued(parts.empty() ? 0 : work.tasks());
   std::ranges::fill(parts, 0);
 
   PartialNorm total;
-  plan.on_threads([&](auto tasks) {
+  work.on_threads([&](auto tasks) {
     cpu::Tally tally(set, options);
     tasks([&](std::int64_t task) {
-      plan.slices(task, [&](std::size_t i, const cpu::Slice& slice) {
+      work.slices(task, [&](std::size_t i, const cpu::Slice& slice) {
         double part = 0;
         cpu::for_pieces<cpu::Access::read>(slice, [&](const cpu::Piece& piece) {
           part = join(part, tally.add(slice.view, piece));
@@ -61,14 +61,14 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
         }
       });
     });
-    if (plan.is_parallel()) {
+    if (work.is_parallel()) {
       merge_atomically(total, tally.total(), how);
     } else {
       total = tally.total();
     }
   });
   for (const auto& [index, part] : continued) parts[index] = join(parts[index], part);
-  if (plan.is_parallel()) carry(total.words.data() + PartialNorm::kLimbs, PartialNorm::kLimbCount);
+  if (work.is_parallel()) carry(total.words.data() + PartialNorm::kLimbs, PartialNorm::kLimbCount);
   return total;
 }
 

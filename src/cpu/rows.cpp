@@ -1,7 +1,7 @@
 // Passes with one result or one factor for each row.
 #include "core/require.hpp"
 #include "cpu/apply.hpp"
-#include "cpu/plan.hpp"
+#include "cpu/task_list.hpp"
 #include "gradclip/cpu.hpp"
 
 namespace gradclip {
@@ -24,7 +24,7 @@ void row_squares(std::span<const View> views, std::span<const Rows> rows, std::s
   check_rows(views, rows, std::ssize(sums));
   const cpu::Kernels& set = cpu::kernels();
   // A row belongs to the task in which it starts.
-  cpu::Plan(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
+  cpu::TaskList(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
     const std::int64_t length = views[i].size / rows[i].count;
     for (std::int64_t row = (slice.begin + length - 1) / length; row * length < slice.end; ++row) {
       double sum = 0;
@@ -41,7 +41,7 @@ void scale_rows(std::span<const View> views, std::span<const Rows> rows,
                 std::span<const double> factors) {
   check_rows(views, rows, std::ssize(factors));
   const cpu::Kernels& set = cpu::kernels();
-  cpu::Plan(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
+  cpu::TaskList(views, rows).backwards([&](std::size_t i, const cpu::Slice& slice) {
     const std::int64_t length = views[i].size / rows[i].count;
     for (std::int64_t row = slice.begin / length; row * length < slice.end; ++row) {
       const double factor = factors[rows[i].first + row];

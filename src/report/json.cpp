@@ -100,8 +100,6 @@ std::vector<Field> fields_of(const std::string& text) {
   return fields;
 }
 
-bool is_json(const std::string& text) { return Json::accept(text); }
-
 std::string json_object(const std::vector<Field>& fields) {
   std::string text = "{}";
   for (const auto& [name, json, number] : fields) {

@@ -12,7 +12,6 @@ std::string log_json(const StepRecord& record, const std::string& name);
 
 // The members of a JSON object, or none for "". Throws std::invalid_argument for other text.
 std::vector<Field> fields_of(const std::string& text);
-bool is_json(const std::string& text);
 // The fields' buffers are on the host.
 std::string json_object(const std::vector<Field>& fields);
 

@@ -96,13 +96,14 @@ bool blank_out(const std::filesystem::path& path, std::int64_t offset, const std
 }
 
 // Whether the text has a step in it, or is no more than a first step that a crash cut off.
-bool is_log_text(std::string text) {
+bool is_log_text(std::string text, bool is_whole) {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     const auto has = [&](const char* key) { return line.find(key) != std::string::npos; };
     if (has("\"version\"") && has("\"clipped\"") && has("\"skipped\"")) return true;
   }
+  if (!is_whole) return false;
   std::erase_if(text, [](unsigned char character) { return character <= ' '; });
   const std::string_view start = R"({"version":1,"step":)";
   return start.starts_with(text.substr(0, start.size())) && text.find('}') == std::string::npos;
@@ -120,13 +121,17 @@ StepLog::StepLog(const std::filesystem::path& path) : path_(std::filesystem::abs
     ::fcntl(output, F_SETFL, ::fcntl(output, F_GETFL) | O_APPEND);
     is_own_output = true;
   }
-  if (!is_own_output && !is_log_text(file.read(0, std::min(file.size(), kLogSearchBytes)))) {
+  const auto begins_as_log = [&file](std::int64_t bytes) {
+    return is_log_text(file.read(0, std::min(file.size(), bytes)), bytes >= file.size());
+  };
+  if (!is_own_output && !begins_as_log(1 << 16) && !begins_as_log(kLogSearchBytes)) {
     throw std::invalid_argument(path_.string() +
                                 " exists and is not a gradclip log; choose another file");
   }
 }
 
 void StepLog::append(const std::string& line) {
+  last_line_.clear();  // If this one fails, none is to be replaced.
   const LogFile file(path_, O_APPEND);
   // On NFS, appends from two hosts overwrite each other unless they hold a lock. Whoever keeps that
   // lock for long is no step log, and must not hold up every step.
@@ -148,7 +153,7 @@ void StepLog::append(const std::string& line) {
 }
 
 void StepLog::replace_last(const std::string& line) {
-  std::string last = std::exchange(last_line_, "");
+  std::string last = last_line_;
   const std::int64_t end = last_end_;
   append(line);
   const std::int64_t begin = end - std::ssize(last);

@@ -22,8 +22,6 @@ class StepLog {
   // As `append`. Spaces then take the place of the line that this object wrote last.
   void replace_last(const std::string& line);
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
  private:
   std::filesystem::path path_;
   bool waits_for_lock_ = true;

@@ -57,7 +57,7 @@ class RuleChains {
     if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
     const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());
     if (as_left && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
-      hand_over(false);
+      fill_decision(false);
       return decision.repeat(before.report);
     }
     if (earlier != nullptr && !as_left) checkpoints.restore();
@@ -78,7 +78,7 @@ class RuleChains {
     } else {
       measured_.assign_blame(record_);
     }
-    hand_over(record_.skipped() && !record_.overflowed());
+    fill_decision(record_.skipped() && !record_.overflowed());
   }
 
  private:
@@ -151,13 +151,12 @@ class RuleChains {
     record_ = std::move(merged);
   }
 
-  // Gradients that a rule has rejected become zeros, in case the caller steps all the same.
-  void hand_over(bool rejected) {
+  void fill_decision(bool rejected) {
     Decision& decision = measured_.decision;
     decision.writes = std::move(reducer_.writes);
     for (const GroupRunner& runner : runners_) decision.factors.push_back(runner.pending);
     decision.factors.push_back(1);
-    if (rejected) std::ranges::fill(decision.factors, 0);
+    if (rejected && measured_.options.zeroes_rejected) std::ranges::fill(decision.factors, 0);
     decision.loss_scale = loss_scale();
   }
 

@@ -81,7 +81,7 @@ void report_when_read(Measurement& measured, FixedLimitsReport report) {
     results.emplace_back(source.keep(std::move(task.message)), source.keep(std::move(task.parts)));
   }
   source.when_read([report = std::move(report), results, norms = std::move(measured.norms),
-                    with_parts = measured.with_parts, plan = measured.decision.plan,
+                    parts_task = measured.parts_task, plan = measured.decision.plan,
                     reporting = measured.reporting, host_scale = loss_scale.value,
                     device_scale = source.keep(loss_scale.on_device)](StepRecord& record) mutable {
     for (std::size_t i = 0; i < norms.size(); ++i) {
@@ -92,7 +92,7 @@ void report_when_read(Measurement& measured, FixedLimitsReport report) {
     if (report.fill(record, norms, scale)) {
       record = report.earlier->read();
     } else if (record.error.empty()) {
-      assign_blame(*plan, norms[with_parts], scale, {reporting.per_parameter, reporting.logged},
+      assign_blame(*plan, norms[parts_task], scale, {reporting.per_parameter, reporting.logged},
                    *reporting.recent, record);
     }
   });

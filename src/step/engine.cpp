@@ -102,7 +102,7 @@ Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
 }
 
 void Engine::end_step() {
-  if (step_) std::move(*step_).commit(tracker);
+  if (step_) tracker.add(step_->entry());
   step_.reset();
 }
 

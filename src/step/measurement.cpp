@@ -107,7 +107,7 @@ void Measurement::choose_tasks(bool is_first_look) {
   std::iota(all.begin(), all.end(), 0);
   norms.push_back({.order = order, .groups = all, .last_is_exempt = true});
   if (order != 1 && order != 2 && order != kInfinity) {
-    with_parts = 1;
+    parts_task = 1;
     norms.push_back({.groups = all, .parts_only = true});
   }
   norms.back().with_parts = true;
@@ -152,7 +152,7 @@ void Measurement::unscale_the_rest() {
   }
   for (std::size_t g = 0; g < pieces.size(); ++g) {
     if (pieces[g].empty()) continue;
-    std::vector<double> factors(pieces[g].size(), 1 / options.their_scale);
+    std::vector<double> factors(pieces[g].size(), 1 / options.remaining_scale);
     reducer->writes[g].push_back(row_write(std::move(pieces[g]), std::move(factors)));
   }
 }
@@ -163,7 +163,7 @@ bool Measurement::earlier_step_has_ended() const {
 
 void Measurement::assign_blame(StepRecord& record) {
   const Plan& plan = *decision.plan;
-  NormTask& task = norms[with_parts];
+  NormTask& task = norms[parts_task];
   if (record.overflowed() && !task.joins_parts) reducer->join_parts(task);
   // With fixed limits over an accelerator's group, other ranks' hosts do not know of a skip.
   const bool all_know = !fixed || !plan.layout.has_device_group();

@@ -40,7 +40,7 @@ class Measurement {
 
   std::vector<NormTask> norms;
   std::vector<RowTask> rows;
-  std::size_t with_parts = 0;  // The task that has each tensor's sum.
+  std::size_t parts_task = 0;  // The task that has each tensor's sum.
   // Set if every group has one order, and at most a fixed limit followed by a fixed clamp.
   std::optional<FixedLimits> fixed;
   std::vector<double> clamps;

@@ -68,8 +68,8 @@ Verdict GroupRunner::verdict(double order, double max_norm, double eps) {
 }
 
 double GroupRunner::norm(double order) {
-  const double in_memory = verdict(order, kInfinity, 0).norm;
-  return order == 0 ? in_memory : in_memory * pending / reducer_.loss_scale().value;
+  const double scaled_norm = verdict(order, kInfinity, 0).norm;
+  return order == 0 ? scaled_norm : scaled_norm * pending / reducer_.loss_scale().value;
 }
 
 std::vector<double> GroupRunner::tensor_norms() {

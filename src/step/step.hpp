@@ -2,7 +2,7 @@
 //
 // A step may be decided more than once, as by clip() and then step(). Until it ends, all that it
 // has done is provisional: it can take back what the rules have learned, and nothing has counted
-// it. `commit` makes its count, its rules' state and its log line final.
+// it. Ending it makes its count, its rules' state and its log line final.
 #pragma once
 
 #include "report/tracker.hpp"
@@ -17,8 +17,6 @@ class Step {
   // The latest decision stands if the gradients are as it has left them. Throws, with nothing
   // written, if a rule throws, or for `error_if_nonfinite`.
   Decision decide(Measurement& measured);
-
-  void commit(StepTracker& tracker) && { tracker.add(entry()); }
 
   [[nodiscard]] const EarlierDecision& latest() const { return latest_; }
   [[nodiscard]] StepTracker::Entry entry() const { return {latest_.report, log_name_}; }

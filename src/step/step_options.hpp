@@ -24,14 +24,16 @@ struct ReportSettings {
 struct CallOptions {
   Scalar loss_scale{};
   bool under_scaler = false;  // An overflow is then an ordinary event.
-  // Tensors that alone still carry `their_scale`, since the others have been unscaled already.
+  // Tensors that alone still carry `remaining_scale`, since the others have been unscaled already.
   std::vector<std::int32_t> still_scaled{};
-  double their_scale = 1;
+  double remaining_scale = 1;
 
   Rules override_rules{};       // In place of the main group's.
   bool has_user_rules = false;  // They may fail on one rank alone, so ranks compare outcomes.
   bool on_host = false;         // The caller needs the outcome at once.
   bool error_if_nonfinite = false;
+  // Gradients that a rule rejects become zeros, for callers whose optimizer may step all the same.
+  bool zeroes_rejected = false;
 
   bool same_step = false;  // If a step is open, this call belongs to it.
   bool changed = false;    // This rank's gradients have changed since that step's writes.

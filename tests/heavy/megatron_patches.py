@@ -51,7 +51,7 @@ def _type(self, *args, original=torch.Tensor.type, **kwargs):
     return result.replace("torch.", "torch.cuda.") if isinstance(result, str) else result
 
 
-def _all_to_all(output, input, output_split_sizes, input_split_sizes, group):
+def _all_to_all(output, input, output_split_sizes=None, input_split_sizes=None, group=None):
     """Megatron gives the sizes as NumPy arrays, which torch 2.16 no longer takes."""
     sizes = (
         None if each is None else list(each) for each in (output_split_sizes, input_split_sizes)

@@ -71,6 +71,7 @@ class Attachment:
             rule = self._framework_rule(None, "norm", 2.0)
         self._clippers = Clippers(functools.partial(_with_cap, rule, self.wants_limit))
         self._warned: set[str] = set()
+        self._has_replaced_limit = False
         self._has_loaded = self._expects_state = False  # Since the last step.
         trial: dict[str, Any] = {**self.options, "log": None}
         Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)
@@ -88,7 +89,7 @@ class Attachment:
                 the first call alone, and the user's keywords win.
         """
         model = default_model if self.model is None else self.model
-        return self._clippers.get(key, model, layout_keywords, self.options)
+        return self._clippers.get(key, model, {**layout_keywords, **self.options})
 
     def prepare(
         self,
@@ -149,8 +150,8 @@ class Attachment:
             pass
         elif self.wants_limit:
             self._clippers.set_cap(key, float(limit) if limit > 0 else math.inf)
-        elif limit > 0 and "limit" not in self._warned:
-            self._warned.add("limit")
+        elif limit > 0 and not self._has_replaced_limit:
+            self._has_replaced_limit = True
             self.warn_once(f"{self.rule!r} replaces the limit of {limit}")
 
     def _framework_rule(self, limit: float | None, algorithm: Any, norm_type: float | str) -> Rule:

@@ -27,12 +27,11 @@ class Clippers:
         self._recent = dict.fromkeys(_COUNTS, 0)
         self._largest_norm = 0.0
 
-    def get(self, key: str, model: Any, *keywords: Mapping[str, Any]) -> Clipper:
-        """The first call makes it, from all `keywords`, and restores its saved state."""
+    def get(self, key: str, model: Any, keywords: Mapping[str, Any]) -> Clipper:
+        """The first call makes it, with `keywords`, and restores its saved state."""
         clipper = self._live.get(key)
         if clipper is None:
-            merged = {name: value for each in keywords for name, value in each.items()}
-            clipper = Clipper(model, self._rule_for(self._caps.get(key, math.inf)), **merged)
+            clipper = Clipper(model, self._rule_for(self._caps.get(key, math.inf)), **keywords)
             self._totals[key] = clipper.totals()
             if key in self._saved:
                 self._restore(key, clipper, self._saved[key])

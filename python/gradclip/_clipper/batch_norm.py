@@ -4,7 +4,7 @@ The forward pass updates them, so skipping the optimizer's step would leave them
 """
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +13,19 @@ from torch.nn.modules.batchnorm import _NormBase
 from gradclip._find.parameters import are_modules
 
 
+class _Saved(NamedTuple):
+    """The last finite values of several layers, joined."""
+
+    statistics: Tensor
+    counts: Tensor
+    layer_of: Tensor  # For each element of `statistics`.
+
+
 class RunningStatistics:
     def __init__(self) -> None:
         self.layers: list[Any] = []
         self._plans: list[object] = []  # The latest few, for which the layers have been sought.
-        # The last finite statistics and the batch counts, of the layers with these ids.
-        self._saved: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}
+        self._saved: dict[tuple[object, ...], _Saved] = {}
 
     def look_for_layers(self, items: list[Any], plan: object) -> None:
         """A model whose modules have changed has another plan."""
@@ -42,18 +49,25 @@ class RunningStatistics:
             buffers += [layer.running_var.data for layer in layers]
             counters = [layer.num_batches_tracked.data for layer in layers]
             statistics, counts = torch.cat(buffers), torch.stack(counters)
-            key = tuple(map(id, layers))
-            if key not in self._saved or self._saved[key][0].shape != statistics.shape:
-                as_new = torch.ones_like(statistics)
-                as_new[: len(as_new) // 2].zero_()
-                self._saved[key] = as_new, torch.zeros_like(counts)
-            saved, saved_counts = self._saved[key]
-            saved, saved_counts = saved.to(statistics), saved_counts.to(counts)
-            is_sound = statistics.isfinite().all()
+            sizes = [len(each) for each in buffers]
+            key = (statistics.device, statistics.dtype, *map(id, layers), *sizes)
+            if key not in self._saved:
+                self._saved[key] = _as_new(statistics, counts, sizes)
+            saved = self._saved[key]
+            sums = torch.stack(torch._foreach_norm(buffers, 1))
+            is_sound = sums.isfinite().view(2, -1).all(0)  # For each layer.
             # In place, so that a captured graph's replays keep them too.
-            saved.copy_(torch.where(is_sound, statistics, saved))
-            saved_counts.copy_(torch.where(is_sound, counts, saved_counts))
-            self._saved[key] = saved, saved_counts
+            mask = is_sound.index_select(0, saved.layer_of)
+            saved.statistics.copy_(torch.where(mask, statistics, saved.statistics))
+            saved.counts.copy_(torch.where(is_sound, counts, saved.counts))
             if may_be_broken:
-                torch._foreach_copy_(buffers, list(saved.split([len(each) for each in buffers])))
-                torch._foreach_copy_(counters, list(saved_counts.unbind()))
+                torch._foreach_copy_(buffers, list(saved.statistics.split(sizes)))
+                torch._foreach_copy_(counters, list(saved.counts.unbind()))
+
+
+def _as_new(statistics: Tensor, counts: Tensor, sizes: list[int]) -> _Saved:
+    """All means are 0, and all variances 1."""
+    values = torch.ones_like(statistics)
+    values[: len(values) // 2].zero_()
+    layer_of = [i % len(counts) for i, size in enumerate(sizes) for _ in range(size)]
+    return _Saved(values, torch.zeros_like(counts), torch.tensor(layer_of, device=values.device))

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradclip._clipper.earlier_scales import EarlierScales, all_planners
 from gradclip._clipper.marks import BackwardMark, GradientMark
+from gradclip._clipper.waiting_gradients import WaitingGradients, all_planners
 from gradclip._find.parameters import Found
 
 _FLAGS = "found_inf_per_device"
@@ -36,7 +36,7 @@ class _Iteration:
     """What gradclip has done to the gradients that were made under one loss scale."""
 
     notes: dict[int, Any]  # The scaler's. Its `update` replaces them.
-    earlier_scales: EarlierScales
+    waiting: WaitingGradients
     unscaled: set[int] = field(default_factory=set)  # Parameters, by id.
     marks: dict[int, GradientMark] = field(default_factory=dict)  # As unscaled, by optimizer.
     stepped: "list[weakref.ref[Any]]" = field(default_factory=list)
@@ -44,6 +44,9 @@ class _Iteration:
     # Once a step has updated the scaler: the scale from before, and the overflows that it knew of.
     scale_before_update: Tensor | None = None
     flags_at_update: list[Tensor] = field(default_factory=list)
+
+    def stepped_optimizers(self) -> list[Any]:
+        return [ref() for ref in self.stepped if ref() is not None]
 
 
 _iterations: "weakref.WeakKeyDictionary[Any, _Iteration]" = weakref.WeakKeyDictionary()
@@ -54,11 +57,12 @@ def _iteration_for(scaler: Any, optimizers: Sequence[Any]) -> _Iteration:
     if known is not None and known.notes is scaler._per_optimizer_states:
         if known.scale_before_update is None:
             return known
-        stepped = [ref() for ref in known.stepped if ref() is not None]
-        if _follow_others(optimizers, stepped) and not _has_run(known.backward):
-            return known
-    earlier_scales = EarlierScales() if known is None else known.earlier_scales
-    _iterations[scaler] = _Iteration(scaler._per_optimizer_states, earlier_scales)
+        if _follow_others(optimizers, known.stepped_optimizers()):
+            if not known.waiting.take_turns and not _has_run(known.backward):
+                return known
+            known.waiting.take_turns = True
+    waiting = WaitingGradients() if known is None else known.waiting
+    _iterations[scaler] = _Iteration(scaler._per_optimizer_states, waiting)
     return _iterations[scaler]
 
 
@@ -103,19 +107,22 @@ class LossScale:
             )
         self._check_not_mixed(changed)
         self.is_outstanding = "READY" in stages
-        before = iteration.scale_before_update
         self._present_scale: Tensor = scaler._scale.clone()
-        if before is None:
-            stepped = parameters_of(optimizers)
-            before = iteration.earlier_scales.scale_of(
-                self._parameters, stepped, self._present_scale
-            )
-        self.scale = before
+        before = iteration.scale_before_update
+        in_use = [each for each in parameters_of(optimizers) if id(each) not in iteration.unscaled]
+        self.scale = iteration.waiting.scale_of(
+            self._parameters, in_use, self._present_scale if before is None else before
+        )
 
         self.carried: float | Tensor = 1.0
         self.still_scaled: list[bool] = []
         pairs = zip(optimizers, stages, strict=True)
         by_scaler = set(map(id, parameters_of(o for o, stage in pairs if stage == "UNSCALED")))
+        self._unscaled_by_scaler = [
+            each
+            for each, stage in zip(optimizers, stages, strict=True)
+            if stage == "UNSCALED" and id(each) not in iteration.marks
+        ]
         if self.scale is not self._present_scale and by_scaler - iteration.unscaled:
             if self.is_outstanding or not iteration.unscaled.isdisjoint(map(id, self._parameters)):
                 raise RuntimeError(
@@ -147,6 +154,19 @@ class LossScale:
                     "Clip after the last backward pass of a step, and end each step with "
                     "clipper.step() or scaler.update()"
                 )
+
+    @torch.no_grad()
+    def keep_overflow(self) -> None:
+        """A scaler skips a step whose ``unscale_`` met an overflow, also if the infinities have
+        been clamped since. This puts one back, so that all ranks learn of it."""
+        for optimizer in self._unscaled_by_scaler:
+            flags = list(self._iteration.notes[id(optimizer)][_FLAGS].values())
+            local = (getattr(grad, "_local_tensor", grad) for grad in gradients_of(optimizer))
+            dense = (grad for grad in local if grad is not None and grad.layout is torch.strided)
+            grad = next((grad for grad in dense if grad.numel()), None)
+            for flag in () if grad is None else flags:
+                element = grad[(0,) * grad.dim()]  # type: ignore[union-attr, index]
+                element.masked_fill_(flag.to(element.device).reshape(()) != 0, torch.inf)
 
     def check_float16(self) -> None:
         """Raises where ``scaler.step`` would, for float16 gradients. Sharded scalers and fused
@@ -185,7 +205,7 @@ class LossScale:
     def note_unscaled(self, steps_now: bool) -> None:
         iteration = self._iteration
         iteration.unscaled.update(map(id, self._parameters))
-        iteration.earlier_scales.forget(iteration.unscaled)
+        iteration.waiting.forget(iteration.unscaled)
         if steps_now:
             return
         iteration.backward = BackwardMark()
@@ -198,6 +218,7 @@ class LossScale:
         for optimizer in optimizers:
             self._set_stage(optimizer, "STEPPED")
             self._iteration.stepped.append(weakref.ref(optimizer))
+            self._iteration.waiting.optimizers.add(optimizer)
 
     def _set_stage(self, optimizer: Any, name: str) -> None:
         note = self._scaler._per_optimizer_states[id(optimizer)]
@@ -212,29 +233,30 @@ class LossScale:
         if iteration.scale_before_update is None:
             iteration.scale_before_update = self._present_scale
             self._scaler.update()
+            self._follow_update(self._present_scale)
         elif sum(flags) and not sum(iteration.flags_at_update):
             self._scaler.update()
         else:
             notes.clear()
         iteration.flags_at_update += flags
         iteration.notes = self._scaler._per_optimizer_states
-        self._note_waiting_gradients(iteration.scale_before_update)
 
-    def _note_waiting_gradients(self, scale: Tensor) -> None:
-        iteration = self._iteration
-        stepped = set(map(id, parameters_of(ref() for ref in iteration.stepped)))
-        iteration.earlier_scales.forget(stepped)
+    def _follow_update(self, before: Tensor) -> None:
+        iteration, waiting, after = self._iteration, self._iteration.waiting, self._scaler._scale
+        stepped_ids = set(map(id, parameters_of(iteration.stepped_optimizers())))
+        waiting.forget(stepped_ids)
         parameters = self._parameters
         if len(all_planners) > 1:
             parameters = [each for planner in list(all_planners) for each in planner.parameters()]
-        waiting = [each for each in parameters if id(each) not in stepped]
-        if not waiting:
+        others = {id(each): each for each in parameters if id(each) not in stepped_ids}
+        if not others:
             return
         iteration.backward = BackwardMark()
-        unscaled = [each for each in waiting if id(each) in iteration.unscaled]
+        unscaled = [others.pop(key) for key in others.keys() & iteration.unscaled]
         if any(each.grad is not None for each in unscaled):
-            iteration.earlier_scales.note(unscaled, torch.ones_like(scale))
-        iteration.earlier_scales.note(waiting, scale)
+            waiting.follow_update(unscaled, set(), torch.ones_like(before), after)
+        served = set(map(id, parameters_of(waiting.optimizers)))
+        waiting.follow_update(others.values(), served, before, after)
 
 
 def _number(scale: Tensor) -> float | Tensor:
@@ -242,7 +264,7 @@ def _number(scale: Tensor) -> float | Tensor:
 
 
 def optimizer_grad_scale(optimizer: Any) -> float | Tensor | None:
-    """The scale that a GradScaler leaves on a fused optimizer while it steps it."""
+    """The scale that a GradScaler, or another Clipper, leaves on a fused optimizer to step it."""
     scale = getattr(optimizer, "__dict__", {}).get("grad_scale")
     return _number(scale) if isinstance(scale, Tensor) else None
 

@@ -1,5 +1,6 @@
 """Marks by which a later call can tell what has happened to gradients and weights meanwhile."""
 
+import itertools
 import weakref
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from gradclip import _native
 
+_SAMPLED_PARAMETERS = 3
 _SAMPLED_ELEMENTS = 256
 
 
@@ -35,26 +37,22 @@ class WeightMark:
     """Tells whether an optimizer has stepped the weights. Fused optimizers, and those that write
     through `.data`, do so unseen by autograd; so a few elements are kept too."""
 
-    __slots__ = ("_fingerprint", "_sample")
+    __slots__ = ("_fingerprint", "_places", "_sample")
 
     def __init__(self, parameters: list[Tensor], grads: list[Any]) -> None:
         self._fingerprint = _native.fingerprint(parameters)
-        self._sample: tuple[int, Tensor] | None = None  # With its parameter's place.
-        for i in reversed(range(len(parameters))):
-            if grads[i] is not None and (elements := _first_elements(parameters[i])) is not None:
-                self._sample = i, elements.clone()
-                break
+        trained = (i for i in reversed(range(len(parameters))) if grads[i] is not None)
+        self._places = list(itertools.islice(trained, _SAMPLED_PARAMETERS))
+        self._sample = _sample([parameters[i] for i in self._places])
 
     def has_moved(self, parameters: list[Tensor]) -> bool:
         """It may wait for the device."""
         if self._fingerprint != _native.fingerprint(parameters):
             return True
-        if self._sample is None:
+        before = self._sample
+        if before is None or (before.is_cuda and torch.cuda.is_current_stream_capturing()):
             return False
-        place, before = self._sample
-        if before.is_cuda and torch.cuda.is_current_stream_capturing():
-            return False
-        now = _first_elements(parameters[place])
+        now = _sample([parameters[i] for i in self._places])
         return now is None or not torch.equal(now, before)
 
 
@@ -85,10 +83,13 @@ def _plain_local(tensor: Any) -> Tensor | None:
     return local if local.is_cpu or local.is_cuda else None
 
 
-def _first_elements(parameter: Tensor) -> Tensor | None:
-    weight = _plain_local(parameter)
-    if weight is None or not weight.is_contiguous():
-        return None
-    if weight.numel() == 0 or weight.untyped_storage().nbytes() == 0:
-        return None
-    return weight.detach().view(-1)[:_SAMPLED_ELEMENTS]
+def _sample(parameters: list[Tensor]) -> Tensor | None:
+    """Elements from all over each: the first rows of an embedding may never move."""
+    pieces: list[Tensor] = []
+    for weight in map(_plain_local, parameters):
+        if weight is None or not weight.is_contiguous() or not weight.untyped_storage().nbytes():
+            continue
+        if not pieces or weight.device == pieces[0].device:
+            stride = weight.numel() // _SAMPLED_ELEMENTS | 1
+            pieces.append(weight.detach().view(-1)[::stride])
+    return torch.cat(pieces) if pieces else None

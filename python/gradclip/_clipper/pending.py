@@ -15,6 +15,7 @@ from gradclip._clipper.marks import GradientMark
 from gradclip._clipper.report import Report
 from gradclip._clipper.run import Run, StepOptions
 from gradclip._compiled import never_traced
+from gradclip._engine import calls
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found
 
@@ -29,8 +30,10 @@ class PendingClip:
     """What `Clipper.prepare` returns: one step, decided and not yet written or taken.
 
     `apply`, `hand_off` and `step` never communicate. Each raises RuntimeError, and writes nothing,
-    if this rank's gradients have visibly changed since the decision, or if the Clipper has made a
-    later one. At the end each raises RuntimeError if `max_skips` steps in a row have been skipped.
+    if the Clipper has made a later decision, or if this rank's gradients have since been replaced or
+    written in a way that autograd sees. They do not read them again: after a write through
+    ``.data``, call `refresh`. At the end each raises RuntimeError if `max_skips` steps in a row
+    have been skipped.
 
     Attributes:
         report: The step's report.
@@ -48,7 +51,7 @@ class PendingClip:
         self.report, self.optimizers = self._decided.report, self._decided.optimizers
         self._unwritten: tuple[Found, Gradients] | None = found, gradients
         self._storages: list[Tensor] = []
-        self._keeps_scale = False
+        self._keeps_scale = self._is_closed = False
         self._fingerprint: int | None = None  # Not needed where no caller's code runs in between.
         # Once one optimizer has stepped: the gradients of those that may follow, by their id.
         self._followers: dict[int, GradientMark] | None = None
@@ -69,7 +72,7 @@ class PendingClip:
         return [getattr(parameter, attribute, None) for parameter in parameters]
 
     def _check(self) -> None:
-        if self._fingerprint is None:
+        if self._fingerprint is None and not self._is_closed:
             return
         if not self._run.is_open(self.report):
             raise RuntimeError(
@@ -102,7 +105,7 @@ class PendingClip:
         self._write(unscale, steps_now=False)
         grads = self._present_gradients()
         self._fingerprint = _native.fingerprint(grads)
-        self._run.leave_open(self._decided, grads, self._is_rejected())
+        self._run.leave_open(self._decided, grads, self._is_rejected(), caller_may_step=True)
         self._announce()
         return self.report
 
@@ -222,15 +225,24 @@ class PendingClip:
             self._decided.loss_scale.note_stepping(optimizers)
         if not goes:
             return [], undo
-        hooked = [each for each in optimizers if stepping.has_pre_hooks(each)]
-        if hooked and not is_follower:
-            self._run.leave_open(self._decided, self._present_gradients(), is_rejected=False)
-        for optimizer in hooked:
-            check = functools.partial(
-                self._check_after_hooks, GradientMark(gradients_of(optimizer))
-            )
-            undo.append(optimizer.register_step_pre_hook(check).remove)
+        if any(map(stepping.has_hooks, optimizers)):
+            self._watch_hooks(optimizers, undo, is_follower)
         return optimizers, undo
+
+    def _watch_hooks(self, optimizers: list[Any], undo: list[stepping.Undo], is_over: bool) -> None:
+        """Step hooks run after the clip, and may change any optimizer's gradients. So each
+        optimizer gets one more pre-hook, which runs last."""
+        watched = optimizers if stepping.has_hooks(optimizers[0], post=False) else optimizers[1:]
+        if watched and not is_over:
+            grads = self._present_gradients()
+            self._run.leave_open(self._decided, grads, is_rejected=False, caller_may_step=False)
+        for optimizer in filter(stepping.takes_hooks, watched):
+            grads = gradients_of(optimizer)
+            if self._decided.communicates:
+                check = functools.partial(_refuse_change, GradientMark(grads), _local_norm(grads))
+            else:
+                check = functools.partial(self._clip_again, GradientMark(grads))
+            undo.append(optimizer.register_step_pre_hook(check).remove)
 
     def _write_or_hand_over(self, undo: list[stepping.Undo]) -> bool:
         """Returns whether to step. Where a device has decided, the host may not know of a skip."""
@@ -268,21 +280,18 @@ class PendingClip:
         return not self.report.skipped
 
     @never_traced
-    def _check_after_hooks(self, mark: GradientMark, optimizer: Any, *_: object) -> None:
-        """The optimizer's pre-hooks run after the clip, and may have changed the gradients."""
-        if not self._decided.communicates:
+    def _clip_again(self, mark: GradientMark, optimizer: Any, *_: object) -> None:
+        if self._run.is_open(self.report) or not self._still_holds(mark, optimizer):
             options = dataclasses.replace(
                 self._options, same_step=True, scaler=None, loss_scale=None
             )
-            if self._run.is_open(self.report) or not self._still_holds(mark, optimizer):
-                self.report = PendingClip(self._run, options).apply()
-            if self.report.skipped:
-                raise _SkippedAfterHooks
-        elif not mark.fits(gradients_of(optimizer)):  # Other ranks may have no such hook.
-            raise RuntimeError(
-                "a step pre-hook of this optimizer has changed sharded gradients after they were "
-                "clipped, so no step was taken. Make that change before the step, not in a hook"
-            )
+            again = PendingClip(self._run, options)
+            again._write(unscale=True, steps_now=True)
+            self.report = again.report
+            grads = self._present_gradients()
+            self._run.leave_open(again._decided, grads, is_rejected=False, caller_may_step=False)
+        if self.report.skipped:
+            raise _SkippedAfterHooks
 
     def _still_holds(self, mark: GradientMark, optimizer: Any) -> bool:
         changed = not mark.fits(gradients_of(optimizer))
@@ -316,6 +325,21 @@ class PendingClip:
         """Ends the step, where the caller steps the optimizer itself, or skips."""
         if self._run.is_open(self.report):
             self._run.end_step()
-        self._fingerprint = self._fingerprint or 0
+        self._is_closed = True
         self._release_gradients()
         self._announce()
+
+
+def _local_norm(grads: list[Tensor | None]) -> Tensor:
+    return calls.clip_norm([grad for grad in grads if grad is not None], None, calls.LOCAL, 2.0)
+
+
+@never_traced
+def _refuse_change(mark: GradientMark, norm: Tensor, optimizer: Any, *_: object) -> None:
+    """Other ranks may have no hooks, so they cannot be asked to decide again."""
+    grads = gradients_of(optimizer)
+    if not mark.fits(grads) or not torch.equal(_local_norm(grads), norm):
+        raise RuntimeError(
+            "a step hook has changed sharded gradients after they were clipped, so this optimizer "
+            "has not stepped. Make that change before the step, not in a hook"
+        )

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradclip import _native
-from gradclip._clipper.earlier_scales import all_planners
 from gradclip._clipper.groups import Group
+from gradclip._clipper.waiting_gradients import all_planners
 from gradclip._find.modules import prefixes, unwrapped
 from gradclip._find.names import NamedParameter, named_parameters, shape_of
 from gradclip._find.parameters import Found, are_modules, find, kept, listed
@@ -54,7 +54,8 @@ class Planner:
         """`by_rows`: some rule needs row norms, so the plan depends on shapes."""
         self.items, names = model
         self._names = {id(p): name for p, name in zip(self.items[::-1], names[::-1], strict=False)}
-        if not names and not are_modules(self.items):  # A call may take only some of them.
+        self._by_position = not names and not are_modules(self.items)
+        if self._by_position:  # A call may take only some of them.
             self._names = {key: str(i) for i, key in enumerate(dict.fromkeys(map(id, self.items)))}
         self._groups, self._options, self._engine, self._by_rows = groups, options, engine, by_rows
         self._plans = PlanCache(4)
@@ -63,6 +64,18 @@ class Planner:
     def parameters(self) -> list[Tensor]:
         parameters: list[Tensor] = find(self.items, grads_by_id={}).tensors.parameters
         return parameters
+
+    def check_positions(self, state: Any) -> None:
+        """Parameters without names go by their position, which a shorter list may have shifted."""
+        sizes = state.get("parameters") if isinstance(state, Mapping) else None
+        if not self._by_position or not isinstance(sizes, Mapping) or state.get("staged"):
+            return
+        if str(len(self._names)) in sizes:
+            raise ValueError(
+                "cannot load this Clipper state: it is for a longer list of parameters, and these "
+                "have no names to find their own part by. Give the Clipper the model, or named "
+                "parameters"
+            )
 
     def plan(self, found: Found) -> Plan:
         shapes: Any = ()

@@ -23,7 +23,7 @@ from gradclip._clipper.loss_scale import (
     optimizer_grad_scale,
     parameters_of,
 )
-from gradclip._clipper.marks import GradientMark, WeightMark
+from gradclip._clipper.marks import BackwardMark, GradientMark, WeightMark
 from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
 from gradclip._engine.gradients import Gradients, in_plan_order
@@ -92,7 +92,7 @@ class _OpenStep:
     # Once its writes are made:
     gradients: GradientMark | None = None
     weights: WeightMark | None = None
-    is_rejected: bool = False
+    rejected_at: BackwardMark | None = None  # Set if a rule has asked for a skip.
 
 
 def listed_optimizers(optimizer: Any) -> list[Any]:
@@ -153,17 +153,19 @@ class Run:
 
     def _find(self, options: StepOptions, by_id: Mapping[int, Tensor] | None = None) -> Found:
         """The model's parameters, and then those that only an optimizer has."""
-        stepped = None
+        of_optimizers = None
         if options.optimizer is not None and self._covers_optimizers(options):
             optimizers = listed_optimizers(options.optimizer)
-            stepped = [g["params"] for o in optimizers for g in getattr(o, "param_groups", ())]
+            of_optimizers = [
+                g["params"] for o in optimizers for g in getattr(o, "param_groups", ())
+            ]
         self._only = None if options.parameters is None else [list(options.parameters)]
         return find(
             self.planner.items,
             self.settings.grad_attr,
             named=True,
             only=self._only,
-            stepped=stepped,
+            of_optimizers=of_optimizers,
             grads_by_id=options.gradients if by_id is None else by_id,
         )
 
@@ -178,13 +180,16 @@ class Run:
         self.statistics.look_for_layers(self.planner.items, plan)
 
         call = _native.CallOptions()
-        earlier = self._open if options.same_step else None
+        call.zeroes_rejected = True
+        earlier = self._open
+        if earlier is not None and not options.same_step and earlier.rejected_at is None:
+            earlier = None
         rule, changed = options.rule, False
         if earlier is not None:
             call.same_step = True
-            changed, call.ended = _what_has_happened(earlier, found)
+            changed, call.ended = _what_has_happened(earlier, found, options.same_step)
             call.changed = changed
-            if rule is None:
+            if rule is None and options.same_step:
                 rule = earlier.rule
 
         # The other ranks are about to wait for this one, so an error is raised once they know.
@@ -203,6 +208,7 @@ class Run:
                         "clip() saw gradients that were still scaled; call "
                         "clip(optimizer, scaler=scaler)"
                     )
+                loss_scale.keep_overflow()
             carried = _describe_scale(options, optimizers, loss_scale, plan, call)
         except Exception as bad:
             error = bad
@@ -328,13 +334,17 @@ class Run:
         """Whether this is the report of the open step's latest decision."""
         return self._open is not None and self._open.report is report
 
-    def leave_open(self, decided: Decided, grads: list[Any], is_rejected: bool) -> None:
+    def leave_open(
+        self, decided: Decided, grads: list[Any], is_rejected: bool, caller_may_step: bool
+    ) -> None:
         """Notes how the writes have left the gradients, for a later call in this step."""
         step, count = self._open, decided.in_model
         if step is None:
             return
-        step.gradients, step.is_rejected = GradientMark(grads[:count]), is_rejected
-        if decided.covers_optimizers:
+        step.gradients = GradientMark(grads[:count])
+        if is_rejected:
+            step.rejected_at = BackwardMark()
+        elif caller_may_step and decided.covers_optimizers:
             step.weights = WeightMark(decided.parameters[:count], grads)
 
     def end_step(self) -> None:
@@ -357,6 +367,8 @@ class Run:
 
     def load(self, saved: Any, strict: bool) -> None:
         self._unloaded = None
+        if strict:
+            self.planner.check_positions(saved)
         try:
             plan = self.planner.plan_for_state(self._only)
             state.load(self.engine, plan, self._rules, saved, strict)
@@ -386,16 +398,19 @@ def _any_is_the_users(rules: list[RunningRule]) -> bool:
     return any(isinstance(rule.native, _native.PythonRule) for rule in rules)
 
 
-def _what_has_happened(step: _OpenStep, found: Found) -> tuple[bool, bool]:
-    """Whether this rank's gradients have changed since the step's writes; and whether they are a
-    new step's, since the caller has stepped by itself or a rule has rejected the old ones."""
+def _what_has_happened(step: _OpenStep, found: Found, same_step: bool) -> tuple[bool, bool]:
+    """Whether this rank's gradients have changed since the step's writes, and whether they are a
+    new step's."""
     if step.gradients is None:  # Decided but never written, so they are new to the rules.
         return True, False
     count = found.tensors.in_model
-    if step.gradients.fits(found.tensors.grads[:count]):
-        return False, False
-    if step.is_rejected or step.weights is None:
-        return True, step.is_rejected
+    changed = not step.gradients.fits(found.tensors.grads[:count])
+    if step.rejected_at is not None:
+        # They are zeros now. An optimizer would still move by its momentum, so the skip stands.
+        ended = step.rejected_at.has_run() or (changed and not same_step)
+        return ended, ended
+    if not changed or step.weights is None:
+        return changed, False
     return True, step.weights.has_moved(found.tensors.parameters[:count])
 
 
@@ -412,7 +427,7 @@ def _describe_scale(
         if loss_scale.still_scaled:
             marked = in_plan_order(loss_scale.still_scaled, plan, cut=False)
             call.still_scaled = [i for i, is_scaled in enumerate(marked) if is_scaled]
-            call.their_scale = float(loss_scale.scale)
+            call.remaining_scale = float(loss_scale.scale)
         return loss_scale.carried
     if options.loss_scale is not None:
         call.on_host = True  # Its framework will ask for the factor or the skip at once.
@@ -422,7 +437,7 @@ def _describe_scale(
             return given.reshape(1).float()
         call.under_scaler = float(given) != 1
         return float(given)
-    if optimizers and is_stepped_by_scaler(optimizers[0]):
-        call.under_scaler = True
-        return optimizer_grad_scale(optimizers[0])
-    return None
+    if not optimizers:
+        return None
+    call.under_scaler = is_stepped_by_scaler(optimizers[0])
+    return optimizer_grad_scale(optimizers[0])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import _global_optimizer_pre_hooks
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from gradclip._clipper.loss_scale import parameters_of
 from gradclip._find.parameters import Found
@@ -13,9 +13,17 @@ from gradclip._find.parameters import Found
 Undo = Callable[[], None]
 
 
-def has_pre_hooks(optimizer: Any) -> bool:
-    own = getattr(optimizer, "__dict__", {}).get("_optimizer_step_pre_hooks")
-    return own is not None and bool(own or _global_optimizer_pre_hooks)
+def takes_hooks(optimizer: Any) -> bool:
+    return "_optimizer_step_pre_hooks" in getattr(optimizer, "__dict__", ())
+
+
+def has_hooks(optimizer: Any, post: bool = True) -> bool:
+    """Whether it has pre-hooks; or, with `post`, post-hooks."""
+    if not takes_hooks(optimizer):
+        return False
+    if optimizer._optimizer_step_pre_hooks or _global_optimizer_pre_hooks:
+        return True
+    return post and bool(optimizer._optimizer_step_post_hooks or _global_optimizer_post_hooks)
 
 
 def are_fused(optimizers: Sequence[Any]) -> bool:
@@ -23,9 +31,9 @@ def are_fused(optimizers: Sequence[Any]) -> bool:
     fused and ignore them, and a hook would see unclipped gradients."""
     return all(
         type(optimizer).__module__.startswith("torch.optim.")
-        and vars(optimizer).get("_step_supports_amp_scaling")
+        and vars(optimizer).get("_step_supports_amp_scaling") is True
         and all(group["fused"] for group in optimizer.param_groups)
-        and not has_pre_hooks(optimizer)
+        and not has_hooks(optimizer, post=optimizer is not optimizers[-1])
         for optimizer in optimizers
     )
 

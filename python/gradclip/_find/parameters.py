@@ -96,7 +96,7 @@ def find(
     *,
     named: bool = False,
     only: list[list[Tensor]] | None = None,
-    stepped: list[list[Tensor]] | None = None,
+    of_optimizers: list[list[Tensor]] | None = None,
     grads_by_id: Mapping[int, Tensor] | None = None,
 ) -> Found:
     """`items` are modules, or tensors. With no attribute, tensors are themselves the gradients.
@@ -104,7 +104,7 @@ def find(
     Args:
         named: The signature is also to cover the parameters' names.
         only: Take these parameters alone; `items` then supply names and layout.
-        stepped: Optimizers' parameters. Those that are not taken anyway come last.
+        of_optimizers: Optimizers' parameters. Those that are not taken anyway come last.
         grads_by_id: The gradients by their parameters' ids, where they are no attribute.
     """
     modules, distributed = are_modules(items), is_distributed()
@@ -120,7 +120,7 @@ def find(
             fsdp.warn_if_unsynced(wrappers, every=False)
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
         marks = fsdp.marks(distributed)
-    tensors.fetch(attribute, dtensor_type(), marks, only, stepped, grads_by_id)
+    tensors.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
     if not tensors.any_gradient and attribute == "grad" and grads_by_id is None:
         _warn_if_elsewhere(tensors)
     return Found(tensors, handles, distributed)

@@ -1,7 +1,7 @@
 """The only code that reads the call stack.
 
 Each function here serves a documented entry point, or a stored checkpoint, whose framework passes
-what gradclip needs in no argument. Each looks for one function of one package.
+what gradclip needs in no argument. Each takes only that framework's own objects.
 """
 
 import sys

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
-from gradclip import scale_gradients_
+from gradclip import Attachment, scale_gradients_
+from gradclip.integrations import _frames
 from gradclip.integrations._objects import parameters_of
 
 
@@ -29,21 +28,10 @@ def without_scaler_notes(optimizer: Any) -> Iterator[None]:
     attributes.update(notes)
 
 
-def keep_overflow(scaler: Any, optimizers: list[Any]) -> None:
-    """A scaler skips a step that overflowed, also if its infinities were clamped after
-    ``unscale_``. Puts one back, so that gradclip skips too, on all ranks."""
-    for optimizer in optimizers if scaler is not None and scaler.is_enabled() else ():
-        if stage_of(scaler, optimizer) != "UNSCALED":
-            continue
-        notes = scaler._per_optimizer_states
-        is_a_rules_skip = -id(optimizer) in notes
-        if is_a_rules_skip or not any(notes[id(optimizer)]["found_inf_per_device"].values()):
-            continue
-        grads = (p.grad for p in parameters_of([optimizer]) if p.grad is not None)
-        local = (getattr(grad, "_local_tensor", grad) for grad in grads if not grad.is_sparse)
-        dense = [grad for grad in local if grad.numel()]
-        if dense and all(grad.isfinite().all() for grad in dense):
-            dense[0].fill_(torch.inf)
+def step_after_overflows_too(attachment: Attachment, optimizer: Any) -> None:
+    """Has a GradScaler always call this optimizer's `step`, as it does a fused one's."""
+    if not getattr(optimizer, "_step_supports_amp_scaling", False):
+        attachment.add(optimizer, "_step_supports_amp_scaling", _frames.TrueForScalers())
 
 
 class ScalerUpdates:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradclip import Attachment, PendingClip, Report
 from gradclip.integrations import _frames
-from gradclip.integrations._loss_scale import keep_overflow, without_scaler_notes
+from gradclip.integrations._loss_scale import step_after_overflows_too, without_scaler_notes
 from gradclip.integrations._objects import has_stepped, is_dummy_step
 
 
@@ -30,8 +30,7 @@ class OptimizerStep:
         self._is_wrapper = False
         self._inner_reports: list[Report] | None = None  # A list while a wrapper steps.
         for optimizer in optimizers:
-            if not getattr(optimizer, "_step_supports_amp_scaling", False):
-                attachment.add(optimizer, "_step_supports_amp_scaling", _frames.TrueForScalers())
+            step_after_overflows_too(attachment, optimizer)
         if any(map(has_stepped, optimizers)):
             attachment.expect_state()
 
@@ -77,7 +76,6 @@ class OptimizerStep:
             closure = partial(self._evaluate, closure)
             return attachment.step(**self._arguments(), closure=closure, step=step)
         if alone and not self._is_wrapper:
-            keep_overflow(scaler, self._optimizers)
             return attachment.step(
                 **self._arguments(), scaler=scaler, update_scaler=False, step=step
             )
@@ -88,7 +86,6 @@ class OptimizerStep:
             )
         pending = self._shared_step
         if pending is None or not pending.covers(optimizer):
-            keep_overflow(scaler, self._optimizers)
             pending = attachment.prepare(**self._arguments(), scaler=scaler, same_step=True)
             self._shared_step = pending
             if self._is_wrapper:

@@ -5,13 +5,13 @@ from typing import Any
 from torch import Tensor
 
 from gradclip import Attachment, Clipper
-from gradclip.integrations._objects import parameters_of
+from gradclip.integrations._objects import is_a, parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
 
 
 def _dense(optimizer: Any) -> list[Tensor]:
     """Fused embedding optimizers update during backward, and leave no gradient to clip."""
-    if any(kind.__name__ == "FusedOptimizer" for kind in type(optimizer).__mro__):
+    if is_a(optimizer, "torchrec", "FusedOptimizer"):
         return []
     inner = [each for _, each in getattr(optimizer, "optimizers", ())]
     if hasattr(getattr(optimizer, "_optimizer", None), "params"):

@@ -168,6 +168,19 @@ def test_a_lock_that_another_keeps_does_not_stop_the_log(tmp_path):
     assert steps_in(tmp_path / "log") == [1, 2, 3]
 
 
+def test_a_failed_write_costs_no_earlier_line(tmp_path):
+    parameter, log = torch.nn.Parameter(torch.zeros(1)), tmp_path / "run/log"
+    clipper, optimizer = gradclip.Clipper(parameter, log=log), torch.optim.SGD([parameter])
+    parameter.grad = torch.ones(1)
+    clipper.step(optimizer)
+    log.parent.rename(tmp_path / "away")
+    with pytest.warns(UserWarning, match="cannot write"):
+        clipper.clip()
+    (tmp_path / "away").rename(log.parent)
+    clipper.step(optimizer, fields={"batch": 2})
+    assert steps_in(log) == [1, 2]
+
+
 def test_a_long_field_is_read(tmp_path, report):
     text = "é" * 180_000  # Each takes six characters in the file.
     take_steps(tmp_path / "log", None, 12, text=text)

@@ -73,6 +73,103 @@ def test_a_rejected_step_that_is_taken_anyway():
     assert parameter.item() == 0
 
 
+@pytest.mark.parametrize("then", ["edit", "clip"])
+def test_a_rules_skip_stands_until_the_next_backward_pass(then):
+    parameter = with_grad([1e6])
+    clipper, optimizer = Clipper(parameter, SkipAbove(9)), torch.optim.AdamW([parameter])
+    clipper.clip()
+    parameter.grad.div_(2) if then == "edit" else clipper.clip()
+    report = clipper.step(optimizer)
+    assert (report.step, report.skipped, len(optimizer.state)) == (1, True, 0)
+    parameter.grad.fill_(1e6)
+    clipper.clip()
+    parameter.sum().backward()
+    report = clipper.step(optimizer)
+    assert (report.step, report.grad_norm, report.skipped) == (3, 1, False)
+
+
+@fused_or_not
+@pytest.mark.parametrize("hook", ["post-hook on a", "pre-hook on b"])
+def test_a_hook_that_changes_a_later_optimizers_gradients(fused, hook):
+    a, b = with_grad([3]), with_grad([4])
+    optimizers = [sgd(a, fused), sgd(b, fused)]
+    first, second = optimizers
+    register = first.register_step_post_hook if "post" in hook else second.register_step_pre_hook
+    register(lambda *_: b.grad.data.mul_(1e6) is None or None)
+    assert Clipper([a, b], Norm(1)).step(optimizers).step == 1
+    assert_close(torch.cat([a, b]), [-0.6, -1])
+
+
+@pytest.mark.parametrize("scale", [1, 1024])
+def test_a_clipper_over_an_attached_fused_optimizer(scale):
+    parameter, scaler = weight(), scaler_at(scale)
+    clipper, optimizer = Clipper(parameter, Norm(1)), sgd(parameter, fused=True)
+    gradclip.attach(optimizer, rule=SkipAbove(9))
+    for _ in range(3):
+        optimizer.zero_grad()
+        backward(scaler, parameter, 500)
+        clipper.step(optimizer, scaler=scaler)
+    assert_close(parameter, [-3])
+
+
+@fused_or_not
+def test_an_overflow_that_was_clamped_after_unscale(fused):
+    parameter, scaler = weight(), scaler_at(8)
+    optimizer = sgd(parameter, fused)
+    backward(scaler, parameter, math.inf)
+    scaler.unscale_(optimizer)
+    parameter.grad.clamp_(-1, 1)
+    assert Clipper(parameter).step(optimizer, scaler=scaler).skip_reason == "overflow"
+    assert (parameter.item(), scaler.get_scale()) == (0, 4)
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+@pytest.mark.parametrize("every", [1, 3])
+def test_optimizers_that_take_turns_while_the_scale_grows(every, set_to_none):
+    a, b = weight(), weight()
+    scaler = torch.amp.GradScaler(DEVICE, 4, growth_interval=5)
+    steps = [(Clipper(each, Norm(9)), sgd(each)) for each in (a, b)]
+    for batch in range(1, 25):
+        steps[0][1].zero_grad(set_to_none)
+        backward(scaler, a)
+        steps[0][0].step(steps[0][1], scaler=scaler)
+        backward(scaler, a + b)  # As a generator's loss, it reaches the discriminator too.
+        if batch % every == 0:
+            steps[1][0].step(steps[1][1], scaler=scaler)
+            steps[1][1].zero_grad(set_to_none)
+    assert (a.item(), b.item()) == (-12, -12) and scaler.get_scale() > 100
+
+
+def test_a_step_that_comes_several_updates_late():
+    a, b = weight(), weight()
+    scaler, for_a = torch.amp.GradScaler(DEVICE, 4, growth_interval=1), sgd(a)
+    first, second = Clipper(a), Clipper(b)
+    backward(scaler, b)
+    for _ in range(3):
+        for_a.zero_grad()
+        backward(scaler, a)
+        first.step(for_a, scaler=scaler)
+    second.step(sgd(b), scaler=scaler)
+    assert b.item() == -0.5
+
+
+def test_a_sound_layers_statistics_are_left_alone():
+    model = nn.Sequential(nn.BatchNorm1d(2).eval(), nn.BatchNorm1d(2)).to(DEVICE)
+    clipper = Clipper(model)
+    model[0].running_mean.fill_(5)
+    model(torch.full((4, 2), math.nan, device=DEVICE)).sum().backward()
+    assert clipper.clip().skipped
+    assert [layer.running_mean.tolist() for layer in model] == [[5, 5], [0, 0]]
+
+
+def test_unnamed_parameters_do_not_get_each_others_averages():
+    p, q = with_grad([0.03]), with_grad([3])
+    clipper = Clipper([p, q], gradclip.AdaGC())
+    clipper.clip()
+    with pytest.raises(ValueError, match="have no names"):
+        Clipper([q], gradclip.AdaGC()).load_state_dict(clipper.state_dict())
+
+
 @fused_or_not
 def test_a_scaler_skips_a_rejected_step_with_momentum(fused):
     parameter, scaler = weight(), scaler_at(4)

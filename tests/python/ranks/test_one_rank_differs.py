@@ -46,6 +46,22 @@ def test_all_ranks_raise(mistake):
 
 
 @on_ranks(2)
+def test_a_hook_that_changes_sharded_gradients_unseen_by_autograd():
+    parameter = with_grad([3, 4])
+    optimizer = torch.optim.SGD([parameter], 1)
+    clipper = Clipper(parameter, Norm(1), sharded_over=dist.group.WORLD)
+    factors = [1e3, 1]
+    optimizer.register_step_pre_hook(
+        lambda *_: parameter.grad.data.mul_(factors.pop()) is None or None
+    )
+    clipper.step(optimizer)
+    before = parameter.tolist()
+    with pytest.raises(RuntimeError, match="a step hook has changed sharded gradients"):
+        clipper.step(optimizer)
+    assert parameter.tolist() == before != [0, 0]
+
+
+@on_ranks(2)
 def test_ranks_that_decide_alone(tmp_path):
     parameter, log = with_grad([mine(1, 5)]), tmp_path / f"{dist.get_rank()}.jsonl"
     clipper = Clipper(parameter, ZClip(warmup_steps=2), scope="local", log=log)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from gradclip import Attachment, Clipper, Norm, PendingClip, Report
-from gradclip.integrations._loss_scale import ScalerUpdates, keep_overflow
+from gradclip.integrations._loss_scale import ScalerUpdates
 from gradclip.integrations._objects import is_a, parameters_of
 
 _LAYOUT_OPTIONS = ("sharded_over", "replicated_over", "scope", "layout", "grad_attr")
@@ -31,7 +31,6 @@ class Clips:
 
     def clip(self, parameters: list[Tensor], **settings: Any) -> Tensor:
         call, strays, is_subset = self._call(parameters, self._accelerator._optimizers, settings)
-        keep_overflow(call["scaler"], call["optimizer"])
         if settings["limit"] == math.inf and (is_subset or self._attachment.wants_limit):
             return self._measure(call)
         pending = self._attachment.prepare(**call, same_step=call["key"] in self._open)
@@ -64,10 +63,8 @@ class Clips:
         if shared and not clips and closure is None and shared[-1].covers(inner):
             report = shared[-1].step(step, only=inner, update_scaler=False)
         elif clips and closure is None:
-            keep_overflow(scaler, [inner])
             report = self._step_on(clips, inner, step)
         else:
-            keep_overflow(scaler, [inner])
             call = self._call(parameters_of([inner]), [optimizer], {"limit": limit})[0]
             try:
                 report = self._attachment.step(

@@ -3,9 +3,13 @@
 from functools import partial
 from typing import Any
 
-from gradclip import Attachment, Report
-from gradclip.integrations import _frames
-from gradclip.integrations._loss_scale import ScalerUpdates, stage_of, without_scaler_notes
+from gradclip import Attachment, PendingClip, Report
+from gradclip.integrations._loss_scale import (
+    ScalerUpdates,
+    stage_of,
+    step_after_overflows_too,
+    without_scaler_notes,
+)
 from gradclip.integrations._losses import StepLoss
 from gradclip.integrations._objects import is_dummy_step, parameters_of
 
@@ -29,6 +33,7 @@ class Steps:
         self.loss = StepLoss()
         self.reports: dict[str | None, Report] = {}  # Each optimizer's latest, by its name.
         self._optimizers: list[Any] = []  # All that share the scaler.
+        self._clips: dict[Any, PendingClip] = {}  # By the optimizer that is yet to take each.
         self._scaler_updates = ScalerUpdates()
         self._stepping: list[Any] = []  # Those whose own `step` is being called from here.
 
@@ -54,6 +59,7 @@ class Steps:
         name, arguments = self._arguments(optimizer)
         pending = self.attachment.prepare(same_step=True, **arguments, **keywords)
         self.reports[name] = pending.report
+        self._clips[optimizer] = pending
         return pending.apply()
 
     def step(self, optimizer: Any, method: Any, /, closure: Any = None, **kwargs: Any) -> Any:
@@ -77,6 +83,7 @@ class Steps:
             outputs.append(self._call_own_step(optimizer, method, **given, **kwargs))
 
         name, arguments = self._arguments(optimizer)
+        self._clips.pop(optimizer, None)
         try:
             report = self.reports[name] = self.attachment.step(
                 closure=closure and evaluate, step=step, update_scaler=False, **arguments
@@ -99,9 +106,14 @@ class Steps:
             self._optimizers.append(optimizer)
         if attachment.holder(optimizer) is None:
             attachment.wrap(optimizer, "step", partial(self._raw_step, optimizer))
+            attachment.wrap(optimizer, "zero_grad", partial(self._zero_grad, optimizer))
             attachment.on_copy(optimizer, _as_it_is, tuple)
-            if not getattr(optimizer, "_step_supports_amp_scaling", False):
-                attachment.add(optimizer, "_step_supports_amp_scaling", _frames.TrueForScalers())
+            step_after_overflows_too(attachment, optimizer)
+
+    def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if optimizer in self._clips:  # The user has dropped this step, on seeing its norm.
+            self._clips.pop(optimizer).close()
+        return original(*args, **kwargs)
 
     def _raw_step(self, optimizer: Any, original: Any, closure: Any = None, **kwargs: Any) -> Any:
         if optimizer in self._stepping:

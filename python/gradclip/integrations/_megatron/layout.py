@@ -20,7 +20,7 @@ _EXPERT_NUMBER = re.compile(r"(local_experts\.|linear_fc\d\.(?:weight|bias))(\d+
 _OUTPUT_WEIGHT = re.compile(r"(lm_head\.)?output_layer\.weight$")
 
 
-class Layout:
+class StageLayout:
     """This rank's pipeline stage. Ranks of one stage list the same parameters, in one order.
 
     Attributes:

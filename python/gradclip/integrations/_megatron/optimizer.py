@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradclip import Attachment
-from gradclip.integrations._megatron.layout import Layout
+from gradclip.integrations._megatron.layout import StageLayout
 from gradclip.integrations._objects import has_stepped, is_a
 from gradclip.integrations._rows import needs_rows
 from gradclip.integrations._stages import resume_from_json, state_of_all_stages
@@ -30,7 +30,7 @@ def install(attachment: Attachment, optimizer: Any) -> None:
     parts = getattr(optimizer, "chained_optimizers", [optimizer])
     chunks = _chunks(attachment.model, optimizer)
     _check_supported(optimizer, parts, chunks)
-    layout = Layout(
+    layout = StageLayout(
         chunks,
         distributed_optimizer=is_a(parts[0], "megatron", "DistributedOptimizer"),
         with_replicas=bool(attachment.options.get("check_replicas")),

@@ -91,6 +91,19 @@ def test_a_checkpoints_dummy_step_under_fabric():
     assert get_optimizer_state_dict(net, optimizer)["state"] and handle.report is None
 
 
+@pytest.mark.filterwarnings("ignore:gradclip skipped")
+def test_a_batch_that_is_dropped_under_fabric_is_a_step_of_its_own():
+    fabric, net = lightning.Fabric(accelerator="cpu"), nn.Linear(1, 1)
+    handle = gradclip.attach(fabric)
+    model, optimizer = fabric.setup(net, torch.optim.SGD(net.parameters()))
+    for value in (torch.nan, 1.0):
+        optimizer.zero_grad()
+        fabric.backward(model(torch.tensor([value])))
+        fabric.clip_gradients(model, optimizer, max_norm=1)
+    optimizer.step()
+    assert (handle.report.step, handle.report.skipped) == (2, False)
+
+
 def test_detach_leaves_nothing():
     parameter, scaler = with_grad([3]), torch.amp.GradScaler("cpu")
     optimizer = torch.optim.SGD([parameter])

@@ -1,4 +1,4 @@
-#include "cpu/plan.hpp"
+#include "cpu/task_list.hpp"
 
 #include <pthread.h>
 
@@ -17,7 +17,7 @@ std::int64_t round_up(std::int64_t bytes) { return (bytes + kGrain - 1) & -kGrai
 
 }  // namespace
 
-Plan::Plan(std::span<const View> views, std::span<const Rows> rows)
+TaskList::TaskList(std::span<const View> views, std::span<const Rows> rows)
     : views_(views), starts_(views.size() + 1) {
   bool strided = false;
   std::int64_t start = 0;
@@ -37,6 +37,6 @@ Plan::Plan(std::span<const View> views, std::span<const Rows> rows)
   views_ = simplified_;
 }
 
-bool Plan::is_parallel() const { return tasks_ > 1 && !forked; }
+bool TaskList::is_parallel() const { return tasks_ > 1 && !forked; }
 
 }  // namespace gradclip::cpu

@@ -17,12 +17,12 @@
 
 namespace gradclip::cpu {
 
-class Plan {
+class TaskList {
  public:
   // Strided views are walked in memory order; given `rows`, one row after the other.
-  explicit Plan(std::span<const View> views, std::span<const Rows> rows = {});
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
+  explicit TaskList(std::span<const View> views, std::span<const Rows> rows = {});
+  TaskList(const TaskList&) = delete;
+  TaskList& operator=(const TaskList&) = delete;
 
   [[nodiscard]] bool is_parallel() const;
   [[nodiscard]] std::int64_t tasks() const { return tasks_; }
