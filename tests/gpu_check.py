@@ -1,5 +1,7 @@
 """Builds gradclip for this machine's GPU, then times and tests it. It needs no network.
 
+docs/cuda.md lists what must be installed.
+
 The timings come first, with the card to themselves. The tests then run side by side. A part that
 fails or runs out of time does not stop the others, unless it is the build.
 """
@@ -189,10 +191,11 @@ def jobs_by_part(device, trial):
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__)
+    formatter = argparse.ArgumentDefaultsHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     option = parser.add_argument
-    option("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
-    option("--results", type=Path, default=ROOT / "build/gpu/results", metavar="FOLDER")
+    option("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; none means all")
+    option("--results", type=Path, default=ROOT / "build/gpu/results", help="a folder for them")
     option("--minutes", type=float, default=9, help="stop what still runs after this long")
     option("--jobs", type=int, default=max(1, os.cpu_count() // 2), help="test processes at once")
     option("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries this script")

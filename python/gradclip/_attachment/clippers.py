@@ -32,6 +32,7 @@ class Clippers:
         clipper = self._live.get(key)
         if clipper is None:
             clipper = Clipper(model, self._rule_for(self._caps.get(key, math.inf)), **keywords)
+            clipper._run.is_attached = True
             self._totals[key] = clipper.totals()
             if key in self._saved:
                 self._restore(key, clipper, self._saved[key])

@@ -210,7 +210,7 @@ class Clipper:
         main, *others = old.settings.groups
         groups = [main._replace(rule=rule), *others]
         self._run = Run(old.model, old.settings._replace(groups=groups))
-        self._run.statistics = old.statistics
+        self._run.statistics, self._run.is_attached = old.statistics, old.is_attached
         self._run.load(saved, strict=False)
 
     def state_dict(self) -> dict[str, Any]:

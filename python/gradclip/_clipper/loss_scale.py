@@ -118,11 +118,6 @@ class LossScale:
         self.still_scaled: list[bool] = []
         pairs = zip(optimizers, stages, strict=True)
         by_scaler = set(map(id, parameters_of(o for o, stage in pairs if stage == "UNSCALED")))
-        self._unscaled_by_scaler = [
-            each
-            for each, stage in zip(optimizers, stages, strict=True)
-            if stage == "UNSCALED" and id(each) not in iteration.marks
-        ]
         if self.scale is not self._present_scale and by_scaler - iteration.unscaled:
             if self.is_outstanding or not iteration.unscaled.isdisjoint(map(id, self._parameters)):
                 raise RuntimeError(
@@ -155,18 +150,23 @@ class LossScale:
                     "clipper.step() or scaler.update()"
                 )
 
-    @torch.no_grad()
-    def keep_overflow(self) -> None:
+    def keep_overflow(self, also_of_a_clip: bool) -> None:
         """A scaler skips a step whose ``unscale_`` met an overflow, also if the infinities have
         been clamped since. This puts one back, so that all ranks learn of it."""
-        for optimizer in self._unscaled_by_scaler:
-            flags = list(self._iteration.notes[id(optimizer)][_FLAGS].values())
+        notes = self._iteration.notes
+        for optimizer in self._optimizers:
+            key = id(optimizer)
+            if _stage(notes.get(key)) != "UNSCALED" or -key in notes:
+                continue
+            if key in self._iteration.marks and not also_of_a_clip:
+                continue
             local = (getattr(grad, "_local_tensor", grad) for grad in gradients_of(optimizer))
-            dense = (grad for grad in local if grad is not None and grad.layout is torch.strided)
-            grad = next((grad for grad in dense if grad.numel()), None)
-            for flag in () if grad is None else flags:
-                element = grad[(0,) * grad.dim()]  # type: ignore[union-attr, index]
-                element.masked_fill_(flag.to(element.device).reshape(()) != 0, torch.inf)
+            for grad in local:
+                if grad is not None and grad.layout is torch.strided and grad.numel():
+                    element = grad.data[(0,) * grad.dim()]
+                    for flag in notes[key][_FLAGS].values():
+                        element.masked_fill_(flag.to(grad.device).reshape(()) != 0, torch.inf)
+                    break
 
     def check_float16(self) -> None:
         """Raises where ``scaler.step`` would, for float16 gradients. Sharded scalers and fused
@@ -219,6 +219,7 @@ class LossScale:
             self._set_stage(optimizer, "STEPPED")
             self._iteration.stepped.append(weakref.ref(optimizer))
             self._iteration.waiting.optimizers.add(optimizer)
+        self._iteration.waiting.forget(map(id, parameters_of(optimizers)))
 
     def _set_stage(self, optimizer: Any, name: str) -> None:
         note = self._scaler._per_optimizer_states[id(optimizer)]
@@ -244,7 +245,6 @@ class LossScale:
     def _follow_update(self, before: Tensor) -> None:
         iteration, waiting, after = self._iteration, self._iteration.waiting, self._scaler._scale
         stepped_ids = set(map(id, parameters_of(iteration.stepped_optimizers())))
-        waiting.forget(stepped_ids)
         parameters = self._parameters
         if len(all_planners) > 1:
             parameters = [each for planner in list(all_planners) for each in planner.parameters()]

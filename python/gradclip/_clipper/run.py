@@ -137,6 +137,7 @@ class Run:
         self._override: tuple[Rules, list[RunningRule]] = (None, [])  # The last `rule=` of a call.
         self._only: list[list[Tensor]] | None = None  # The last `parameters=`.
         self._calls = 0
+        self.is_attached = False  # Its clip then stands in for a framework's `unscale_`.
         self._unloaded: Any = None
         self.statistics = RunningStatistics()
         self.set_model(model)
@@ -208,7 +209,7 @@ class Run:
                         "clip() saw gradients that were still scaled; call "
                         "clip(optimizer, scaler=scaler)"
                     )
-                loss_scale.keep_overflow()
+                loss_scale.keep_overflow(also_of_a_clip=self.is_attached)
             carried = _describe_scale(options, optimizers, loss_scale, plan, call)
         except Exception as bad:
             error = bad

@@ -22,6 +22,7 @@ all_planners: "weakref.WeakSet[Any]" = weakref.WeakSet()
 class _Note(NamedTuple):
     mark: GradientMark
     scale: Tensor
+    has_missed_a_turn: bool = False  # It has waited through a second update.
 
 
 class WaitingGradients:
@@ -43,8 +44,8 @@ class WaitingGradients:
         """`served` has the ids of the parameters that are known to be under this scaler."""
         to_rescale = []
         for parameter in parameters:
-            if self._note_of(parameter) is not None:
-                self.take_turns = True  # It has waited through an update before.
+            if (note := self._note_of(parameter)) is not None:
+                self._notes[id(parameter)] = note._replace(has_missed_a_turn=True)
             elif parameter.grad is not None and self.take_turns and id(parameter) in served:
                 to_rescale.append(parameter.grad)
             elif parameter.grad is not None:
@@ -54,9 +55,10 @@ class WaitingGradients:
             pair = torch.stack([ratio, torch.ones_like(ratio)])  # So the host need not wait.
             calls.scale(to_rescale, None, ratio.item() if ratio.is_cpu else pair)
 
-    def forget(self, parameter_ids: set[int]) -> None:
-        for key in self._notes.keys() & parameter_ids:
-            del self._notes[key]
+    def forget(self, parameter_ids: Iterable[int]) -> None:
+        for key in self._notes.keys() & parameter_ids if self._notes else ():
+            if self._notes.pop(key).has_missed_a_turn:
+                self.take_turns = True
 
     def _note_of(self, parameter: Tensor) -> _Note | None:
         note = self._notes.get(id(parameter))

@@ -52,6 +52,10 @@ class Steps:
 
     def before_backward(self, loss: Any) -> None:
         self._scaler_updates.before_backward()
+        for optimizer in list(self._clips):
+            if all(parameter.grad is None for parameter in parameters_of([optimizer])):
+                self._clips.pop(optimizer).close()  # The user has dropped that step.
+                self.loss.close()
         self.loss.add(loss)
 
     def clip(self, optimizer: Any, **keywords: Any) -> Report:
@@ -106,14 +110,8 @@ class Steps:
             self._optimizers.append(optimizer)
         if attachment.holder(optimizer) is None:
             attachment.wrap(optimizer, "step", partial(self._raw_step, optimizer))
-            attachment.wrap(optimizer, "zero_grad", partial(self._zero_grad, optimizer))
             attachment.on_copy(optimizer, _as_it_is, tuple)
             step_after_overflows_too(attachment, optimizer)
-
-    def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if optimizer in self._clips:  # The user has dropped this step, on seeing its norm.
-            self._clips.pop(optimizer).close()
-        return original(*args, **kwargs)
 
     def _raw_step(self, optimizer: Any, original: Any, closure: Any = None, **kwargs: Any) -> Any:
         if optimizer in self._stepping:
