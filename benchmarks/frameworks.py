@@ -12,7 +12,6 @@ from torch.distributed.fsdp import fully_shard
 
 import gradclip
 from benchmarks.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
-from gradclip._attachment.patches import Patches
 from gradclip._bench.timing import interleave, paired, print_header, print_row
 
 # The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.
@@ -86,7 +85,7 @@ def _torchrec_at(width: int, rounds: int) -> dict[str, float]:
     fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
     model(torch.ones(width)).sum().backward()
     inner = keyed.KeyedOptimizerWrapper(dict(model.named_parameters()), torch.optim.SGD)
-    Patches().mute(inner, "step")
+    inner.step = lambda *args, **kwargs: None
     groups = {parameter: [dist.group.WORLD] for parameter in model.parameters()}
     settings = (inner, clipping.GradientClipping.NORM, 1.0, 2.0, True, groups)
     ours, peer = (clipping.GradientClippingOptimizer(*settings) for _ in range(2))

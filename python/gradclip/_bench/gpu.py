@@ -18,7 +18,7 @@ HIGH, LOW = 1e4, 0.1  # Limits above and below the norm of every workload.
 
 class Gradients(NamedTuple):
     name: str
-    count: int
+    tensors: int
     shape: tuple[int, int]
     dtypes: tuple[torch.dtype, ...]
     published: float | None = None  # The seconds that NeMo Automodel gives for norm plus clip.
@@ -139,7 +139,7 @@ def _measure(
     gradients: Gradients, case: Callable[[Workload], Contenders], device: str, rounds: int
 ) -> dict[str, dict[str, float]]:
     """For each clock, each contender's seconds."""
-    work = Workload([gradients.shape] * gradients.count, gradients.dtypes, device)
+    work = Workload([gradients.shape] * gradients.tensors, gradients.dtypes, device)
     # A copy of half the bytes moves as many as one read of the gradients.
     source, target = (torch.empty(work.bytes // 2, dtype=torch.uint8, device=device) for _ in "ab")
     contenders = case(work) | {"read": partial(target.copy_, source)}
@@ -176,7 +176,7 @@ def run(rounds: int, trial: bool) -> Iterator[dict[str, Any]]:
     for gradients, name, case in rows:
         labels = {"card": card, "gradients": gradients.name, "case": name}
         if trial:
-            gradients = gradients._replace(count=min(gradients.count, 2), shape=(8, 64))
+            gradients = gradients._replace(tensors=min(gradients.tensors, 2), shape=(8, 64))
         try:
             times = _measure(gradients, case, device, rounds)
         except Exception as error:  # Such as too little memory, which the next row may not need.

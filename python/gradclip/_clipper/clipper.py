@@ -238,7 +238,7 @@ class Clipper:
             self._run.save_statistics()
 
     def flush(self) -> None:
-        """Completes the log: waits for reports that are still on a device, and logs an open step."""
+        """Completes the log: waits for reports that are on a device, and logs an open step."""
         self._run.flush()
 
     def totals(self) -> dict[str, float]:

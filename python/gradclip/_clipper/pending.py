@@ -30,8 +30,8 @@ class PendingClip:
     """What `Clipper.prepare` returns: one step, decided and not yet written or taken.
 
     `apply`, `hand_off` and `step` never communicate. Each raises RuntimeError, and writes nothing,
-    if the Clipper has made a later decision, or if this rank's gradients have since been replaced or
-    written in a way that autograd sees. They do not read them again: after a write through
+    if the Clipper has made a later decision, or if this rank's gradients have since been replaced
+    or written in a way that autograd sees. They do not read them again: after a write through
     ``.data``, call `refresh`. At the end each raises RuntimeError if `max_skips` steps in a row
     have been skipped.
 

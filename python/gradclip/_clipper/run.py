@@ -268,7 +268,8 @@ class Run:
             rules = running(rule)
             if any(each.needs.tensor_norms or each.needs.row_norms for each in rules):
                 raise ValueError(
-                    "a rule for one call cannot need per-tensor or row norms; give it to the Clipper"
+                    "a rule for one call cannot need per-tensor or row norms; give it to "
+                    "the Clipper"
                 )
             self._override = rule, rules
         rules = self._override[1]

@@ -1,8 +1,8 @@
 """Keeps track of the loss scale of gradients that wait for their step when a scaler is updated.
 
 Where backward passes and steps take turns, such gradients are brought to the new scale, since more
-may be added to them. Otherwise, and until their optimizer has first used the scaler, they stay as they
-are, and their scale is noted.
+may be added to them. Otherwise, and until their optimizer has first used the scaler, they stay as
+they are, and their scale is noted.
 """
 
 import weakref

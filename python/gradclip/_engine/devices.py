@@ -31,7 +31,7 @@ def runs_kernels(device: torch.device) -> bool:
 
 def current_stream(device: torch.device) -> int | None:
     """Its address, on CUDA. Fake tensors may name a card that is not there."""
-    if device.type != "cuda" or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if device.type != "cuda" or not torch.cuda.is_initialized():
         return None
     return int(torch._C._cuda_getCurrentRawStream(device.index))
 
