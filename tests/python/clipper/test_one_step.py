@@ -157,7 +157,7 @@ def test_a_sound_layers_statistics_are_left_alone():
     model = nn.Sequential(nn.BatchNorm1d(2).eval(), nn.BatchNorm1d(2)).to(DEVICE)
     clipper = Clipper(model)
     model[0].running_mean.fill_(5)
-    model(torch.full((4, 2), math.nan, device=DEVICE)).sum().backward()
+    model[1](torch.full((4, 2), math.nan, device=DEVICE)).sum().backward()
     assert clipper.clip().skipped
     assert [layer.running_mean.tolist() for layer in model] == [[5, 5], [0, 0]]
 
