@@ -16,32 +16,30 @@ std::string short_number(double value) { return (std::ostringstream() << value).
 bool StepStats::clipped() const { return std::ranges::any_of(groups, &GroupStats::clipped); }
 
 void ReportSource::send(std::vector<Field> fields) {
-  std::vector<Buffer*> numbers;
-  for (Buffer& buffer : buffers_) numbers.push_back(&buffer);
-  downloads_.emplace(numbers);
-
   fields_ = std::move(fields);
-  std::vector<Buffer*> values;
-  for (Field& field : fields_) values.push_back(&field.on_device);
-  field_downloads_.emplace(values);
+  std::vector<Buffer*> away;
+  for (Field& field : fields_) away.push_back(&field.on_device);
+  for (Buffer& buffer : buffers_) away.push_back(&buffer);
+  downloads_.emplace(away);
 }
 
-bool ReportSource::ready() const {
-  return (!downloads_ || downloads_->ready()) && (!field_downloads_ || field_downloads_->ready());
+bool ReportSource::ready() const { return !downloads_ || downloads_->ready(); }
+
+void ReportSource::wait() {
+  if (downloads_) downloads_->wait();
+  downloads_.reset();
 }
 
 const StepRecord& ReportSource::read() {
-  if (downloads_) downloads_->wait();
-  downloads_.reset();
+  if (!buffers_.empty()) wait();
   for (const Completion& completion : std::exchange(completions_, {})) completion(record);
   buffers_.clear();
   return record;
 }
 
 const StepRecord& ReportSource::read_with_fields() {
+  wait();
   read();
-  if (field_downloads_) field_downloads_->wait();
-  field_downloads_.reset();
   if (!fields_.empty()) record.fields = json_object(std::exchange(fields_, {}));
   return record;
 }

@@ -58,10 +58,11 @@ class ReportSource {
   StepRecord record;
 
  private:
+  void wait();
+
   std::list<Buffer> buffers_;
   std::vector<Field> fields_;
   std::optional<Downloads> downloads_;
-  std::optional<Downloads> field_downloads_;
   std::vector<Completion> completions_;
 };
 
