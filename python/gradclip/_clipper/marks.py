@@ -1,6 +1,5 @@
 """Marks by which a later call can tell what has happened to gradients and weights meanwhile."""
 
-import itertools
 import weakref
 from typing import Any
 
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from gradclip import _native
 
-_SAMPLED_PARAMETERS = 3
 _SAMPLED_ELEMENTS = 256
 
 
@@ -34,25 +32,30 @@ class GradientMark:
 
 
 class WeightMark:
-    """Tells whether an optimizer has stepped the weights. Fused optimizers, and those that write
-    through `.data`, do so unseen by autograd; so a few elements are kept too."""
+    """Tells whether an optimizer has stepped the weights, by three of them. Fused optimizers, and
+    those that write through `.data`, do so unseen by autograd; so a few elements are kept too."""
 
-    __slots__ = ("_fingerprint", "_places", "_sample")
+    __slots__ = ("_count", "_fingerprint", "_places", "_sample")
 
     def __init__(self, parameters: list[Tensor], grads: list[Any]) -> None:
-        self._fingerprint = _native.fingerprint(parameters)
-        trained = (i for i in reversed(range(len(parameters))) if grads[i] is not None)
-        self._places = list(itertools.islice(trained, _SAMPLED_PARAMETERS))
-        self._sample = _sample([parameters[i] for i in self._places])
+        trained = [i for i in range(len(parameters)) if grads[i] is not None]
+        middle = len(trained) // 2
+        self._places = sorted({*trained[:1], *trained[middle : middle + 1], *trained[-1:]})
+        self._count = len(parameters)
+        watched = [parameters[i] for i in self._places]
+        self._fingerprint, self._sample = _native.fingerprint(watched), _sample(watched)
 
     def has_moved(self, parameters: list[Tensor]) -> bool:
         """It may wait for the device."""
-        if self._fingerprint != _native.fingerprint(parameters):
+        if len(parameters) != self._count:
+            return True
+        watched = [parameters[i] for i in self._places]
+        if self._fingerprint != _native.fingerprint(watched):
             return True
         before = self._sample
         if before is None or (before.is_cuda and torch.cuda.is_current_stream_capturing()):
             return False
-        now = _sample([parameters[i] for i in self._places])
+        now = _sample(watched)
         return now is None or not torch.equal(now, before)
 
 
