@@ -109,7 +109,7 @@ class LossScale:
         self.is_outstanding = "READY" in stages
         self._present_scale: Tensor = scaler._scale.clone()
         before = iteration.scale_before_update
-        in_use = [each for each in parameters_of(optimizers) if id(each) not in iteration.unscaled]
+        in_use = (each for each in parameters_of(optimizers) if id(each) not in iteration.unscaled)
         self.scale = iteration.waiting.scale_of(
             self._parameters, in_use, self._present_scale if before is None else before
         )

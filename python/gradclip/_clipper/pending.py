@@ -44,7 +44,6 @@ class PendingClip:
 
     def __init__(self, run: Run, options: StepOptions) -> None:
         self._run, self._options = run, options
-        self._is_watched = False
         self._decide()
 
     def _decide(self) -> None:
@@ -60,7 +59,6 @@ class PendingClip:
     def _watch(self) -> None:
         """For a decision that goes to the caller unwritten. It points into the gradients' memory,
         which must not pass to another tensor meanwhile."""
-        self._is_watched = True
         if self._unwritten is not None:
             tensors = self._unwritten[0].tensors
             self._fingerprint = _native.fingerprint(tensors.grads)
@@ -109,7 +107,7 @@ class PendingClip:
         else:
             grads = self._unwritten[0].tensors.grads
         self._write(unscale, steps_now=False)
-        if self._is_watched:
+        if self._fingerprint is not None:
             self._fingerprint = _native.fingerprint(grads)
         self._run.leave_open(self._decided, grads, self._is_rejected(), caller_may_step=True)
         self._announce()

@@ -66,7 +66,9 @@ class WaitingGradients:
             return None
         return note
 
-    def scale_of(self, parameters: list[Tensor], in_use: list[Tensor], default: Tensor) -> Tensor:
+    def scale_of(
+        self, parameters: list[Tensor], in_use: Iterable[Tensor], default: Tensor
+    ) -> Tensor:
         """The scale of `parameters`' gradients, of which those of `in_use` are about to be stepped.
 
         Raises RuntimeError if they may carry several.
