@@ -180,11 +180,10 @@ def jobs_by_part(device, trial):
     others = [path for path in marked_files("tests/python") if path not in adapters + ranks]
     on_both_paths = marked_files("tests/python/local", "tests/python/clipper")
     no_card = "" if device == "cuda" else "it needs a GPU"
-    one_card = "" if device == "cuda" and torch.cuda.device_count() > 1 else "it needs two GPUs"
     return {
         "kernels": file_jobs(others, trial),
         "sanitizer": sanitizer_jobs(device),
-        "ranks": file_jobs(ranks, trial, obstacle=one_card),
+        "ranks": file_jobs(ranks, trial, obstacle=no_card),
         "adapters": file_jobs(adapters, trial),
         "portable": file_jobs(on_both_paths, trial, portable=True, obstacle=no_card),
     }

@@ -1,6 +1,7 @@
 """Runs a test's body on real processes, which are kept from one test to the next.
 
-They talk over Gloo. With GRADCLIP_TEST_DEVICE=cuda each has its own card, and they talk over NCCL.
+They talk over Gloo. With GRADCLIP_TEST_DEVICE=cuda they talk over NCCL, and each has its own card
+if there are enough.
 """
 
 import atexit
@@ -14,7 +15,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from multiprocessing.connection import wait
 
-import pytest
 import torch
 import torch.distributed as dist
 
@@ -32,6 +32,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _choose_card(rank, size):
+    cards = torch.cuda.device_count()
+    if cards < size:
+        # NCCL refuses two ranks of one host on one card. As separate hosts they use sockets.
+        os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+        os.environ.update(LOCAL_RANK=str(rank % cards))
+    torch.cuda.set_device(rank % cards)
+
+
 def _serve(rank, size, port, pipe):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), DS_ACCELERATOR=_DEVICE_TYPE)
@@ -39,7 +48,7 @@ def _serve(rank, size, port, pipe):
     torch.set_num_threads(1)
     if _DEVICE_TYPE == "cuda":
         os.environ["GPU_SIM_CARDS"] = str(max(size, 2))
-        torch.cuda.set_device(rank)
+        _choose_card(rank, size)
     backend = "nccl" if _DEVICE_TYPE == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(seconds=90))
     while True:
@@ -92,9 +101,6 @@ def on_ranks(size, pool="shared", may_die=()):
     def decorate(body):
         @functools.wraps(body)
         def test(**kwargs):
-            on_real_cards = _DEVICE_TYPE == "cuda" and "GPU_SIM_BUILD" not in os.environ
-            if on_real_cards and torch.cuda.device_count() < size:
-                pytest.skip(f"NCCL needs a card for each of {size} ranks")
             ranks = _POOLS.pop((size, pool), None) or _Pool(size)
             try:
                 ranks.run((body.__module__, body.__name__, kwargs), may_die)
