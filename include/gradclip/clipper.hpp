@@ -26,7 +26,8 @@ namespace gradclip {
 // Combines `words` in place across the ranks that hold different gradients.
 using AllReduce = std::function<void(std::span<std::int64_t> words, Reduce how)>;
 
-// Per-tensor and per-row rules take each rank's tensor as a whole one.
+// Per-tensor and per-row rules take each rank's tensor as a whole one. So with a per-row rule, a
+// name that several ranks use is refused, unless it is `replicated`.
 struct Parameter {
   std::string name;
   View gradient{};  // Empty if it has none in this step.
@@ -34,6 +35,7 @@ struct Parameter {
   View weight{};
   std::int64_t rows = 1;
   // Every rank holds a copy of this gradient. All copies are clipped; that of rank 0 is counted.
+  // The first six steps compare them, and throw if they differ.
   bool replicated = false;
 };
 
@@ -100,7 +102,7 @@ class Clipper {
   Clipper& operator=(Clipper&& other) noexcept;
 
   // Measures, communicates and decides; counts the step and logs it. With Norm and Value alone it
-  // does not wait for a GPU.
+  // does not wait for a GPU, except in the first steps on several ranks.
   PendingClip prepare(const std::vector<Parameter>& parameters, const StepOptions& options = {});
   Report clip(const std::vector<Parameter>& parameters, const StepOptions& options = {});
 

@@ -17,10 +17,10 @@ struct Header {
     kFloat16,  // A rank has float16 gradients, which overflow early.
     kEnded,    // A rank can tell that the step which was open is over.
     // Settings. Each is two words: a digest d below kDigestRange, and kDigestRange - d.
-    kSchedule = 4,   // The orders, and all else that decides which collectives follow.
+    kSchedule = 4,   // All that decides which collectives follow, and kRule and kSteps as well.
     kLossScale = 6,  // The scale that the gradients carry.
     kRule = 8,       // The rules' names and limits.
-    kSteps = 10,     // The step count.
+    kSteps = 10,     // The step count, if a rule may learn.
     kSizes = 12,     // Of what ranks that share parameters will send next. Stages may differ in it.
     kWords = 14,
   };

@@ -134,6 +134,10 @@ void bind_engine(nb::module_& module) {
           "max_skips"_a)
       .def("plan", &Engine::plan, "layout"_a, "parameters"_a, "other_names"_a,
            "without_patterns"_a = false)
+      .def("rule_digest", &Engine::rule_digest, "options"_a)
+      .def("learned_sum", &Engine::learned_sum)
+      .def("only_measures", &Engine::only_measures)
+      .def("may_learn", &Engine::may_learn)
       .def("needs_rows", &Engine::needs_rows, "group"_a)
       .def(
           "decide",

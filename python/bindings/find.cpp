@@ -50,7 +50,7 @@ class Seen {
 
 // Never released: the module is never unloaded.
 struct Names {
-  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements;
+  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements, main_grad;
 } names;
 
 std::span<PyObject* const> items_of(const nb::list& list) {
@@ -78,6 +78,7 @@ struct Found {
   std::size_t in_model = 0;  // The other parameters, which come last, only an optimizer has.
   bool plain = true;         // There is no subclass of Tensor among them.
   bool any_gradient = false;
+  bool in_main_grad = false;  // A parameter has no gradient where it was looked for, but one there.
   Signature signature;
 
   void refuse(const std::string& what, std::size_t position, nb::handle object) {
@@ -177,6 +178,9 @@ struct Found {
         grad = grads_by_id.attr("get")(reinterpret_cast<std::uintptr_t>(parameter.ptr()));
       } else if (!attribute.is_none()) {
         grad = nb::getattr(parameter, attribute, nb::none());
+        if (grad.is_none() && i < in_model && nb::hasattr(parameter, names.main_grad)) {
+          in_main_grad = in_main_grad || is_tensor(nb::getattr(parameter, names.main_grad));
+        }
       }
       if (!grad.is_none() && !is_tensor(grad)) {
         refuse("the gradient of item ", i, grad);
@@ -219,7 +223,8 @@ void bind_find(nb::module_& module) {
            name("_local_tensor"),
            name("_spec"),
            name("mesh"),
-           name("placements")};
+           name("placements"),
+           name("main_grad")};
   nb::class_<Signature>(module, "Signature")
       .def("fits", &Signature::operator==, "other"_a)
       .def("add", &Signature::argument, "argument"_a.none());
@@ -254,6 +259,7 @@ void bind_find(nb::module_& module) {
       .def_ro("locals", &Found::locals)
       .def_ro("wrappers", &Found::wrappers)
       .def_prop_ro("error", [](const Found& self) { return nb::borrow<nb::any>(self.error); })
+      .def_ro("in_main_grad", &Found::in_main_grad)
       .def_ro("in_model", &Found::in_model)
       .def_ro("plain", &Found::plain)
       .def_ro("any_gradient", &Found::any_gradient);

@@ -1,8 +1,6 @@
 // The flow without state, for the four functions.
 #include "step/functions.hpp"
 
-#include <nanobind/stl/string.h>
-
 #include "local_tensors.hpp"
 #include "reduce/fixed_outcome.hpp"
 #include "tensor.hpp"
@@ -12,8 +10,8 @@ namespace {
 
 using namespace nb::literals;
 
-// Returns the norm, as a float or as a tensor on a device; whether it is a float64; whether
-// anything was written; and a warning.
+// Returns the norm, as a float or as a tensor on a device; whether it is a float64; and whether
+// anything was written.
 nb::tuple clip(const LocalTensors& tensors, double order, double max_norm, double eps, bool float64,
                bool error_if_nonfinite) {
   const Executors& reads = tensors.gradients.reads;
@@ -26,7 +24,7 @@ nb::tuple clip(const LocalTensors& tensors, double order, double max_norm, doubl
                                          {order, max_norm, eps, 1, float64}, error_if_nonfinite);
   const nb::object norm =
       result.on_device ? tensor_of(result.on_device) : nb::float_(result.verdict.norm);
-  return nb::make_tuple(norm, result.float64, result.written, result.warning);
+  return nb::make_tuple(norm, result.float64, result.written);
 }
 
 // torch would flush a subnormal on its way into a tensor.
@@ -54,6 +52,7 @@ void scale_by(LocalTensors& tensors, nb::handle factor) {
 void bind_functions(nb::module_& module) {
   module.def("clip_by_norm", &clip, "tensors"_a, "order"_a, "max_norm"_a, "eps"_a, "float64"_a,
              "error_if_nonfinite"_a);
+  module.def("agree_on_partials", &agree_on_partials, "plan"_a, "count"_a);
   module.def("fill_norm", &fill_norm, "tensor"_a, "norm"_a, "float64"_a);
   module.def("scale_all", &scale_by, "tensors"_a, "factor"_a);
   module.def(

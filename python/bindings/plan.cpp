@@ -74,6 +74,10 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("communicates", &Layout::communicates);
   module.def("lay_out", &layout_of, "rank"_a, "shardings"_a, "mapped"_a, "stages"_a, "fuse"_a);
 
+  nb::class_<NameIndex>(module, "NameIndex")
+      .def(nb::init<std::vector<std::string>>(), "names"_a)
+      .def("matches", &NameIndex::matches, "pattern"_a);
+
   nb::class_<RowBlock>(module, "RowBlock")
       .def(nb::init<std::int64_t, std::int64_t, std::int64_t>(), "first"_a, "count"_a,
            "row_length"_a = 0);

@@ -5,8 +5,8 @@ DCP flattens a state into keys, and has two habits that do not suit a Clipper:
 - To load, it asks the present run for its state, and reads exactly those keys. A key that the
   checkpoint lacks is an error, raised before `load_state_dict` can say what should start afresh.
 - To save, it takes a key that several ranks share for one value, and keeps any rank's. Pipeline
-  stages may hold different parameters under the same names, and under ``scope="local"`` each rank
-  has a state of its own.
+  stages may hold different parameters under the same names, and ranks that train apart have
+  states of their own.
 """
 
 import copy
@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 
 from gradclip._find.parameters import is_distributed
+from gradclip._plan.groups import ranks_in
 from gradclip._plan.sharding import ShardingOptions
 from gradclip.integrations import _frames
 
@@ -123,16 +124,21 @@ def _stage(groups: Any) -> str:
     return str(groups.rank())
 
 
+def _island(sharding: ShardingOptions) -> str:
+    """Tells apart the ranks, or groups of them, that train apart."""
+    if sharding.scope == "global" or not is_distributed():
+        return ""
+    return f"rank{ranks_in(sharding.scope)[0]}"
+
+
 def _own_key(sharding: ShardingOptions) -> str:
-    if sharding.scope == "local" and is_distributed():
-        return f"rank{dist.get_rank()}"
-    return _stage(sharding.stages)
+    return ",".join(filter(None, (_island(sharding), _stage(sharding.stages))))
 
 
 def for_saving(state: Mapping[str, Any], sharding: ShardingOptions) -> State:
     """A Clipper's state. What differs between ranks is repeated under a key of this one's own."""
     result = State(state)
-    if sharding.scope == "local" and is_distributed() and dist.get_world_size() > 1:
+    if _island(sharding) and dist.get_world_size() > 1:
         keys = (*_PER_STAGE, "steps", "skips_in_a_row")
         result[_BY_STAGE] = {_own_key(sharding): {key: state[key] for key in keys}}
     elif state["staged"] and state["parameters"]:

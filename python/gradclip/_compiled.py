@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from gradclip._arguments import checked_limit
 from gradclip._engine import calls
-from gradclip._engine.calls import LOCAL
 from gradclip._find.parameters import is_dtensor
-from gradclip._plan.sharding import ShardingOptions
+from gradclip._find.stages import is_schedule_or_stage
+from gradclip._plan.sharding import LOCAL, ShardingOptions
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -38,6 +38,9 @@ def traced_gradients(
     `parameters` is a list. With no attribute, tensors in it are themselves the gradients.
     """
     if not torch.compiler.is_compiling() or options.names_groups:
+        return None
+    is_staged = bool(parameters) and is_schedule_or_stage(parameters[0])
+    if is_staged or not isinstance(options.scope, str):
         return None
     if parameters and isinstance(parameters[0], nn.Module):
         parameters = [p for module in parameters for p in module.parameters()]
@@ -88,17 +91,25 @@ def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -
 
 @torch.library.custom_op("gradclip::clip_norm", mutates_args=("grads",))
 def clip_norm(
-    grads: list[Tensor], limit: float, tensor: Tensor | None, order: float, eps: float, strict: bool
+    grads: list[Tensor],
+    limit: float,
+    tensor: Tensor | None,
+    order: float,
+    eps: float,
+    strict: bool,
+    local: bool,
 ) -> Tensor:
     max_norm = _limit(limit, tensor, "max_norm")
-    return calls.clip_norm(_distinct(grads), None, LOCAL, order, max_norm, eps, False, strict)
+    options = LOCAL if local else ShardingOptions()
+    return calls.clip_norm(_distinct(grads), None, options, order, max_norm, eps, False, strict)
 
 
 @torch.library.custom_op("gradclip::clip_with_norm", mutates_args=("grads",))
 def clip_with_norm(
-    grads: list[Tensor], limit: float, tensor: Tensor | None, norm: Tensor, eps: float
+    grads: list[Tensor], limit: float, tensor: Tensor | None, norm: Tensor, eps: float, local: bool
 ) -> None:
-    calls.clip_with_norm(grads, None, norm, _limit(limit, tensor, "max_norm"), eps)
+    options = LOCAL if local else ShardingOptions()
+    calls.clip_with_norm(grads, None, options, norm, _limit(limit, tensor, "max_norm"), eps)
 
 
 @torch.library.custom_op("gradclip::clip_value", mutates_args=("grads",))

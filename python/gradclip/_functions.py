@@ -11,7 +11,14 @@ from gradclip import _compiled
 from gradclip._arguments import checked_eps, checked_limit, checked_order
 from gradclip._engine import calls
 from gradclip._find.parameters import Parameters, is_distributed, listed
-from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
+from gradclip._plan.sharding import (
+    AveragedOver,
+    Layout,
+    ReplicatedOver,
+    Scope,
+    ShardedOver,
+    ShardingOptions,
+)
 
 _total_norm = _compiled.never_traced(calls.clip_norm)
 _clip_with_norm = _compiled.never_traced(calls.clip_with_norm)
@@ -32,6 +39,7 @@ def clip_grad_norm_(
     eps: float = 1e-6,
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
+    averaged_over: AveragedOver = None,
     scope: Scope = "global",
     layout: Layout | None = None,
     grad_attr: str = "grad",
@@ -42,7 +50,8 @@ def clip_grad_norm_(
     2 and ±inf it is correctly rounded. A call that raises has written nothing.
 
     Args:
-        parameters: A module, a list of modules, a parameter, or an iterable of parameters.
+        parameters: A module, a parameter, a PipelineStage, an iterable of one of these kinds, or a
+            pipeline schedule.
         max_norm: The limit. 0 zeroes the gradients, and inf only measures.
         norm_type: The order of the norm; may be ``"inf"`` or ``"-inf"``.
         error_if_nonfinite: Raise RuntimeError if the norm is NaN or infinite.
@@ -50,19 +59,22 @@ def clip_grad_norm_(
         eps: Added to the norm before dividing.
         sharded_over: Ranks that hold different gradients, beyond what DTensor and FSDP say. For
             pipeline stages, a process group or a mesh. For tensors that you shard by hand, a
-            mapping from parameter to group. Or a sequence of these.
-        replicated_over: A mapping from parameter to a group whose copies of it count once.
-        scope: ``"local"`` clips this rank's shards by their own norm, with no collective.
+            mapping to a group from a parameter, a module, or a pattern for parameters' names. Or a
+            sequence of these.
+        replicated_over: Such a mapping, to a group whose copies of a parameter count once.
+        averaged_over: Ranks over which the gradients are still to be averaged.
+        scope: The ranks that train together: ``"global"`` for all, or a group. ``"local"`` clips
+            this rank's shards by their own norm, with no collective.
         layout: A function from a parameter to its `Sharding`, or to None.
         grad_attr: The attribute of a parameter that holds its gradient.
 
     Raises:
         ValueError: For a negative or NaN limit, or groups that contradict each other.
         TypeError: For something that is no tensor, or a gradient that is not floating-point.
-        RuntimeError: For gradients that overlap or have been freed; and on the other ranks, when
-            one rank raises or ranks differ in `norm_type`.
+        RuntimeError: For gradients that overlap, have been freed, or contradict the layout; if
+            ranks differ in their arguments; and on the other ranks, when one rank raises.
     """
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     items = _items(parameters, warn_at=4)
     grads = _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
@@ -71,7 +83,10 @@ def clip_grad_norm_(
         return torch.zeros((), dtype=torch.float32)
     limit, tensor = _compiled.traced_limit(max_norm)
     order, eps = checked_order(norm_type), checked_eps(eps)
-    norm: Tensor = _compiled.clip_norm(grads, limit, tensor, order, eps, error_if_nonfinite)
+    is_local = scope == "local"
+    norm: Tensor = _compiled.clip_norm(
+        grads, limit, tensor, order, eps, error_if_nonfinite, is_local
+    )
     return norm
 
 
@@ -105,6 +120,7 @@ def get_total_norm(
     *,
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
+    averaged_over: AveragedOver = None,
     scope: Scope = "global",
     layout: Layout | None = None,
     grad_attr: str | None = None,
@@ -125,7 +141,7 @@ def get_total_norm(
     except (TypeError, ValueError) as bad:
         error = bad
     float64 = dtype == torch.float64
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     items = _items(tensors)
     grads = None if error else _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
@@ -148,24 +164,29 @@ def clip_grads_with_norm_(
     eps: float = 1e-6,
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
+    averaged_over: AveragedOver = None,
     scope: Scope = "global",
     layout: Layout | None = None,
     grad_attr: str = "grad",
 ) -> None:
     """Multiplies the gradients by ``min(1, max_norm / (total_norm + eps))``.
 
-    Arguments and errors are as in `clip_grad_norm_`. It never communicates: every layout is scaled
-    alike, and the layout keywords are accepted so that one set serves all calls.
+    Arguments and errors are as in `clip_grad_norm_`. It runs no collective: every layout is scaled
+    alike, and the layout keywords are accepted so that one set serves all calls. Ranks within the
+    `scope` must pass the same norm.
     """
     eps = checked_eps(eps)
     items = listed(parameters)
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     grads = _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        _clip_with_norm(items, grad_attr, total_norm, checked_limit(max_norm, "max_norm"), eps)
+        limit = checked_limit(max_norm, "max_norm")
+        _clip_with_norm(items, grad_attr, options, total_norm, limit, eps)
     elif grads:
         norm = torch.as_tensor(total_norm).detach()
-        _compiled.clip_with_norm(grads, *_compiled.traced_limit(max_norm), norm, eps)
+        _compiled.clip_with_norm(
+            grads, *_compiled.traced_limit(max_norm), norm, eps, scope == "local"
+        )
 
 
 def clip_grad_value_(
@@ -175,6 +196,7 @@ def clip_grad_value_(
     *,
     sharded_over: ShardedOver = None,
     replicated_over: ReplicatedOver = None,
+    averaged_over: AveragedOver = None,
     scope: Scope = "global",
     layout: Layout | None = None,
     grad_attr: str = "grad",
@@ -184,7 +206,7 @@ def clip_grad_value_(
     Arguments and errors are as in `clip_grad_norm_`; complex gradients raise RuntimeError. It
     communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
     """
-    options = ShardingOptions(sharded_over, replicated_over, scope, layout)
+    options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     items = listed(parameters)
     grads = _compiled.traced_gradients(items, options, grad_attr)
     if grads is None:

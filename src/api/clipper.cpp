@@ -4,6 +4,7 @@
 #include <iostream>
 #include <numeric>
 
+#include "api/layout_check.hpp"
 #include "api/views.hpp"
 #include "core/require.hpp"
 #include "report/json.hpp"
@@ -130,6 +131,21 @@ struct Clipper::Impl {
     return gradients;
   }
 
+  void check_layout(const std::vector<Parameter>& parameters, Gradients& gradients) {
+    if (options.ranks == 1 || !layout_check.is_due() || memory.device->is_capturing()) return;
+    std::vector<bool> by_rows;
+    by_rows.reserve(parameters.size());
+    for (const ParameterInfo& info : plan->parameters) {
+      by_rows.push_back(engine.needs_rows(info.group));
+    }
+    try {
+      layout_check.run(parameters, by_rows, gradients.deferred_error != nullptr, memory,
+                       *layout.stages[0].group.communicator, options.rank);
+    } catch (const std::invalid_argument&) {
+      gradients.refuse();
+    }
+  }
+
   void emit_warnings_and_errors() {
     for (const std::string& warning : engine.tracker.take_warnings()) {
       options.warn ? options.warn(warning) : void(std::cerr << "warning: " << warning << '\n');
@@ -141,6 +157,7 @@ struct Clipper::Impl {
   Memory memory;
   Engine engine;
   Layout layout;
+  LayoutCheck layout_check;
   std::vector<Parameter> planned;  // Their views are not used.
   std::shared_ptr<const Plan> plan;
 };
@@ -158,6 +175,7 @@ PendingClip Clipper::prepare(const std::vector<Parameter>& parameters, const Ste
                    .error_if_nonfinite = impl_->options.error_if_nonfinite};
   if (impl_->options.rank == 0) call.log_name = "";
   Gradients gradients = impl_->gradients_of(parameters, options.fields, call);
+  impl_->check_layout(parameters, gradients);
   Decision decision = impl_->engine.decide(plan, std::move(gradients), call);
   impl_->engine.end_step();  // No later call can belong to it.
   if (!decision.is_captured()) impl_->engine.poll(false);

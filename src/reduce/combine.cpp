@@ -89,10 +89,18 @@ void NormReducer::combine_first_message(NormTask& task) {
   combine_stages(task);
   const Header header = read_header(task.message);
   if (header.words[Header::kRefused] > 0) return;  // That rank still joins all collectives.
-  if (differ(&header.words[Header::kSchedule], settings_.schedule)) {
+  if (differ(&header.words[Header::kSchedule], settings_.digest())) {
     check_header(header.words.data(), settings_, loss_scale_.value);
   }
   if (group != nullptr) group->agreed.insert(call.value());
+}
+
+bool NormReducer::shards_agree(NormTask& task) {
+  measure(task);
+  combine_shards(task);
+  if (!differ(task.header() + Header::kSchedule, settings_.digest())) return true;
+  combine_stages(task);
+  return false;
 }
 
 void NormReducer::combine_message(NormTask& task) {

@@ -1,5 +1,7 @@
 #include "reduce/header.hpp"
 
+#include <string>
+
 #include "core/digest.hpp"
 #include "core/fixed_limits.hpp"
 #include "reduce/fixed_outcome.hpp"
@@ -13,6 +15,12 @@ std::int64_t steps_digest(const RankSettings& settings) {
 
 }  // namespace
 
+std::int64_t RankSettings::digest() const {
+  Digest all;
+  for (const std::int64_t part : {schedule, rule, steps}) all.add(static_cast<double>(part));
+  return all.value();
+}
+
 // A call that does not communicate leaves its header's settings empty.
 bool differ(const std::int64_t* pair, std::int64_t digest) {
   return (pair[0] != 0 || pair[1] != 0) && !all_sent(pair, digest);
@@ -20,7 +28,7 @@ bool differ(const std::int64_t* pair, std::int64_t digest) {
 
 Header header_of(const RankSettings& settings, double loss_scale) {
   Header header;
-  put_digest(&header.words[Header::kSchedule], settings.schedule);
+  put_digest(&header.words[Header::kSchedule], settings.digest());
   put_digest(&header.words[Header::kLossScale], loss_scale_digest(to_float32(loss_scale)));
   put_digest(&header.words[Header::kRule], settings.rule);
   put_digest(&header.words[Header::kSteps], steps_digest(settings));
@@ -40,7 +48,18 @@ void check_header(const std::int64_t* combined, const RankSettings& settings, do
         "another rank refused its gradients or arguments, so none were clipped; see that rank's "
         "error");
   }
-  if (differ(combined + Header::kSchedule, settings.schedule)) {
+  if (differ(combined + Header::kRule, settings.rule)) {
+    throw RanksError(
+        "ranks differ in their limit or rule, in the norm's order (norm_type), in their kind of "
+        "call, or in which gradients are Partial; so none were clipped. Make the same call on "
+        "every rank");
+  }
+  if (differ(combined + Header::kSteps, steps_digest(settings))) {
+    throw RanksError(
+        "ranks differ in their Clipper's step count, and so in what its rules have learned; none "
+        "were clipped. Load the saved state on every rank");
+  }
+  if (differ(combined + Header::kSchedule, settings.digest())) {
     throw RanksError(
         "ranks differ in the norm's order (norm_type), in their kind of rule or call, in "
         "per_parameter= or layers=, in the sharded parameters that they list, or in whether their "
@@ -51,19 +70,6 @@ void check_header(const std::int64_t* combined, const RankSettings& settings, do
         "ranks differ in their loss scale, or in whether they have unscaled their gradients; so "
         "none were clipped. Give all ranks the same scaler state, and unscale on all or on none");
   }
-}
-
-std::string header_warning(const std::int64_t* combined, const RankSettings& settings) {
-  if (differ(combined + Header::kRule, settings.rule)) {
-    return "ranks differ in their limit or rule, so they clip the same norm by different factors. "
-           "Give every rank the same settings";
-  }
-  if (differ(combined + Header::kSteps, steps_digest(settings))) {
-    return "ranks differ in their Clipper's step count, so its rules may clip by different "
-           "factors. "
-           "Load the saved state on every rank";
-  }
-  return "";
 }
 
 }  // namespace gradclip

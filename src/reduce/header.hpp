@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdexcept>
-#include <string>
 
 #include "gradclip/message.hpp"
 
@@ -16,10 +15,13 @@ struct RanksError : std::invalid_argument {
 struct RankSettings {
   std::int64_t schedule = 0;  // Digests.
   std::int64_t rule = 0;
-  std::int64_t steps = 0;
+  std::int64_t steps = 0;  // 0 unless a rule may learn from them.
   bool changed = false;
   bool ended = false;
   std::int64_t sizes = 0;  // A digest.
+
+  // What Header::kSchedule carries: a device that compares it refuses all three differences.
+  [[nodiscard]] std::int64_t digest() const;
 };
 
 Header header_of(const RankSettings& settings, double loss_scale);
@@ -29,8 +31,5 @@ bool differ(const std::int64_t* pair, std::int64_t digest);
 
 // Throws if, by the combined header, no rank may go on.
 void check_header(const std::int64_t* combined, const RankSettings& settings, double loss_scale);
-
-// What to warn of, or nothing.
-std::string header_warning(const std::int64_t* combined, const RankSettings& settings);
 
 }  // namespace gradclip

@@ -25,6 +25,10 @@ class NormReducer {
   // Throws if any rank has refused, or ranks disagree. The task has been read.
   void check(const NormTask& task) const;
 
+  // Whether the ranks that share parameters have these settings. If not, the other stages hear of
+  // it.
+  bool shards_agree(NormTask& task);
+
   // Adds up the per-tensor sums over the ranks that share each tensor.
   void join_parts(NormTask& task) const;
   // Over all ranks that take part.

@@ -50,9 +50,6 @@ class RuleChains {
 
   void decide(const EarlierDecision& before, RuleCheckpoints& checkpoints) {
     Decision& decision = measured_.decision;
-    if (std::string text = header_warning(header(), reducer_.settings()); !text.empty()) {
-      record_.warnings.push_back(std::move(text));
-    }
     const StepRecord* earlier = before.report ? &before.report->read() : nullptr;
     if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
     const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());

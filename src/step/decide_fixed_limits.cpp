@@ -44,9 +44,6 @@ struct FixedLimitsReport {
       record.error = error.what();
       return false;
     }
-    if (std::string text = header_warning(header, settings); !text.empty()) {
-      record.warnings.push_back(std::move(text));
-    }
     return earlier && !record.clipped() && is_as_left(earlier->read(), record, header);
   }
 
@@ -106,7 +103,7 @@ void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier) 
   FixedLimits& limits = *measured.fixed;
   limits.float64 = decision.float64;
   limits.tolerance = earlier.report ? kRoundingTolerance : 0;
-  limits.schedule = reducer.settings().schedule;
+  limits.schedule = reducer.settings().digest();
   limits.shared = decision.plan->layout.communicates();
   const Scalar& loss_scale = reducer.loss_scale();
   const Buffer& message = measured.all_groups_norm().message;

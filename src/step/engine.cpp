@@ -1,5 +1,6 @@
 #include "step/engine.hpp"
 
+#include <cmath>
 #include <set>
 
 #include "core/names.hpp"
@@ -80,6 +81,29 @@ std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) co
   std::vector<RuledGroup> groups = ruled_;
   groups[0].rules = options.override_rules;
   return groups;
+}
+
+std::int64_t Engine::rule_digest(const CallOptions& options) const {
+  return digest_of(options.override_rules.empty() ? ruled_ : overridden_groups(options));
+}
+
+double Engine::learned_sum() const {
+  double sum = 0;
+  for (const RuledGroup& group : ruled_) {
+    for (const auto& rule : group.rules) {
+      for (const double value : rule->learned().values) sum += std::isfinite(value) ? value : 0;
+    }
+  }
+  return sum;
+}
+
+bool Engine::only_measures() const {
+  const auto is_idle = [](const auto& rule) {
+    const std::optional<Action> action = rule->fixed_action();
+    return action && action->limit == kInfinity && action->clamp == kInfinity;
+  };
+  return std::ranges::all_of(
+      ruled_, [&](const RuledGroup& group) { return std::ranges::all_of(group.rules, is_idle); });
 }
 
 Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,

@@ -40,6 +40,13 @@ class Engine {
   // Whether a rule of this group of the plan needs row norms, and so the weights.
   [[nodiscard]] bool needs_rows(int group) const;
 
+  // For ranks that compare their Clippers: a digest of a call's rules; the sum of what they have
+  // learned, without per-tensor averages; and whether they never change a gradient.
+  [[nodiscard]] std::int64_t rule_digest(const CallOptions& options) const;
+  [[nodiscard]] double learned_sum() const;
+  [[nodiscard]] bool only_measures() const;
+  [[nodiscard]] bool may_learn() const { return gradclip::may_learn(ruled_); }
+
   // Measures, communicates and decides. The step stays open until `end_step`, or a new one.
   Decision decide(std::shared_ptr<const Plan> plan, Gradients gradients,
                   const CallOptions& options);

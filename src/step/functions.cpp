@@ -14,7 +14,7 @@ NormResult decide_norm(NormReducer& reducer, NormTask& task, const Question& que
   reducer.run({&task, 1});
   if (on_host) reducer.read({&task, 1});
   FixedLimits limits{.order = question.order, .float64 = question.float64};
-  limits.schedule = reducer.settings().schedule;
+  limits.schedule = reducer.settings().digest();
   limits.shared = shared;
   limits.groups[0] = {question.max_norm, question.eps};
   const Scalar peak = task.peaks.empty() ? Scalar{} : task.peaks[0];
@@ -61,13 +61,18 @@ NormResult clip_by_norm(const Plan& plan, const Gradients& gradients, Question q
   NormResult result = decide_norm(reducer, task, question, shared, on_host, factor, norm);
   if (on_host) {
     reducer.check(task);
-    result.warning = header_warning(task.header(), settings);
     const double reported = question.float64 ? result.verdict.norm : result.verdict.rounded;
     if (error_if_nonfinite && !std::isfinite(reported)) return result;
   }
   result.written = question.max_norm < kInfinity && (factor.on_device || factor.value != 1);
   if (result.written) scale_all(plan, gradients, factor);
   return result;
+}
+
+bool agree_on_partials(const Plan& plan, std::int64_t count) {
+  const Gradients none;
+  NormTask task{.groups = std::vector<int>(plan.groups.size())};
+  return NormReducer(plan, none, {.rule = count}, {}).shards_agree(task);
 }
 
 void scale_all(const Plan& plan, const Gradients& gradients, const Scalar& factor) {

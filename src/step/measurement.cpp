@@ -11,7 +11,14 @@ bool any_rule(const RuledGroup& group, bool Needs::*need) {
   return std::ranges::any_of(group.rules, [need](const auto& rule) { return rule->needs().*need; });
 }
 
-// Of the rules' names and settings.
+}  // namespace
+
+bool may_learn(std::span<const RuledGroup> groups) {
+  const auto is_fixed = [](const auto& rule) { return rule->fixed_action().has_value(); };
+  return !std::ranges::all_of(
+      groups, [&](const RuledGroup& group) { return std::ranges::all_of(group.rules, is_fixed); });
+}
+
 std::int64_t digest_of(std::span<const RuledGroup> groups) {
   Digest digest;
   for (const RuledGroup& group : groups) {
@@ -25,8 +32,6 @@ std::int64_t digest_of(std::span<const RuledGroup> groups) {
   }
   return digest.value();
 }
-
-}  // namespace
 
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting) {
   const auto needs_them = [](const RuledGroup& each) {
@@ -55,10 +60,11 @@ Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
   } catch (const GradientError&) {
     decision.gradients.refuse();
   }
-  RankSettings settings{.steps = steps_begun, .changed = options.changed, .ended = options.ended};
+  RankSettings settings{.changed = options.changed, .ended = options.ended};
   if (layout.communicates()) {
     settings.schedule = schedule_digest();
     settings.rule = rule_digest;
+    settings.steps = may_learn(groups) ? steps_begun : 0;
   }
   reducer.emplace(*decision.plan, decision.gradients, settings, options.loss_scale);
   unscale_the_rest();

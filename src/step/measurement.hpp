@@ -57,6 +57,12 @@ class Measurement {
 };
 
 // Whether per-tensor sums must cover all ranks' pieces; see Plan.
+// Whether some rule's action is not the same in every step.
+bool may_learn(std::span<const RuledGroup> groups);
+
+// Of the rules' names and settings.
+std::int64_t digest_of(std::span<const RuledGroup> groups);
+
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting);
 
 }  // namespace gradclip

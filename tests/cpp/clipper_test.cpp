@@ -179,5 +179,57 @@ TEST(Clipper, TwoRanksWithAReplica) {
   });
 }
 
+std::string refusal(Clipper& clipper, const std::vector<Parameter>& parameters) {
+  try {
+    clipper.clip(parameters);
+  } catch (const std::invalid_argument& error) {
+    return error.what();
+  }
+  return "";
+}
+
+TEST(Clipper, ReplicasThatDifferAreRefused) {
+  on_two_ranks([](const ClipperOptions& options) {
+    const bool first = options.rank == 0;
+    Floats copy{0};
+    const std::vector<Parameter> parameters{
+        {.name = "bias", .gradient = view(copy), .replicated = true}};
+    Clipper clipper({make<Norm>(1)}, options);
+    for (int step = 0; step < 10; ++step) EXPECT_EQ(refusal(clipper, parameters), "");
+    copy[0] = first ? 3 : std::nextafter(3.0F, 4.0F);
+    EXPECT_EQ(refusal(clipper, parameters), "");
+    copy[0] = first ? 3 : 4;
+    EXPECT_TRUE(refusal(clipper, parameters).starts_with("'bias' is marked as replicated"));
+    EXPECT_EQ(copy[0], first ? 3 : 4);
+    // Only the copy of rank 0 is counted.
+    EXPECT_EQ(refusal(clipper, first ? parameters : std::vector<Parameter>()), "");
+    EXPECT_NE(refusal(clipper, first ? std::vector<Parameter>() : parameters), "");
+  });
+}
+
+TEST(Clipper, ARowThatIsCutAcrossRanksIsRefused) {
+  on_two_ranks([](const ClipperOptions& options) {
+    const bool first = options.rank == 0;
+    Floats gradient{first ? 3.0F : 4.0F};
+    Floats weight{1};
+    Clipper clipper({make<AGC>()}, options);
+    const std::string message = refusal(clipper, {{"row", view(gradient), view(weight)}});
+    EXPECT_TRUE(
+        message.starts_with(first ? "several ranks hold a piece of 'row'" : "another rank"));
+    EXPECT_EQ(gradient[0], first ? 3 : 4);
+    EXPECT_EQ(refusal(clipper, {{first ? "row 0" : "row 1", view(gradient), view(weight)}}), "");
+  });
+}
+
+TEST(Clipper, RanksThatDifferInTheirLimitAreRefused) {
+  on_two_ranks([](const ClipperOptions& options) {
+    Floats gradient{3};
+    Clipper clipper({make<Norm>(1 + options.rank)}, options);
+    EXPECT_TRUE(
+        refusal(clipper, {{"w", view(gradient)}}).starts_with("ranks differ in their limit"));
+    EXPECT_EQ(gradient[0], 3);
+  });
+}
+
 }  // namespace
 }  // namespace gradclip::test

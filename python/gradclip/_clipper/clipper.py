@@ -16,7 +16,14 @@ from gradclip._clipper.report import Report
 from gradclip._clipper.run import Run, Settings, StepOptions, listed_optimizers
 from gradclip._compiled import never_traced
 from gradclip._find.parameters import Parameters
-from gradclip._plan.sharding import Layout, ReplicatedOver, Scope, ShardedOver, ShardingOptions
+from gradclip._plan.sharding import (
+    AveragedOver,
+    Layout,
+    ReplicatedOver,
+    Scope,
+    ShardedOver,
+    ShardingOptions,
+)
 from gradclip._rules import Rules
 
 Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
@@ -27,12 +34,13 @@ class Clipper:
     """Unscales, measures, clips, and steps or skips, with one decision on all ranks.
 
     Args:
-        model: A module, a list of modules (pipeline stages), parameters, or named parameters.
+        model: What `clip_grad_norm_` takes, or named parameters.
         rule: A rule, a function from norm to limit, text as in `Rule.parse`, or a list of them,
             applied in order. With none, it measures, reports and skips.
         groups: Dicts with ``"params"`` (parameters, modules, or patterns for names), either a
             ``"rule"`` of their own or ``"exempt": True``, and optionally a ``"name"``.
-        sharded_over: As in `clip_grad_norm_`; so are `replicated_over`, `scope` and `layout`.
+        sharded_over: As in `clip_grad_norm_`; so are `replicated_over`, `averaged_over`, `scope`
+            and `layout`.
         grad_attr: The attribute of a parameter that holds its gradient.
         error_if_nonfinite: Raise RuntimeError instead of skipping a non-finite step.
         max_skips: Raise RuntimeError after this many skipped steps in a row; None for never.
@@ -56,6 +64,7 @@ class Clipper:
         groups: Iterable[Mapping[str, Any]] = (),
         sharded_over: ShardedOver = None,
         replicated_over: ReplicatedOver = None,
+        averaged_over: AveragedOver = None,
         scope: Scope = "global",
         layout: Layout | None = None,
         grad_attr: str = "grad",
@@ -68,10 +77,13 @@ class Clipper:
         name: str | None = None,
         strict: bool = True,
     ) -> None:
+        items, names, stages = model_items(model)
         own = [Group.of(group, position) for position, group in enumerate(groups)]
         settings = Settings(
             [Group("main", [], rule), *own],
-            ShardingOptions(sharded_over, replicated_over, scope, layout),
+            ShardingOptions(
+                sharded_over, replicated_over, scope, layout, averaged_over
+            ).with_stages(stages),
             grad_attr,
             error_if_nonfinite,
             max_skips,
@@ -82,7 +94,7 @@ class Clipper:
             name,
         )
         self._strict = strict
-        self._run = Run(model_items(model), settings)
+        self._run = Run((items, names), settings)
         self._run.save_statistics()
 
     @property
@@ -92,7 +104,10 @@ class Clipper:
 
     @model.setter
     def model(self, model: Model) -> None:
-        self._run.set_model(model_items(model))
+        items, names, stages = model_items(model)
+        settings = self._run.settings
+        self._run.settings = settings._replace(sharding=settings.sharding.with_stages(stages))
+        self._run.set_model((items, names))
 
     @never_traced
     def prepare(
@@ -211,6 +226,7 @@ class Clipper:
         groups = [main._replace(rule=rule), *others]
         self._run = Run(old.model, old.settings._replace(groups=groups))
         self._run.statistics, self._run.is_attached = old.statistics, old.is_attached
+        self._run.checked_as = old.checked_as
         self._run.load(saved, strict=False)
 
     def state_dict(self) -> dict[str, Any]:
@@ -235,6 +251,7 @@ class Clipper:
             sharding = self._run.settings.sharding
             own = _checkpoints.for_loading(state, sharding, self._run.save, strict)
             self._run.load(own, strict)
+            self._run.checked_as = object()
             self._run.save_statistics()
 
     def flush(self) -> None:

@@ -18,6 +18,7 @@ from gradclip._compiled import never_traced
 from gradclip._engine import calls
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found
+from gradclip._plan.sharding import LOCAL
 
 _LEAST_FACTOR = 1e-38  # One over it still fits the float32 that a fused optimizer divides by.
 
@@ -335,7 +336,7 @@ class PendingClip:
 
 
 def _local_norm(grads: list[Tensor | None]) -> Tensor:
-    return calls.clip_norm([grad for grad in grads if grad is not None], None, calls.LOCAL, 2.0)
+    return calls.clip_norm([grad for grad in grads if grad is not None], None, LOCAL, 2.0)
 
 
 @never_traced

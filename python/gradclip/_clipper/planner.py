@@ -12,15 +12,16 @@ from gradclip._clipper.waiting_gradients import all_planners
 from gradclip._find.modules import prefixes, unwrapped
 from gradclip._find.names import NamedParameter, named_parameters, shape_of
 from gradclip._find.parameters import Found, are_modules, find, kept, listed
+from gradclip._find.stages import unstaged
 from gradclip._plan.plan import Answers, Plan, PlanBuilder, PlanCache
 from gradclip._plan.rows import row_map
 from gradclip._plan.sharding import ShardingOptions
 
 
-def model_items(model: Any) -> tuple[list[Any], list[str]]:
-    """Modules or parameters, and the names that the caller gave, if any."""
+def model_items(model: Any) -> tuple[list[Any], list[str], Any]:
+    """Modules or parameters; the names that the caller gave, if any; and the stages' group."""
     model = kept(model, "the model")
-    items = list(listed(model.items() if isinstance(model, Mapping) else model))
+    items, stages = unstaged(list(listed(model.items() if isinstance(model, Mapping) else model)))
     names = []
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
         names = [unwrapped(str(name)) for name, _ in items]
@@ -29,7 +30,7 @@ def model_items(model: Any) -> tuple[list[Any], list[str]]:
         if not isinstance(item, Tensor):
             raise TypeError(f"expected tensors, but item {i} is of type {type(item).__name__}")
     _check_no_step_in_backward(items)
-    return items, names
+    return items, names, stages
 
 
 def _check_no_step_in_backward(items: list[Any]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from gradclip._engine.gradients import in_plan_order
 from gradclip._find.modules import walk
 from gradclip._find.parameters import Found, are_modules
-from gradclip._plan.groups import Ranks, ReduceGroup, named_groups
+from gradclip._plan.groups import Ranks, ReduceGroup, named_groups, whole_scope
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 
@@ -47,9 +47,9 @@ def _copies(
     """Each group of ranks that hold copies, with the parameters that they hold."""
     everywhere = named_groups(_data_parallel_groups(items), "check_replicas")
     spanned = {g.ranks: g for s in plan.shardings for g in (*s.mesh_groups, *s.sharded_over)}
-    if not (everywhere or spanned or options.names_groups) and options.scope == "global":
-        everywhere = named_groups(dist.group.WORLD, "check_replicas")
-    stages = named_groups(options.stages, "sharded_over")
+    if not (everywhere or spanned or options.names_groups) and options.scope != "local":
+        everywhere = whole_scope(options.scope)
+    stages = plan.stages
     groups: dict[Ranks, ReduceGroup] = {}
     members: dict[Ranks, list[int]] = defaultdict(list)
     for i, sharding in enumerate(plan.shardings):

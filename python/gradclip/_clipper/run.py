@@ -13,6 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gradclip import _native
+from gradclip._check import Watch, watch
+from gradclip._check.wrappers import data_parallel_modules, is_joining
 from gradclip._clipper import replicas, state
 from gradclip._clipper.batch_norm import RunningStatistics
 from gradclip._clipper.fields import encoded_fields
@@ -28,7 +30,7 @@ from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
 from gradclip._engine.gradients import Gradients, in_plan_order
 from gradclip._find.parameters import Found, find, is_distributed
-from gradclip._plan.groups import on_own_card
+from gradclip._plan.groups import on_own_card, ranks_in
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 from gradclip._rules import Rules
@@ -139,6 +141,8 @@ class Run:
         self._calls = 0
         self.is_attached = False  # Its clip then stands in for a framework's `unscale_`.
         self._unloaded: Any = None
+        self.checked_as = object()  # A new one has the layout checked anew.
+        self._only_measures = self.engine.only_measures()
         self.statistics = RunningStatistics()
         self.set_model(model)
         if settings.log is not None:
@@ -219,32 +223,41 @@ class Run:
             call.error_if_nonfinite = bool(options.error_if_nonfinite)
         if settings.log is not None:
             call.log_name = self._log_name()
-        with on_own_card(found):
-            if settings.check_replicas and earlier is None and found.distributed:
-                call.replica_mismatches = self._check_replicas(found, plan)
-            gradients = Gradients(found, plan, orders, True, error)
-            tensors = gradients.native
-            if loss_scale is not None and tensors.has_float16:
-                try:
-                    loss_scale.check_float16()
-                except ValueError as bad:
-                    tensors.refuse(bad)
-            if carried is not None:
-                call.set_loss_scale(carried, tensors)
-            for name, value in fields:
-                call.add_field(name, value, tensors)
-            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-            if earlier is None:
-                self._open = None
-            native = self.engine.decide(tensors, call)
+        check = self._watch(found, plan, options) if earlier is None else None
+        native = None
+        try:
+            with on_own_card(found):
+                if check is not None and error is None:
+                    error = check.objection(self.planner.items)
+                if settings.check_replicas and earlier is None and found.distributed:
+                    call.replica_mismatches = self._check_replicas(found, plan)
+                gradients = Gradients(found, plan, orders, True, error)
+                tensors = gradients.native
+                if loss_scale is not None and tensors.has_float16:
+                    try:
+                        loss_scale.check_float16()
+                    except ValueError as bad:
+                        tensors.refuse(bad)
+                if carried is not None:
+                    call.set_loss_scale(carried, tensors)
+                for name, value in fields:
+                    call.add_field(name, value, tensors)
+                torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+                if earlier is None:
+                    self._open = None
+                native = self.engine.decide(tensors, call)
+        finally:
+            if check is not None:
+                norm = math.nan if native is None else native.report.norm
+                check.finish(norm, self.engine.rule_digest(call), self.engine.learned_sum())
 
         if earlier is not None and native.is_repeat:
             report = earlier.report
         else:
-            norm = native.norm
-            if earlier is not None and not changed and norm is not None:
-                norm = earlier.report.norm  # That from before any clipping.
-            report = Report(native.report, norm, native.float64, found.device)
+            on_device = native.norm
+            if earlier is not None and not changed and on_device is not None:
+                on_device = earlier.report.norm  # That from before any clipping.
+            report = Report(native.report, on_device, native.float64, found.device)
         self._open = _OpenStep(report, rule, had_scaler=loss_scale is not None)
         self.emit_warnings()
         decided = Decided(
@@ -258,6 +271,23 @@ class Run:
             in_model=found.tensors.in_model,
         )
         return decided, found, gradients
+
+    def _watch(self, found: Found, plan: Plan, options: StepOptions) -> Watch | None:
+        """The check of the layout, in the first steps."""
+        clips = options.rule is not None or not self._only_measures
+        owner = self.checked_as if clips else None
+        check = watch(found, plan, self.settings.sharding, clips, owner)
+        if check is None:
+            return None
+        needs_all = self.settings.check_replicas or self.engine.may_learn()
+        in_join = is_joining(data_parallel_modules(self.planner.items))
+        if (in_join and needs_all) or is_joining(listed_optimizers(options.optimizer)):
+            raise RuntimeError(
+                "under join(), a rank that has run out of data takes no part in a step. So it "
+                "misses what an adaptive rule learns, check_replicas, and a sharded optimizer's "
+                "skip. Give all ranks equally many batches, or use Norm with a plain optimizer"
+            )
+        return check
 
     def _choose_rules(self, rule: Rules, call: _native.CallOptions) -> frozenset[float]:
         """Returns the orders of the norms that will be taken."""
@@ -296,13 +326,14 @@ class Run:
             )
 
     def _log_name(self) -> str | None:
-        """None on a rank that writes no log. Ranks that decide alone may share one file."""
+        """None on a rank that writes no log. Ranks that train apart may share one file."""
         name = self.settings.name or ""
         if not is_distributed() or dist.get_world_size() == 1:
             return name
-        if self.settings.sharding.scope == "local":
-            return f"{name} rank {dist.get_rank()}".strip()
-        return name if dist.get_rank() == 0 else None
+        scope = self.settings.sharding.scope
+        if dist.get_rank() != ranks_in(scope)[0]:
+            return None
+        return name if scope == "global" else f"{name} rank {dist.get_rank()}".strip()
 
     def _check_replicas(self, found: Found, plan: Plan) -> str:
         """As JSON. It counts calls, since ranks that have loaded other states differ in step."""

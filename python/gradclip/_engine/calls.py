@@ -1,29 +1,32 @@
 """The flow for each of the four functions: find, plan, and run the engine without state."""
 
+import functools
 import math
-import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradclip import _native
+from gradclip._check import watch
 from gradclip._engine.gradients import Gradients
-from gradclip._find.parameters import Found, find, is_dtensor
+from gradclip._find.parameters import Found, are_modules, find, is_dtensor
+from gradclip._find.stages import unstaged
 from gradclip._plan.groups import on_own_card
 from gradclip._plan.plan import Plan, PlanCache, plan_without_groups
-from gradclip._plan.sharding import ShardingOptions
+from gradclip._plan.sharding import LOCAL, ShardingOptions
 from gradclip._portable import factor_for_norm
 
-LOCAL = ShardingOptions(scope="local")
 CPU = torch.device("cpu")
 
 _NO_NORM: frozenset[float] = frozenset()
 _plans = PlanCache(8)
 
 
-def _plan(found: Found, options: ShardingOptions) -> Plan:
-    return _plans.get(found, options, plan_without_groups)
+def _plan(items: list[Any], found: Found, options: ShardingOptions) -> Plan:
+    names_from = items if options.names_groups and are_modules(items) else None
+    return _plans.get(found, options, functools.partial(plan_without_groups, items), names_from)
 
 
 def norm_tensor(norm: float, float64: bool, device: torch.device) -> Tensor:
@@ -46,18 +49,27 @@ def clip_norm(
     error: Exception | None = None,
 ) -> Tensor:
     """`error` is about the arguments. It is raised once the other ranks know."""
+    items, stages = unstaged(items)
+    options = options.with_stages(stages)
     found = find(items, attribute)
-    plan = _plan(found, options)
-    with on_own_card(found):
-        gradients = Gradients(found, plan, frozenset((order,)), max_norm < math.inf, error)
-        torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-        norm, float64, written, warning = _native.clip_by_norm(
-            gradients.native, order, max_norm, eps, float64, error_if_nonfinite
-        )
+    plan = _plan(items, found, options)
+    clips = max_norm < math.inf
+    check = watch(found, plan, options, clips)
+    norm: Any = math.nan
+    try:
+        with on_own_card(found):
+            if check is not None and error is None:
+                error = check.objection(items)
+            gradients = Gradients(found, plan, frozenset((order,)), clips, error)
+            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+            norm, float64, written = _native.clip_by_norm(
+                gradients.native, order, max_norm, eps, float64, error_if_nonfinite
+            )
+    finally:
+        if check is not None:
+            check.finish(float(norm), hash((max_norm, eps) if clips else ()))
     if written:
         gradients.written()
-    if warning:
-        warnings.warn(warning, stacklevel=1)
     device = found.device
     result: Tensor = (
         norm_tensor(norm, float64, device) if type(norm) is float else norm.reshape(()).to(device)
@@ -71,9 +83,13 @@ def clip_norm(
 
 
 def scale(items: list[Any], attribute: str | None, factor: float | Tensor) -> None:
-    """A tensor is a pair, as the portable path gives it."""
     found = find(items, attribute)
-    gradients = Gradients(found, _plan(found, LOCAL), _NO_NORM, writable=True)
+    _scale(found, _plan(items, found, LOCAL), factor)
+
+
+def _scale(found: Found, plan: Plan, factor: float | Tensor) -> None:
+    """A tensor is a pair, as the portable path gives it."""
+    gradients = Gradients(found, plan, _NO_NORM, writable=True)
     torch.get_num_threads()
     _native.scale_all(gradients.native, factor)
     if isinstance(factor, Tensor) or factor != 1:
@@ -81,8 +97,14 @@ def scale(items: list[Any], attribute: str | None, factor: float | Tensor) -> No
 
 
 def clip_with_norm(
-    items: list[Any], attribute: str | None, norm: Any, max_norm: float, eps: float
+    items: list[Any],
+    attribute: str | None,
+    options: ShardingOptions,
+    norm: Any,
+    max_norm: float,
+    eps: float,
 ) -> None:
+    items, _ = unstaged(items)
     if is_dtensor(norm):
         norm = norm.full_tensor()
     if isinstance(norm, Tensor) and norm.numel() != 1:
@@ -92,10 +114,17 @@ def clip_with_norm(
         raise ValueError(f"total_norm cannot be negative, but it is {float(norm)}")
     if max_norm == math.inf:
         return
+    found = find(items, attribute)
+    plan = _plan(items, found, LOCAL)
+    # Whatever the layout is, the norm must be the same on all ranks that train together.
+    if check := watch(found, plan, options, clips=True, owner="given norm"):
+        if error := check.objection(items):
+            raise error
+        check.finish(float(norm), hash((max_norm, eps)))
     if on_device:
-        scale(items, attribute, factor_for_norm(norm.detach(), max_norm, eps))
+        _scale(found, plan, factor_for_norm(norm.detach(), max_norm, eps))
     else:
-        scale(items, attribute, _native.clip_factor(float(norm), max_norm, eps))
+        _scale(found, plan, _native.clip_factor(float(norm), max_norm, eps))
 
 
 def clip_value(
@@ -106,12 +135,18 @@ def clip_value(
     error: Exception | None = None,
 ) -> None:
     """Of the whole layout, only Partial placements matter here."""
+    items, _ = unstaged(items)
     found = find(items, attribute)
-    sums = options.scope == "global" and found.distributed
-    if not sums or (found.tensors.plain and options.layout is None):
-        plan = _plan(found, LOCAL)
+    is_described = options.layout is not None or options.averaged_over is not None
+    if (
+        options.scope == "local"
+        or not found.distributed
+        or (found.tensors.plain and not is_described)
+    ):
+        plan = _plan(items, found, LOCAL)
     else:  # As for a pipeline stage, whose parameters may lie on other stages' meshes.
-        plan = _plan(found, ShardingOptions((), layout=options.layout))
+        staged = replace(options, sharded_over=options.mappings + [()], replicated_over=None)
+        plan = _plan(items, found, staged)
     with on_own_card(found):
         gradients = Gradients(found, plan, _NO_NORM, True, error)
     torch.get_num_threads()

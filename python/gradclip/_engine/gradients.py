@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._engine.partial import spread_sums, sum_partials
+from gradclip._engine.partial import announce_partials, partial_terms, spread_sums, sum_partials
 from gradclip._find.fsdp import fsdp1_error
 from gradclip._find.parameters import Found
 from gradclip._native import Use
@@ -44,11 +44,12 @@ class Gradients:
         self._coalesced: list[tuple[Tensor, Tensor]] = []
         self._gaps: list[int] = []
         self.native = _native.LocalTensors(plan.native, orders <= KERNEL_ORDERS, bool(plan.by_rows))
-        error = error or tensors.error or (ValueError(plan.error) if plan.error else None)
+        error = error or found.error or (ValueError(plan.error) if plan.error else None)
         if found.handles:
             error = error or fsdp1_error(found.handles)
         local = in_plan_order(tensors.locals, plan, cut=error is None)
-        terms = {i: local[i] for i in plan.partial if local[i] is not None}
+        parameters = in_plan_order(tensors.parameters, plan, cut=False)
+        terms = partial_terms(local, parameters, plan.partial) if plan.partial else {}
         separate = bool(terms) or min(orders, default=0) < 0
         use = (Use.WRITE if separate else Use.READ_AND_WRITE) if writable else Use.READ
         try:
@@ -59,7 +60,8 @@ class Gradients:
         except (TypeError, RuntimeError) as unfit:
             error = unfit
         if terms:
-            parameters = in_plan_order(tensors.parameters, plan, cut=False)
+            if orders:  # Without a norm, a rank that has no terms joins nothing.
+                announce_partials(len(terms), plan)
             sums, refused = sum_partials(terms, plan.partial, parameters, error is not None)
             if refused and error is None:
                 error = RuntimeError(

@@ -1,13 +1,51 @@
 """Partial gradients: each rank holds a term, and the gradient is their sum."""
 
-from collections import defaultdict
+import weakref
+from collections import Counter, defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from gradclip import _native
 from gradclip._plan.groups import Ranks
+from gradclip._plan.plan import Plan
 from gradclip._plan.resolved import ResolvedSharding
+
+_ANNOUNCEMENTS = 3
+_announced: "weakref.WeakKeyDictionary[Any, Counter[Any]]" = weakref.WeakKeyDictionary()
+
+
+def partial_terms(
+    local: list[Any], parameters: list[Tensor], shardings: dict[int, ResolvedSharding]
+) -> dict[int, Tensor]:
+    """A rank that has not used a parameter adds zeros, since the others may have."""
+    terms = {}
+    for i in shardings:
+        if local[i] is not None:
+            terms[i] = local[i]
+        elif parameters[i].requires_grad:
+            terms[i] = torch.zeros_like(getattr(parameters[i], "_local_tensor", parameters[i]))
+    return terms
+
+
+def announce_partials(count: int, plan: Plan) -> None:
+    """A rank without a gradient cannot know that it would be Partial, and would not join the sum.
+
+    Whether this communicates follows from earlier calls over these groups, which all ranks made.
+    """
+    calls = _announced.setdefault(plan.groups[0].group(), Counter())
+    key = count, frozenset(group.ranks for group in plan.groups)
+    if calls[key] >= _ANNOUNCEMENTS or not plan.groups[0].can_be_read():
+        return
+    if not _native.agree_on_partials(plan.native, count):
+        raise RuntimeError(
+            f"this rank has {count} Partial gradients, and another has not, so they cannot be "
+            "summed and none were clipped. Give a parameter that a rank has not used a Partial "
+            "gradient of zeros there"
+        )
+    calls[key] += 1
 
 
 @torch.no_grad()

@@ -1,7 +1,6 @@
 """What FSDP's modules know, and their parameters do not."""
 
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -70,17 +69,16 @@ def fsdp2_owners(parameters: Sequence[Tensor]) -> list[Any]:
     ]
 
 
-def warn_if_unsynced(modules: Sequence[Any], every: bool) -> None:
+def unsynced_error(modules: Sequence[Any], every: bool) -> Exception | None:
     """Unless `every`, it looks only at the modules whose gradient sync is off."""
     for group in _fsdp2_groups(modules):
         if (every or not (group.reduce_grads and group.all_reduce_grads)) and _holds_back(group):
-            warnings.warn(
+            return RuntimeError(
                 "FSDP2 still holds gradients that it has not reduced, so gradclip and the "
                 "optimizer do not see them; call set_requires_gradient_sync(True) before the last "
-                "backward pass of a step",
-                stacklevel=1,
+                "backward pass of a step"
             )
-            return
+    return None
 
 
 def _holds_back(group: Any) -> bool:

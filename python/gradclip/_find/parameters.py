@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from gradclip import _native
 from gradclip._find import fsdp
+from gradclip._find.stages import is_schedule_or_stage
 
 Parameters: TypeAlias = Tensor | nn.Module | Iterable[Tensor] | Iterable[nn.Module]
 
@@ -25,6 +26,7 @@ class Found(NamedTuple):
     tensors: _native.ParameterGrads
     handles: Sequence[Any]  # FSDP1's.
     distributed: bool
+    error: Exception | None  # To be raised once the other ranks know.
 
     @property
     def device(self) -> torch.device:
@@ -57,7 +59,7 @@ def is_dtensor(tensor: Any) -> bool:
 def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
     if type(parameters) is list:
         return parameters
-    if isinstance(parameters, Tensor | nn.Module):
+    if isinstance(parameters, Tensor | nn.Module) or is_schedule_or_stage(parameters):
         return [parameters]
     if not isinstance(parameters, Iterable) or isinstance(parameters, str):
         raise TypeError(f"expected a module or tensors, but got a {type(parameters).__name__}")
@@ -111,27 +113,29 @@ def find(
     tensors = _native.ParameterGrads(items, modules, named)
     handles: Sequence[Any] = ()
     marks: tuple[str, ...] = ()
+    error = None
     if modules:
         attribute = attribute or "grad"
         if distributed and (wrappers := tensors.wrappers):
             handles = fsdp.fsdp1_handles(wrappers)
             if shards := fsdp.fsdp2_shards(wrappers):
                 tensors.parameters = [shards.get(id(p), p) for p in tensors.parameters]
-            fsdp.warn_if_unsynced(wrappers, every=False)
+            error = fsdp.unsynced_error(wrappers, every=False)
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
         marks = fsdp.marks(distributed)
     tensors.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
-    if not tensors.any_gradient and attribute == "grad" and grads_by_id is None:
-        _warn_if_elsewhere(tensors)
-    return Found(tensors, handles, distributed)
+    if attribute == "grad" and grads_by_id is None:
+        error = error or _error_if_elsewhere(tensors)
+    return Found(tensors, handles, distributed, tensors.error or error)
 
 
-def _warn_if_elsewhere(tensors: _native.ParameterGrads) -> None:
-    if any(isinstance(getattr(p, "main_grad", None), Tensor) for p in tensors.parameters):
-        warnings.warn(
-            "these parameters have no .grad, but do have .main_grad, so gradclip finds nothing to "
-            "clip; pass grad_attr='main_grad'",
-            stacklevel=1,
+def _error_if_elsewhere(tensors: _native.ParameterGrads) -> Exception | None:
+    if tensors.in_main_grad:
+        return RuntimeError(
+            "some of these parameters keep their gradient in .main_grad and have no .grad, so the "
+            "norm would leave them out. Pass grad_attr='main_grad'; if only some have one, set "
+            "`p.grad = p.main_grad` for those first"
         )
-    if not tensors.plain:
-        fsdp.warn_if_unsynced(fsdp.fsdp2_owners(tensors.parameters), every=True)
+    if tensors.any_gradient or tensors.plain:
+        return None
+    return fsdp.unsynced_error(fsdp.fsdp2_owners(tensors.parameters), every=True)

@@ -34,6 +34,11 @@ class ReduceGroup(NamedTuple):
     def all_reduce(self, tensor: Tensor, largest: bool = False) -> None:
         _all_reduce(self.group, self.device_type, tensor, largest, borrowed=False)
 
+    def can_be_read(self) -> bool:
+        """Whether the host may wait for a message now, and would find real numbers in it."""
+        is_fake = _facts(self.group()).backends[self.device_type] == "fake"
+        return not is_fake and not is_capturing()
+
 
 class _GroupFacts(NamedTuple):
     ranks: Ranks
@@ -42,6 +47,10 @@ class _GroupFacts(NamedTuple):
 
 
 _known: "weakref.WeakKeyDictionary[Any, _GroupFacts]" = weakref.WeakKeyDictionary()
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def on_own_card(found: Found) -> AbstractContextManager[Any]:
@@ -159,6 +168,19 @@ def fused(groups: Sequence[ReduceGroup], ranks: Ranks = ()) -> list[ReduceGroup]
         if same_ranks and _facts(group).backends.get(device) == backend:
             return [_over(group, device, ranks or groups[0].root)]
     return list(groups)
+
+
+def ranks_in(scope: Any) -> Sequence[int]:
+    """Those that train together with this one, in rising order."""
+    if scope == "global":
+        return range(dist.get_world_size())
+    if scope == "local":
+        return [dist.get_rank()]
+    return sorted(ranks_of(scope) if hasattr(scope, "get_coordinate") else _facts(scope).ranks)
+
+
+def whole_scope(scope: Any) -> list[ReduceGroup]:
+    return named_groups(dist.group.WORLD if scope == "global" else scope, "scope")
 
 
 def named_groups(value: Any, argument: str) -> list[ReduceGroup]:

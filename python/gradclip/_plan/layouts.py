@@ -1,12 +1,14 @@
 """The built-in layouts: each gives a parameter's Sharding, as a caller's would."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from gradclip import _native
+from gradclip._find.names import NamedParameter
 from gradclip._find.parameters import is_dtensor
-from gradclip._plan.sharding import Layout, Sharding, ShardingOptions
+from gradclip._plan.sharding import GroupsByParameter, Layout, Sharding, ShardingOptions
 
 UNSHARDED = Sharding()
 
@@ -28,26 +30,54 @@ def fsdp1_layout(handles: Sequence[Any]) -> Layout:
     return lambda parameter: shardings.get(id(parameter))
 
 
-def keyword_layout(options: ShardingOptions, of_gradients: bool) -> Layout:
-    """What the mappings in `sharded_over` and `replicated_over` say. With `of_gradients` the call
-    was given gradients, which take their parameters' entries."""
-    pieces = [_by_id(each, "sharded_over", of_gradients) for each in options.mappings]
-    copies = _by_id(options.replicated_over or {}, "replicated_over", of_gradients)
+def keyword_layout(
+    options: ShardingOptions, parameters: list[Tensor], named: list[NamedParameter] | None
+) -> Layout:
+    """What `sharded_over`, `replicated_over` and `averaged_over` say of each parameter.
+
+    `named` is None if the call was given gradients, which take their parameters' entries.
+    """
+    pieces = [_by_id(each, parameters, named) for each in options.mappings]
+    copies = _by_id(options.replicated_over or {}, parameters, named)
 
     def layout(parameter: Tensor) -> Sharding | None:
         groups = [each[id(parameter)] for each in pieces if id(parameter) in each]
-        if not groups and id(parameter) not in copies:
+        if not groups and id(parameter) not in copies and options.averaged_over is None:
             return None
-        return Sharding(groups or None, copies.get(id(parameter)))
+        its_copies = copies.get(id(parameter))
+        return Sharding(groups or None, its_copies, averaged_over=options.averaged_over)
 
     return layout
 
 
-def _by_id(mapping: Mapping[Tensor, Any], argument: str, of_gradients: bool) -> dict[int, Any]:
-    if not all(isinstance(key, Tensor) for key in mapping):
-        raise TypeError(f"the keys of {argument}= must be parameters")
-    entries = {id(parameter): groups for parameter, groups in mapping.items()}
-    for parameter in mapping if of_gradients else ():
-        if parameter.is_leaf and parameter.grad is not None:
-            entries.setdefault(id(parameter.grad), entries[id(parameter)])
+def _by_id(
+    mapping: GroupsByParameter, parameters: list[Tensor], named: list[NamedParameter] | None
+) -> dict[int, Any]:
+    entries: dict[int, Any] = {}
+    for key, groups in mapping.items():
+        for parameter in _picked(key, parameters, named or []):
+            entries[id(parameter)] = groups
+            if named is None and parameter.is_leaf and parameter.grad is not None:
+                entries.setdefault(id(parameter.grad), groups)
     return entries
+
+
+def _picked(key: Any, parameters: list[Tensor], named: list[NamedParameter]) -> list[Tensor]:
+    if isinstance(key, Tensor):
+        return [key]
+    if isinstance(key, nn.Module):  # Under FSDP it may show other tensors than those found.
+        inside = set(key.modules())
+        held = [parameters[each.owner] for each in named if each.module in inside]
+        return [*key.parameters(), *held]
+    if not isinstance(key, str):
+        raise TypeError(
+            "the keys of sharded_over= and replicated_over= must be parameters, modules, or "
+            f"patterns for parameters' names, but one is a {type(key).__name__}"
+        )
+    if parameters and all(each.name.isdigit() for each in named):
+        raise ValueError(
+            f"these tensors have no names to match {key!r} with; pass the model itself, or use a "
+            "module as the key"
+        )
+    matches = _native.NameIndex([each.name for each in named]).matches(key)
+    return [parameters[named[i].owner] for i in matches]

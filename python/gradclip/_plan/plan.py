@@ -10,7 +10,7 @@ from gradclip import _native
 from gradclip._find import fsdp
 from gradclip._find.names import NamedParameter, named_parameters
 from gradclip._find.parameters import Found, process_groups
-from gradclip._plan.groups import fused, named_groups
+from gradclip._plan.groups import ReduceGroup, fused, named_groups, ranks_in, whole_scope
 from gradclip._plan.layouts import dtensor_layout, fsdp1_layout, keyword_layout
 from gradclip._plan.resolved import ResolvedSharding, ResolvedShardings
 from gradclip._plan.sharding import Sharding, ShardingOptions
@@ -31,6 +31,8 @@ class Plan:
     partial: dict[int, ResolvedSharding] = field(default_factory=dict)
     shardings: list[ResolvedSharding] = field(default_factory=list)
     by_rows: list[int] = field(default_factory=list)  # Those whose rules need row norms.
+    groups: list[ReduceGroup] = field(default_factory=list)  # All that the layout names.
+    stages: list[ReduceGroup] = field(default_factory=list)
 
 
 class PlanBuilder:
@@ -48,6 +50,7 @@ class PlanBuilder:
         self._options, self._found, self._named = options, found, named
         self.shardings = ResolvedShardings(found.handles[0].device.type if found.handles else "")
         self.error = ""
+        self._groups: list[ReduceGroup] = []
         self._descriptions: list[list[Sharding | None]] = []
         self.places = [0] * len(found.tensors.parameters)
         self._place_found(answers)
@@ -59,12 +62,14 @@ class PlanBuilder:
         parameters, grads = found.tensors.parameters, found.tensors.grads
         if options.scope == "local":
             return
-        if not found.distributed and (options.stages or any(options.mappings)):
+        averages = options.averaged_over is not None
+        if not found.distributed and (options.stages or any(options.mappings) or averages):
             raise ValueError("groups were named, but torch.distributed is not initialized")
         if not all(isinstance(answer, Sharding | None) for answer in answers):
             raise TypeError("a layout must return a gradclip.Sharding, or None")
         of_gradients = bool(parameters) and parameters[0] is grads[0]
-        managed, told = fsdp1_layout(found.handles), keyword_layout(options, of_gradients)
+        managed = fsdp1_layout(found.handles)
+        told = keyword_layout(options, parameters, None if of_gradients else self._named)
         marks = () if options.pipelined else fsdp.marks(found.distributed)
         if found.tensors.plain and not (found.handles or options.names_groups or marks):
             return
@@ -104,9 +109,15 @@ class PlanBuilder:
         # A rank whose mapping is empty would leave the others waiting, so it tells them.
         nothing = not local and isinstance(options.sharded_over, Mapping) and not named
         if nothing and not mapped and not any(kind.mesh_groups for kind in kinds):
-            mapped = named_groups(dist.group.WORLD, "sharded_over")
+            mapped = whole_scope(options.scope)
         stages = named_groups(options.stages, "sharded_over")
-        layout = _native.lay_out(0 if local else dist.get_rank(), kinds, mapped, stages, fused)
+        averaged = named_groups(options.averaged_over, "averaged_over")
+        averaged += [group for kind in kinds for group in kind.averaged_over]
+        rank = 0 if local else dist.get_rank()
+        layout = _native.lay_out(rank, kinds, [*mapped, *averaged], stages, fused)
+        spread = (group for kind in kinds for group in (*kind.mesh_groups, *kind.replicated_over))
+        self._groups = list({g.ranks: g for g in (*spread, *mapped, *averaged, *stages)}.values())
+        self._check_scope()
         layout.pipelined, layout.names_nothing = options.pipelined, nothing
         tensors = self._found.tensors
         if tensors.parameters and tensors.parameters[0] is tensors.grads[0]:
@@ -120,10 +131,22 @@ class PlanBuilder:
         self.error = self.error or layout.error or max(kind.error for kind in kinds)
         return layout
 
+    def _check_scope(self) -> None:
+        if isinstance(self._options.scope, str):
+            return
+        inside = ranks_in(self._options.scope)
+        for group in self._groups:
+            if not set(group.ranks) <= set(inside):
+                self.error = (
+                    f"these gradients are spread over ranks {sorted(group.ranks)}, but scope= has "
+                    f"only {inside}; name there all the ranks that train together"
+                )
+
     def build(self, make_native: Callable[[_native.Layout], _native.Plan]) -> Plan:
         layout = self.layout()
         plan = Plan(make_native(layout), layout.communicates, self.error)
         plan.shardings = [self.shardings.kinds[place] for place in self.places]
+        plan.groups, plan.stages = self._groups, named_groups(self._options.stages, "sharded_over")
         plan.partial = {i: each for i, each in enumerate(plan.shardings) if each.partial}
         plan.cuts = {i: each.cut for i, each in enumerate(self._named) if each.cut is not None}
         if plan.cuts:
@@ -131,9 +154,11 @@ class PlanBuilder:
         return plan
 
 
-def plan_without_groups(found: Found, options: ShardingOptions, answers: Answers) -> Plan:
-    """For the functions. They need no names, only what lies inside FSDP1's flat parameters."""
-    named = named_parameters([], {}, found) if found.handles else []
+def plan_without_groups(
+    items: list[Any], found: Found, options: ShardingOptions, answers: Answers
+) -> Plan:
+    """For the functions. They need names only for mappings, and inside FSDP1's flat parameters."""
+    named = named_parameters(items, {}, found) if found.handles or options.picks_by_name else []
     builder = PlanBuilder(found, options, answers, named)
     return builder.build(lambda layout: _native.Plan(layout, builder.places))
 
@@ -167,6 +192,7 @@ class PlanCache:
                 return build(found, options, answers)  # Gradients are new objects in each step.
             dicts = [each if isinstance(each, dict) else dict(each) for each in mappings]
             signature.add([options.stages, options.pipelined, dicts, answers, layout is None])
+            signature.add(options.averaged_over)
         for known, plan in self._entries:
             if signature.fits(known):
                 return plan

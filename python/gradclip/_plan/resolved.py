@@ -27,6 +27,7 @@ class ResolvedSharding:
     first_copy: bool = True
     sharded_over: list[ReduceGroup] = field(default_factory=list)
     replicated_over: list[ReduceGroup] = field(default_factory=list)
+    averaged_over: list[ReduceGroup] = field(default_factory=list)
     whole: bool = False
     partial: list[ReduceGroup] = field(default_factory=list)  # The gradient is a sum over these...
     divisor: int = 1  # ...divided by this.
@@ -42,7 +43,7 @@ class ResolvedShardings:
         """`device_type` stands for the mesh's, where that is a process group."""
         self.kinds = [ResolvedSharding()]
         self._device_type = device_type
-        self._places: dict[object, int] = {(None, id(None), (), (), False): 0}
+        self._places: dict[object, int] = {(None, id(None), (), (), (), False): 0}
         self._kept: list[object] = []  # So that the ids in the keys stay in use.
 
     def place_of(self, shardings: Sequence[Sharding | None]) -> int:
@@ -55,9 +56,10 @@ class ResolvedShardings:
         placed = next((m for m in meshes if not isinstance(m.mesh, dist.ProcessGroup)), None)
         pieces = [each.sharded_over for each in given if each.sharded_over is not None]
         copies = [each.replicated_over for each in given if each.replicated_over is not None]
+        terms = [each.averaged_over for each in given if each.averaged_over is not None]
         whole = any(each.whole for each in given)
         on_mesh = placed and (id(placed.mesh), tuple(placed.placements or ()))
-        key = (on_mesh, id(flat), _ids(pieces), _ids(copies), whole)
+        key = (on_mesh, id(flat), _ids(pieces), _ids(copies), _ids(terms), whole)
         if key not in self._places:
             resolved = ResolvedSharding() if placed is None else _on_mesh(placed)
             if flat is not None:
@@ -65,6 +67,7 @@ class ResolvedShardings:
             resolved.sharded_over = named_groups(pieces, "sharded_over")
             resolved.replicated_over = named_groups(copies, "replicated_over")
             resolved.whole = whole
+            _add_averaging(resolved, named_groups(terms, "averaged_over"))
             self._places[key] = len(self.kinds)
             self.kinds.append(resolved)
         return self._places[key]
@@ -84,6 +87,23 @@ def _on_mesh(sharding: Sharding) -> ResolvedSharding:
     whole_mesh = len(resolved.partial) == len(resolved.mesh_groups)
     resolved.partial = fused(resolved.partial, resolved.mesh if whole_mesh else ())
     return resolved
+
+
+def _add_averaging(resolved: ResolvedSharding, groups: list[ReduceGroup]) -> None:
+    """As a Partial average. A tensor that is cut over such a group, as an expert is, is whole."""
+    taken = [*resolved.mesh_shards, *resolved.sharded_over, *resolved.partial]
+    for group in groups:
+        shared = max((len(set(group.ranks) & set(each.ranks)) for each in taken), default=1)
+        if shared == 1:
+            resolved.averaged_over.append(group)
+            resolved.partial = [*resolved.partial, group]
+            resolved.divisor *= len(group.ranks)
+            taken.append(group)
+        elif shared < len(group.ranks):
+            resolved.error = (
+                "a gradient is sharded over some of the ranks in averaged_over=; name there only "
+                "those that hold the same piece of it"
+            )
 
 
 def _cut_flat(resolved: ResolvedSharding, group: ReduceGroup, mesh: Any) -> None:

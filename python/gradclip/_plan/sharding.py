@@ -1,18 +1,18 @@
 """How a caller says who holds what."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch.distributed as dist
 from torch import Tensor
 
 Groups: TypeAlias = "dist.ProcessGroup | dist.device_mesh.DeviceMesh | Sequence[Groups]"
-ShardedOver: TypeAlias = (
-    "Groups | Mapping[Tensor, Groups] | Sequence[Groups | Mapping[Tensor, Groups]] | None"
-)
-ReplicatedOver: TypeAlias = "Mapping[Tensor, Groups] | None"
-Scope: TypeAlias = Literal["global", "local"]
+GroupsByParameter: TypeAlias = "Mapping[Any, Groups]"  # Keys: parameters, modules or name patterns.
+ShardedOver: TypeAlias = "Groups | GroupsByParameter | Sequence[Groups | GroupsByParameter] | None"
+ReplicatedOver: TypeAlias = "GroupsByParameter | None"
+AveragedOver: TypeAlias = "Groups | None"
+Scope: TypeAlias = "Literal['global', 'local'] | dist.ProcessGroup | dist.device_mesh.DeviceMesh"
 
 
 class Sharding(NamedTuple):
@@ -29,6 +29,7 @@ class Sharding(NamedTuple):
             without `placements`, whose ranks hold runs of the flattened tensor, as under FSDP1.
             All its ranks list the same parameters.
         placements: For each dimension of the mesh: Shard, Replicate or Partial.
+        averaged_over: Groups over which the gradient is still to be averaged.
     """
 
     sharded_over: "Groups | None" = None
@@ -36,6 +37,7 @@ class Sharding(NamedTuple):
     whole: bool = False
     mesh: Any = None
     placements: tuple[Any, ...] | None = None
+    averaged_over: AveragedOver = None
 
 
 Layout: TypeAlias = Callable[[Tensor], Sharding | None]
@@ -49,23 +51,39 @@ class ShardingOptions:
     replicated_over: ReplicatedOver = None
     scope: Scope = "global"
     layout: Layout | None = None
+    averaged_over: AveragedOver = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """A pickled Clipper may be older than a keyword."""
+        ShardingOptions.__init__(self, **state[1])
 
     def __post_init__(self) -> None:
-        if self.scope not in ("global", "local"):
-            raise ValueError(f"scope must be 'global' or 'local', but it is {self.scope!r}")
+        if self.scope not in ("global", "local") and not _is_group(self.scope):
+            raise ValueError(
+                "scope must be 'global', 'local', or a process group or mesh that this rank is "
+                f"in, but it is {self.scope!r}"
+            )
         if self.replicated_over is not None and not isinstance(self.replicated_over, Mapping):
             raise TypeError("replicated_over= takes a mapping from parameter to group")
         if self.layout is not None and not callable(self.layout):
             raise TypeError("layout= takes a function from a parameter to a Sharding")
         if self.scope == "local" and self.names_groups:
             raise ValueError(
-                "scope='local' contradicts sharded_over=, replicated_over= and layout="
+                "scope='local' contradicts sharded_over=, replicated_over=, averaged_over= and "
+                "layout=. For ranks that train together, apart from the rest, pass their group"
             )
 
     @property
     def names_groups(self) -> bool:
         named = self.sharded_over is not None or self.layout is not None
-        return named or bool(self.replicated_over)
+        return named or bool(self.replicated_over) or self.averaged_over is not None
+
+    def with_stages(self, group: Any) -> "ShardingOptions":
+        """With the group that the model itself names for its pipeline stages, if any."""
+        if group is None or self.scope == "local" or any(group is each for each in self.stages):
+            return self
+        given = [item for item in self._items() if item is not None]
+        return replace(self, sharded_over=[*given, group])
 
     def _items(self) -> list[Any]:
         given = self.sharded_over
@@ -82,5 +100,20 @@ class ShardingOptions:
         return [item for item in self._items() if not isinstance(item, Mapping | None)]
 
     @property
-    def mappings(self) -> list[Mapping[Tensor, Any]]:
+    def mappings(self) -> list[GroupsByParameter]:
         return [item for item in self._items() if isinstance(item, Mapping)]
+
+    @property
+    def picks_by_name(self) -> bool:
+        """Whether a mapping has a module or a pattern for a key."""
+        mappings = (*self.mappings, self.replicated_over or {})
+        return any(not isinstance(key, Tensor) for each in mappings for key in each)
+
+
+def _is_group(scope: Any) -> bool:
+    if hasattr(scope, "get_coordinate"):
+        return scope.get_coordinate() is not None
+    return dist.is_available() and isinstance(scope, dist.ProcessGroup)
+
+
+LOCAL = ShardingOptions(scope="local")

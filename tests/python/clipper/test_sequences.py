@@ -355,8 +355,11 @@ def test_a_log_that_cannot_be_written(tmp_path):
 def test_gradients_that_are_only_in_main_grad():
     parameter = nn.Parameter(torch.zeros(2, device=DEVICE))
     parameter.main_grad = torch.tensor([3.0, 4.0], device=DEVICE)
-    with pytest.warns(UserWarning, match="grad_attr='main_grad'"):
-        assert gradclip.clip_grad_norm_(parameter, 1).item() == 0
+    other = with_grad([12])
+    for parameters in ([parameter], [other, parameter]):
+        with pytest.raises(RuntimeError, match="grad_attr='main_grad'"):
+            gradclip.clip_grad_norm_(parameters, 1)
+    assert other.grad.item() == 12
     assert gradclip.get_total_norm(parameter, grad_attr="main_grad").item() == 5
     assert gradclip.clip_grad_norm_(parameter, 1, grad_attr="main_grad").item() == 5
     gradclip.clip_grad_value_(parameter, 0.7, grad_attr="main_grad")

@@ -52,7 +52,7 @@ def test_fsdp2_with_gradient_sync_off(bare):
     parameters = list(model.parameters())
     model.set_requires_gradient_sync(False)
     backward(0)
-    with pytest.warns(UserWarning, match="set_requires_gradient_sync"):
+    with pytest.raises(RuntimeError, match="set_requires_gradient_sync"):
         clip_grad_norm_(parameters if bare else model, 1)
 
 
@@ -97,9 +97,9 @@ def test_settings_that_differ():
     optimizer = sgd(parameter)
     for other in (1, math.inf, 3):
         clip_grad_norm_(parameter, 99, sharded_over=world)
-        with pytest.raises(RuntimeError, match="differ in the norm's order"):
+        with pytest.raises(RuntimeError, match="the norm's order"):
             clip_grad_norm_(parameter, 99, mine(2, other), sharded_over=world)
-    with pytest.warns(UserWarning, match="differ in their limit"):
+    with pytest.raises(RuntimeError, match="differ in their limit"):
         clip_grad_norm_(parameter, mine(99, 98), sharded_over=world)
 
     clipper = Clipper(parameter, ZClip(max_norm=99, warmup_steps=99), sharded_over=world)
@@ -112,7 +112,7 @@ def test_settings_that_differ():
             clipper.step(optimizer, scaler=scaler)
     if dist.get_rank() == 0:
         clipper.load_state_dict({**clipper.state_dict(), "steps": 500})
-    with pytest.warns(UserWarning, match="Load the saved state on every rank"):
+    with pytest.raises(RuntimeError, match="Load the saved state on every rank"):
         clipper.clip()
     assert parameter.tolist() == [0]
 

@@ -87,6 +87,8 @@ def test_tied_across_stages():
 @on_ranks(2)
 def test_partial_gradients_are_summed_in_one_batch():
     parameters = [summed(mine([3, 0], [-3, 4]), mesh(2)) for _ in range(100)]
+    for _ in range(3):  # These first ask whether all ranks have them.
+        assert get_total_norm(parameters, grad_attr="grad").item() == 40
     with collectives() as ran:
         assert clip_grad_norm_(parameters, 10).item() == 40
     assert len(ran) == 2

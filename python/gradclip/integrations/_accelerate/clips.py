@@ -10,7 +10,14 @@ from gradclip import Attachment, Clipper, Norm, PendingClip, Report
 from gradclip.integrations._loss_scale import ScalerUpdates
 from gradclip.integrations._objects import is_a, parameters_of
 
-_LAYOUT_OPTIONS = ("sharded_over", "replicated_over", "scope", "layout", "grad_attr")
+_LAYOUT_OPTIONS = (
+    "sharded_over",
+    "replicated_over",
+    "averaged_over",
+    "scope",
+    "layout",
+    "grad_attr",
+)
 
 
 def _unwrapped(optimizer: Any) -> Any:
