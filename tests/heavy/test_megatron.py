@@ -232,7 +232,7 @@ def test_check_replicas_finds_a_data_parallel_copy_that_differs(layout):
     handle = attach(run, check_replicas=1)
     run.backward(1)
     if dist.get_rank() == 3:
-        run.model[0].buffers[0].grad_data.add_(1e-3)
+        run.model[0].buffers[0].grad_data.mul_(1 + 1e-5)
     with our_warnings():
         run.optimizer.step()
     if dist.get_rank() in (1, 3):
