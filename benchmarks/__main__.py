@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import distributed, frameworks, scaling, step
+from benchmarks import distributed, frameworks, scaling, step, trainers
 from gradclip._bench import local, run
 
 PARTS = {
+    "trainers": trainers.run,
     "local": local.run,
     "scaling": scaling.run,
     "step": step.run,

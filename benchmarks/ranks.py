@@ -35,8 +35,9 @@ def _rank(
     rows = body(rounds)
     if rank == 0:
         Path(folder, "rows").write_text(json.dumps(rows), encoding="utf-8")
-    dist.barrier()
-    dist.destroy_process_group()
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
 
 
 def slowest_rank(call: Call) -> float:

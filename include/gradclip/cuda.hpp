@@ -61,6 +61,7 @@ struct DecisionPointers {
   float* norm;  // May be null: under FixedLimits::float64, `wide_norm` is the norm.
   float* divisor;
   float* skip;
+  float* overflow = nullptr;
 };
 
 // Device::decide, in memory of the caller's: one launch. `device_loss_scale`, unless it is null,
@@ -69,7 +70,7 @@ void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& 
             double loss_scale, const float* device_loss_scale, const DecisionPointers& out);
 
 // `measure` needs this many zeroed words of workspace: once, or for each view if parts are wanted.
-inline constexpr int kSlotWords = 22;
+inline constexpr int kSlotWords = 23;
 
 // Adds the views to `total`: PartialNorm::kWords words, zeroed or from an earlier call. Orders 1, 2
 // and ±inf. `parts` is null or as in MeasureOptions, but is not written for empty views.

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "gradclip/forecast.hpp"
 #include "gradclip/message.hpp"
 #include "gradclip/view.hpp"
 
@@ -40,6 +41,7 @@ struct Buffer {
 struct Scalar {
   double value = 1;
   Buffer on_device{};
+  bool divides = false;  // For the CUDA executor: `on_device` is DeviceDecision::divisor.
 };
 
 // Buffers on their way to the host.
@@ -52,12 +54,12 @@ class Download {
   virtual std::vector<Buffer> wait() = 0;
 };
 
-// Limits that need no history, so that a device can turn a combined message into factors.
+// Limits that are settled before the step, so that a device can turn a combined message into
+// factors.
 struct FixedLimits {
   static constexpr int kMostGroups = 32;
-  struct Group {
-    double max_norm = kInfinity;
-    double eps = 0;
+  // Only a device that `runs_kernels` heeds more of the forecast than `max_norm` and `eps`.
+  struct Group : Forecast {
     bool exempt = false;  // Left out of the total norm.
   };
   double order = 2;
@@ -80,6 +82,8 @@ struct DeviceDecision {
   Buffer norm;       // The same in float32 [1]; in float64 under FixedLimits::float64.
   Buffer divisor;    // float32 [1]: one over the first group's factor, as fused optimizers take it.
   Buffer skip;       // float32 [1]: 1 if no step may be taken, else 0.
+  // The same, but 0 where only `skip_above` forbids it. A device that cannot tell leaves it empty.
+  Buffer overflow{};
 };
 
 class Device : public std::enable_shared_from_this<Device> {
@@ -88,6 +92,8 @@ class Device : public std::enable_shared_from_this<Device> {
 
   // Whether the host can read and write this device's buffers directly.
   [[nodiscard]] virtual bool is_host() const = 0;
+  // Whether gradclip's CUDA kernels do its work.
+  [[nodiscard]] virtual bool runs_kernels() const { return false; }
   // Whether work is being recorded into a graph, so that nothing may be read back.
   [[nodiscard]] virtual bool is_capturing() const { return false; }
   // If the caller has moved to another stream, work goes there from now on, behind all that is
@@ -119,6 +125,7 @@ struct MeasureRequest {
   bool flags_only = false;  // Note NaN and inf, but add nothing to the norm: these are replicas.
   Buffer total{};           // The words of a PartialNorm, which this pass adds to.
   Buffer parts{};           // If set: zeroed float64, one for each index, as MeasureOptions::parts.
+  Buffer workspace{};  // If set: as cuda::measure takes it. That spares the CUDA executor a fill.
 };
 
 // Elements [begin, end) of a tensor, in row-major order, as `count` rows of equal length. The rows'

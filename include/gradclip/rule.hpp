@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "gradclip/partial_norm.hpp"
+#include "gradclip/forecast.hpp"
 
 namespace gradclip {
 
@@ -70,6 +70,9 @@ class Rule {
 
   // The action, if it is the same in every step. A GPU then takes it without the host waiting.
   [[nodiscard]] virtual std::optional<Action> fixed_action() const { return {}; }
+  // What the next `decide` will do, if that follows from the norm alone. A GPU then does it without
+  // the host waiting, and `decide` is called once the norm has arrived, only to learn from it.
+  [[nodiscard]] virtual std::optional<Forecast> forecast() const { return {}; }
 
   [[nodiscard]] virtual std::vector<Setting> settings() const { return {}; }
   [[nodiscard]] virtual Learned learned() const { return {}; }

@@ -48,6 +48,7 @@ class SkipAbove : public Rule {
   [[nodiscard]] std::string name() const override { return "SkipAbove"; }
   [[nodiscard]] Needs needs() const override { return {order_}; }
   Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
@@ -83,9 +84,14 @@ class SkipSpikes : public LearningRule {
   [[nodiscard]] std::string name() const override { return "SkipSpikes"; }
   [[nodiscard]] Needs needs() const override { return {order_}; }
   Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
+  [[nodiscard]] std::size_t recent_count() const;
+  [[nodiscard]] double recent_mean() const;
+  [[nodiscard]] double threshold() const;
+
   std::int64_t window_;
   double sigmas_;
   double order_;
@@ -107,11 +113,14 @@ class ZClip : public LearningRule {
   [[nodiscard]] std::string name() const override { return "ZClip"; }
   [[nodiscard]] Needs needs() const override { return {settings_.order}; }
   Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:
   // Learns from this step's norm, and returns its limit.
   double limit(double norm);
+
+  [[nodiscard]] Forecast::ZScore curve() const;
 
   Settings settings_;
   int spikes_in_a_row_ = 0;
@@ -126,6 +135,7 @@ class AutoClip : public LearningRule {
   [[nodiscard]] std::string name() const override { return "AutoClip"; }
   [[nodiscard]] Needs needs() const override { return {order_}; }
   Action decide(const Measurements& measured) override;
+  [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
 
  private:

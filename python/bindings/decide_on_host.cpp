@@ -27,7 +27,7 @@ std::vector<std::vector<double>> decide_on_host(
   require(std::ssize(words) == message_words(count), "the message needs a norm for each group");
   FixedLimits limits{order, float64, skips, tolerance, schedule, shared, count};
   std::ranges::transform(groups, limits.groups, [](const auto& group) {
-    return FixedLimits::Group{std::get<0>(group), std::get<1>(group), std::get<2>(group)};
+    return FixedLimits::Group{{std::get<0>(group), std::get<1>(group)}, std::get<2>(group)};
   });
   const Buffer message = host_device()->zeros(Buffer::Type::int64, std::ssize(words));
   std::ranges::copy(words, message.data<std::int64_t>());

@@ -31,6 +31,7 @@ void bind_call_options(nb::module_& module) {
       .def_rw("has_user_rules", &CallOptions::has_user_rules)
       .def_rw("on_host", &CallOptions::on_host)
       .def_rw("error_if_nonfinite", &CallOptions::error_if_nonfinite)
+      .def_rw("fused_step", &CallOptions::fused_step)
       .def_rw("zeroes_rejected", &CallOptions::zeroes_rejected)
       .def_rw("same_step", &CallOptions::same_step)
       .def_rw("changed", &CallOptions::changed)
@@ -64,6 +65,7 @@ void bind_call_options(nb::module_& module) {
 void bind_reports(nb::module_& module) {
   nb::class_<ReportSource>(module, "Report")
       .def_prop_ro("step", [](const ReportSource& self) { return self.record.step; })
+      .def_prop_ro("is_decided", &ReportSource::is_decided)
       .def_prop_ro("norm", [](ReportSource& self) { return self.read().norm; })
       .def_prop_ro("skip_reason", [](ReportSource& self) { return self.read().skip_reason; })
       .def_prop_ro("overflowed", [](ReportSource& self) { return self.read().overflowed(); })
@@ -93,9 +95,24 @@ void bind_decision(nb::module_& module) {
       .def_prop_ro("is_captured", &Decision::is_captured)
       // NaN if a device has it, unless that is known to be 1.
       .def_prop_ro("factor", [](const Decision& self) { return self.factors[0] / self.loss_scale; })
-      // These three are None where the host has decided.
+      // These are None where the host has decided.
       .def_prop_ro("norm", tensor(&DeviceDecision::norm))
       .def_prop_ro("skip", tensor(&DeviceDecision::skip))
+      .def_prop_ro("overflow", tensor(&DeviceDecision::overflow))
+      .def_prop_ro("can_divide", &Decision::can_divide)
+      .def_prop_ro("has_half",
+                   [](const Decision& self) {
+                     return self.gradients.has_float16 || self.gradients.has_bfloat16;
+                   })
+      .def_prop_ro("is_scaled",
+                   [](const Decision& self) {
+                     return self.device_loss_scale.on_device || self.device_loss_scale.value != 1;
+                   })
+      .def("divide",
+           [finish](Decision& self) {
+             self.divide();
+             return finish(self);
+           })
       .def_prop_ro("divisor", tensor(&DeviceDecision::divisor))
       .def("follow_stream", &Decision::follow_stream)
       .def("release_gradients", finish)
@@ -153,6 +170,8 @@ void bind_engine(nb::module_& module) {
                                     options);
           },
           "decision"_a, "tensors"_a, "options"_a)
+      .def_prop_ro("has_just_clipped",
+                   [](const Engine& self) { return self.tracker.counts.last_clipped; })
       .def("end_step", &Engine::end_step)
       .def("poll", &Engine::poll, "logs_open_step"_a)
       .def("flush", &Engine::flush)

@@ -124,6 +124,7 @@ void LocalTensors::add_portable(const nb::dict& rest, Use use) {
     const nb::object executor = entry[0];
     const nb::object device = entry[1];  // None for the host.
     if (use != Use::weights) {
+      gradients.has_portable = true;
       gradients.has_float64 = gradients.has_float64 || nb::cast<bool>(executor.attr("has_float64"));
       gradients.has_float16 = gradients.has_float16 || nb::cast<bool>(executor.attr("has_float16"));
       gradients.has_complex = gradients.has_complex || nb::cast<bool>(executor.attr("has_complex"));
@@ -157,6 +158,7 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
     if (use == Use::weights) continue;
     gradients.has_float64 |= view->dtype == DType::float64;
     gradients.has_float16 |= view->dtype == DType::float16;
+    gradients.has_bfloat16 |= view->dtype == DType::bfloat16;
     gradients.has_complex |= view->complex;
   }
   for (auto& [index, views] : by_device) add_native(index, std::move(views), held, use, rest);

@@ -10,6 +10,13 @@ namespace {
 
 using namespace nb::literals;
 
+// A slice of its words may serve as float64.
+struct Owner {
+  nb::object tensor;
+  std::int64_t size;
+  Buffer::Type type;
+};
+
 template <class T>
 Buffer host_copy(nb::handle tensor, Buffer::Type type) {
   const std::span<T> values = Exported::array<T>(tensor, kHost);
@@ -56,9 +63,10 @@ nb::object tensor_of(const Buffer& buffer) {
         reinterpret_cast<char*>(buffer.data<std::int64_t>()), 8 * buffer.size, PyBUF_WRITE));
     return python_devices().attr("over")(memory, static_cast<int>(buffer.type));
   }
-  const auto& [tensor, size] =
-      *static_cast<std::pair<nb::object, std::int64_t>*>(buffer.owner.get());
-  return size == buffer.size ? tensor : tensor.attr("narrow")(0, buffer.offset, buffer.size);
+  const auto& [whole, size, type] = *static_cast<Owner*>(buffer.owner.get());
+  const nb::object tensor =
+      size == buffer.size ? whole : whole.attr("narrow")(0, buffer.offset, buffer.size);
+  return type == buffer.type ? tensor : python_devices().attr("as_float64")(tensor);
 }
 
 nb::object object_of(const Scalar& scalar) {
@@ -98,7 +106,7 @@ Buffer TorchDevice::buffer_of(nb::object tensor, Buffer::Type type) {
   void* base = nullptr;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (queue) base = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr("data_ptr")()));
-  const auto owner = std::make_shared<std::pair<nb::object, std::int64_t>>(std::move(tensor), size);
+  const auto owner = std::make_shared<Owner>(Owner{std::move(tensor), size, type});
   return {shared_from_this(), owner, base, type, 0, size};
 }
 
@@ -155,19 +163,20 @@ DeviceDecision TorchDevice::decide(const Buffer& message, const FixedLimits& lim
                                    const Scalar& peak, const Scalar& loss_scale) {
   using Type = Buffer::Type;
   const Scalar scale{loss_scale.value, here(loss_scale.on_device)};
-  if (queue && !alone) {  // A portable executor that is alone writes a message of its own kind.
+  if (runs_kernels()) {
     const std::int64_t factors = 2 * std::int64_t{limits.count};
     const Buffer wide = empty(Type::float64, factors + 1);
     // The norm is handed to the user, who may keep it, so it has its own memory.
     const Buffer norm = empty(limits.float64 ? Type::float64 : Type::float32, 1);
     const Buffer wide_norm = limits.float64 ? norm : wide.slice(factors, 1);
-    const Buffer narrow = empty(Type::float32, 2);
+    const Buffer narrow = empty(Type::float32, 3);
     cuda::decide(*queue, message.data<std::int64_t>(), limits, scale.value,
                  scale.on_device.data<float>(),
                  {wide.data<double>(), wide_norm.data<double>(),
                   limits.float64 ? nullptr : norm.data<float>(), narrow.data<float>(),
-                  narrow.data<float>() + 1});
-    return {wide.slice(0, factors), wide_norm, norm, narrow.slice(0, 1), narrow.slice(1, 1)};
+                  narrow.data<float>() + 1, narrow.data<float>() + 2});
+    return {wide.slice(0, factors), wide_norm,          norm,
+            narrow.slice(0, 1),     narrow.slice(1, 1), narrow.slice(2, 1)};
   }
   nb::list groups;
   for (const FixedLimits::Group& group : std::span(limits.groups, limits.count)) {

@@ -24,6 +24,8 @@ class TorchDevice : public Device {
   Buffer buffer_of(nb::object tensor, Buffer::Type type);
 
   [[nodiscard]] bool is_host() const override { return false; }
+  // A portable executor that is alone writes a message of its own kind.
+  [[nodiscard]] bool runs_kernels() const override { return queue && !alone; }
   [[nodiscard]] bool is_capturing() const override;
   void follow_stream(std::span<const Buffer> in_use) override;
   Buffer zeros(Buffer::Type type, std::int64_t size) override;

@@ -2,25 +2,25 @@
 
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "core/digest.hpp"
 #include "core/names.hpp"
 #include "reduce/buffers.hpp"
+#include "reduce/fixed_outcome.hpp"
 #include "step/functions.hpp"
 
 namespace gradclip {
 namespace {
 
 // The message is combined by MAX. Ranks may list their parameters in any order, so these have their
-// places by name. Norms travel as their bits, which have the same order.
+// places by name. Norms travel as their bits, which have the same order. A bucket's words begin
+// with its number of copies, so that a rank which lacks one has no say.
 constexpr std::int64_t kBuckets = 256;
 constexpr std::int64_t kWhole = 0;                     // The largest of the ranks' own norms.
-constexpr std::int64_t kGreatest = 1;                  // Of each bucket's copies.
-constexpr std::int64_t kLeast = kGreatest + kBuckets;  // The same, subtracted from kTop.
+constexpr std::int64_t kGreatest = 1;                  // The sum of each bucket's norms.
+constexpr std::int64_t kLeast = kGreatest + kBuckets;  // The same, with its bits inverted.
 constexpr std::int64_t kOwners = kLeast + kBuckets;    // A name's digest, then a rank.
 constexpr std::int64_t kMessageWords = kOwners + kBuckets;
-constexpr std::int64_t kTop = std::numeric_limits<std::int64_t>::max();
 constexpr int kRankBits = 22;
 
 // Ranks that each work out a gradient may differ in its last bits, and one that should be zero is
@@ -42,16 +42,20 @@ double norm_of(const View& gradient, const Memory& memory) {
   return std::isnan(norm) ? kInfinity : norm;
 }
 
-void write_offer(const std::vector<Parameter>& parameters, const std::vector<bool>& by_rows,
-                 const Memory& memory, int rank, std::int64_t* words) {
-  std::vector<double> copies(kBuckets);
+// Returns this rank's sum for each bucket.
+std::vector<double> write_offer(const std::vector<Parameter>& parameters,
+                                const std::vector<bool>& by_rows, const Memory& memory, int rank,
+                                std::int64_t* words) {
+  std::vector<double> sums(kBuckets);
+  std::vector<std::int64_t> counts(kBuckets);
   double whole = 0;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     const double norm = norm_of(parameter.gradient, memory);
     whole = std::hypot(whole, norm);
     if (parameter.replicated) {
-      copies[bucket_of(parameter)] += norm;
+      sums[bucket_of(parameter)] += norm;
+      counts[bucket_of(parameter)] += norm > 0 ? 1 : 0;
     } else if (by_rows[i] && parameter.gradient.size > 0) {
       std::int64_t& owner = words[kOwners + bucket_of(parameter)];
       owner = std::max(owner, name_digest(parameter) << kRankBits | rank);
@@ -59,17 +63,29 @@ void write_offer(const std::vector<Parameter>& parameters, const std::vector<boo
   }
   words[kWhole] = std::bit_cast<std::int64_t>(whole);
   for (std::int64_t bucket = 0; bucket < kBuckets; ++bucket) {
-    if (copies[bucket] == 0 && rank != 0) continue;  // It is not counted, and so may be absent.
-    words[kGreatest + bucket] = std::bit_cast<std::int64_t>(copies[bucket]);
-    words[kLeast + bucket] = kTop - words[kGreatest + bucket];
+    const auto bits = std::bit_cast<std::uint32_t>(to_float32(sums[bucket]));
+    words[kGreatest + bucket] = counts[bucket] << 32 | bits;
+    words[kLeast + bucket] = counts[bucket] << 32 | static_cast<std::uint32_t>(~bits);
   }
+  return sums;
 }
 
-bool copies_differ(const Parameter& parameter, const std::int64_t* words) {
-  const auto greatest = std::bit_cast<double>(words[kGreatest + bucket_of(parameter)]);
-  const auto least = std::bit_cast<double>(kTop - words[kLeast + bucket_of(parameter)]);
+// `counted` is this rank's sum if its copies are the ones that count, and otherwise inf.
+bool copies_differ(std::int64_t bucket, double counted, const std::int64_t* words) {
+  const double greatest =
+      std::bit_cast<float>(static_cast<std::uint32_t>(words[kGreatest + bucket]));
+  const double least = std::bit_cast<float>(~static_cast<std::uint32_t>(words[kLeast + bucket]));
   const double noise = kNegligible * std::bit_cast<double>(words[kWhole]);
-  return greatest - least > std::max(kTolerance * greatest, noise);
+  return greatest - std::min(least, counted) > std::max(kTolerance * greatest, noise);
+}
+
+std::string names_in(std::int64_t bucket, const std::vector<Parameter>& parameters) {
+  std::string names;
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.replicated || bucket_of(parameter) != bucket) continue;
+    names += (names.empty() ? "" : " or ") + in_quotes(parameter.name);
+  }
+  return names.empty() ? "a parameter that this rank lacks" : names;
 }
 
 bool has_other_owner(const Parameter& parameter, int rank, const std::int64_t* words) {
@@ -84,20 +100,23 @@ void LayoutCheck::run(const std::vector<Parameter>& parameters, const std::vecto
   const Buffer message = host_device()->zeros(Buffer::Type::int64, kMessageWords);
   auto* words = message.data<std::int64_t>();
   words[kWhole] = std::bit_cast<std::int64_t>(kInfinity);  // Beside that, no difference counts.
-  if (!has_refused) write_offer(parameters, by_rows, memory, rank, words);
+  std::vector<double> sums(kBuckets);
+  if (!has_refused) sums = write_offer(parameters, by_rows, memory, rank, words);
   ranks.all_reduce(message, Reduce::max);
 
   const auto whole = std::bit_cast<double>(words[kWhole]);
   ++calls_;
   if (whole > 0 && whole < kInfinity) ++steps_;
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const Parameter& parameter = parameters[i];
-    if (parameter.replicated && copies_differ(parameter, words)) {
+  for (std::int64_t bucket = 0; bucket < kBuckets; ++bucket) {
+    if (copies_differ(bucket, rank == 0 ? sums[bucket] : kInfinity, words)) {
       throw std::invalid_argument(
-          in_quotes(parameter.name) +
+          names_in(bucket, parameters) +
           " is marked as replicated, but the ranks' gradients differ, so nothing was clipped. "
           "Average them first; or, if each rank holds a part of its own, set replicated to false");
     }
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
     if (!parameter.replicated && by_rows[i] && has_other_owner(parameter, rank, words)) {
       throw std::invalid_argument(
           "several ranks hold a piece of " + in_quotes(parameter.name) +

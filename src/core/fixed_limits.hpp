@@ -1,8 +1,8 @@
-// From a combined message to each group's factor, for limits that need no history. The host and the
-// CUDA kernels run this same code, and the Python package repeats it in torch's operators.
+// From a combined message to each group's factor, for limits that are settled beforehand. The host
+// and the CUDA kernels run this same code, and the Python package repeats it in torch's operators.
 #pragma once
 
-#include "core/decide.hpp"
+#include "core/forecast.hpp"
 #include "gradclip/executor.hpp"
 
 namespace gradclip {
@@ -44,7 +44,9 @@ GRADCLIP_SHARED bool may_overflow(const std::int64_t* header, double norm, doubl
 struct GroupOutcome {
   double norm;    // Without the loss scale.
   double factor;  // The clip factor alone.
-  bool skip;      // This group forbids the step.
+  bool skip;      // This group's gradients are not finite, or would overflow.
+  double limit = kInfinity;
+  bool rejected = false;  // The norm is above `skip_above`.
 };
 
 // `words` is the group's partial norm.
@@ -52,10 +54,13 @@ GRADCLIP_SHARED GroupOutcome decide_group(const std::int64_t* header, const std:
                                           const FixedLimits& limits,
                                           const FixedLimits::Group& group, double peak,
                                           double loss_scale) {
-  const Verdict verdict =
-      decide(words, {limits.order, group.max_norm, group.eps, peak, limits.float64});
-  GroupOutcome outcome{unscaled(verdict.norm, limits.order, loss_scale), verdict.factor, false};
-  if (loss_scale != 1) outcome.factor = factor_for({outcome.norm, 0}, group.max_norm, group.eps);
+  Question question{limits.order, group.max_norm, group.eps, peak, limits.float64};
+  Verdict verdict = decide(words, question);
+  const double norm = unscaled(verdict.norm, limits.order, loss_scale);
+  question.max_norm = limit_for(group, norm);
+  if (question.max_norm != group.max_norm) verdict = decide(words, question);
+  GroupOutcome outcome{norm, verdict.factor, false, question.max_norm, norm > group.skip_above};
+  if (loss_scale != 1) outcome.factor = factor_for({norm, 0}, outcome.limit, group.eps);
   const bool is_second_look = limits.tolerance > 0 && header[Header::kChanged] == 0;
   if (is_second_look && outcome.norm <= group.max_norm * (1 + limits.tolerance)) outcome.factor = 1;
   // No factor follows from a norm past float64's range.
@@ -78,7 +83,8 @@ GRADCLIP_SHARED std::int64_t total_word(const std::int64_t* message, const Fixed
 
 // The values of a DeviceDecision follow from these:
 //   refused:   is_refused(...)
-//   skip:      refused, or any group's `skip`
+//   overflow:  refused, or any group's `skip`
+//   skip:      overflow, or any group's `rejected`
 //   factor g:  1 if refused; else (skip && limits.skips ? 1 : the group's `factor`) / loss_scale
 //   wide_norm: NaN if refused; else unscaled(decide(the total words).norm)
 //   norm:      wide_norm as a float32, where a value above FLT_MAX is inf

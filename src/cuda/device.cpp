@@ -54,6 +54,7 @@ class CudaDevice final : public Device {
   explicit CudaDevice(const Queue& queue) : queue_(queue) {}
 
   [[nodiscard]] bool is_host() const override { return false; }
+  [[nodiscard]] bool runs_kernels() const override { return true; }
 
   [[nodiscard]] bool is_capturing() const override {
     const OnDevice guard(queue_.device);
@@ -117,15 +118,16 @@ class CudaDevice final : public Device {
                         const Scalar& loss_scale) override {
     const std::int64_t pairs = 2 * limits.count;
     const Buffer wide = allocate(Type::float64, pairs + 1);
-    const Buffer narrow = allocate(Type::float32, 3);
+    const Buffer narrow = allocate(Type::float32, 4);
     auto* doubles = wide.data<double>();
     auto* floats = narrow.data<float>();
     cuda::decide(queue_, message.data<std::int64_t>(), limits, loss_scale.value,
                  loss_scale.on_device.data<float>(),
-                 {doubles, doubles + pairs, floats, floats + 1, floats + 2});
+                 {doubles, doubles + pairs, floats, floats + 1, floats + 2, floats + 3});
     const Buffer wide_norm = wide.slice(pairs, 1);
-    return {wide.slice(0, pairs), wide_norm, limits.float64 ? wide_norm : narrow.slice(0, 1),
-            narrow.slice(1, 1), narrow.slice(2, 1)};
+    return {
+        wide.slice(0, pairs), wide_norm,          limits.float64 ? wide_norm : narrow.slice(0, 1),
+        narrow.slice(1, 1),   narrow.slice(2, 1), narrow.slice(3, 1)};
   }
 
  private:

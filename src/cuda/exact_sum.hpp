@@ -12,9 +12,11 @@
 namespace gradclip::cuda {
 
 // A slot: the two flags, as in PartialNorm, then limbs for float32's range of squares, or the key.
+// Its last word is no part of the sum: in the first slot, it counts the blocks that are done.
+inline constexpr int kSumWords = kSlotWords - 1;
 inline constexpr int kSlotLimbs = 2;
 inline constexpr int kSlotKey = 2;
-inline constexpr int kSlotLimbCount = kSlotWords - kSlotLimbs;
+inline constexpr int kSlotLimbCount = kSumWords - kSlotLimbs;
 inline constexpr int kSlotUnitLimb = 10;
 
 // A thread's own slot in shared memory. Its words lie kThreads apart, so banks do not conflict.

@@ -65,16 +65,22 @@ class CudaExecutor final : public Executor {
     require(!request.parts || request.parts.size >= std::ssize(views),
             "parts needs one entry for each view");
     const std::int64_t slots = request.parts ? std::ssize(views) : 1;
-    const Buffer workspace = device_->zeros(Buffer::Type::int64, slots * kSlotWords);
+    Buffer workspace = request.workspace;
+    if (!workspace) workspace = device_->zeros(Buffer::Type::int64, slots * kSlotWords);
     cuda::measure(*queue_, views, request.order, workspace.data<std::int64_t>(),
                   request.total.data<std::int64_t>(), request.parts.data<double>(),
                   request.flags_only);
   }
 
   void scale(TensorIndices tensors, const Scalar& factor) override {
-    const Buffer& pair = factor.on_device;
-    scale_by(*queue_, select(writes_, tensors),
-             pair ? Factor{1, pair.data<double>(), pair.size > 1 ? 2 : 1} : Factor{factor.value});
+    const Buffer& numbers = factor.on_device;
+    Factor how{factor.value};
+    if (factor.divides) {
+      how = {.divisor = numbers.data<float>()};
+    } else if (numbers) {
+      how = {1, numbers.data<double>(), numbers.size > 1 ? 2 : 1};
+    }
+    scale_by(*queue_, select(writes_, tensors), how);
   }
 
   void clamp(TensorIndices tensors, double limit) override {

@@ -30,7 +30,6 @@ void wait_for(const Queue& queue);
   template void launch(const Queue&, const Measure<0>&, std::int64_t);          \
   template void launch(const Queue&, const Measure<1>&, std::int64_t);          \
   template void launch(const Queue&, const Measure<2>&, std::int64_t);          \
-  template void launch(const Queue&, const Fold&, std::int64_t);                \
   template void launch(const Queue&, const StartMessage&, std::int64_t);        \
   template void launch(const Queue&, const Merge<std::int64_t>&, std::int64_t); \
   template void launch(const Queue&, const Merge<double>&, std::int64_t);       \

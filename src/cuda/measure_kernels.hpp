@@ -1,75 +1,13 @@
-// The kernels that take a norm: Measure reads the tensors, and Fold adds up what it found.
+// The kernel that takes a norm: it reads the tensors into slots, and then folds those into the
+// total.
 #pragma once
 
 #include "cuda/exact_sum.hpp"
 
 namespace gradclip::cuda {
 
-// Reads the tensors into slots. Power is 1 or 2, or 0 for the orders ±inf.
-template <int Power>
-struct Measure {
-  static constexpr int kLanes = 8;  // Threads that share the joining of one word.
-  static constexpr int kSharedWords = kSlotWords * (kThreads + kLanes);
-  Table table;
-  std::int64_t* slots;
-  bool smallest;
-
-  template <class Block>
-  GRADCLIP_SHARED void run(Block& block) const {
-    for (TileRange tiles(table, block.index, block.count); !tiles.done();) {
-      const std::uint32_t slot = tiles.entry().slot;
-      block.each([&](int thread) {
-        for (int word = 0; word < kSlotWords; ++word) block.shared[word * kThreads + thread] = 0;
-        for (TileRange mine = tiles; !mine.done() && mine.entry().slot == slot; mine.next_entry()) {
-          read_entry(mine, thread, Column(block.shared + thread));
-        }
-      });
-      while (!tiles.done() && tiles.entry().slot == slot) tiles.next_entry();
-      join_columns(block, slots + std::int64_t{slot} * kSlotWords);
-    }
-  }
-
-  GRADCLIP_SHARED void read_entry(const TileRange& tiles, int thread, Column column) const {
-    const Entry& entry = tiles.entry();
-    tiles.for_tiles(thread, [&]<class F>(F, std::uintptr_t address) {
-      if constexpr (Power == 0) {
-        const auto first = read<typename F::Bits>(entry.begin);
-        column.add_extreme(Batch<F>(entry, address, first), smallest);
-      } else {
-        column.template add_sum<F, Power>(Batch<F>(entry, address, 0));
-      }
-    });
-  }
-
-  static GRADCLIP_SHARED std::int64_t join(std::int64_t a, std::int64_t b) {
-    return Power == 0 ? larger(a, b) : a + b;
-  }
-
-  template <class Block>
-  static GRADCLIP_SHARED void join_columns(Block& block, std::int64_t* slot) {
-    std::int64_t* lanes = block.shared + kSlotWords * kThreads;
-    block.each([&](int thread) {
-      if (thread >= kSlotWords * kLanes) return;
-      const std::int64_t* row = block.shared + thread / kLanes * kThreads;
-      std::int64_t joined = 0;
-      for (int i = thread % kLanes; i < kThreads; i += kLanes) joined = join(joined, row[i]);
-      lanes[thread] = joined;
-    });
-    block.each([&](int word) {
-      if (word >= kSlotWords) return;
-      std::int64_t joined = 0;
-      for (int i = 0; i < kLanes; ++i) joined = join(joined, lanes[word * kLanes + i]);
-      // Carrying once here keeps the slot far from overflow. The top limb only receives carries.
-      const bool limb = Power != 0 && word >= kSlotLimbs && word + 1 < kSlotWords;
-      combine(slot[word], limb ? joined & kLimbMask : joined, Power != 0);
-      if (limb) combine(slot[word + 1], joined >> 32, true);
-    });
-  }
-};
-
-// Adds the slots to the partial norm, one thread a slot, and gives each slot's part.
+// Adds the slots to the partial norm, and gives each slot's part.
 struct Fold {
-  static constexpr int kSharedWords = 1;
   std::int64_t* slots;
   std::int64_t count;
   std::int64_t* total;
@@ -78,13 +16,11 @@ struct Fold {
   bool smallest;
   bool flags_only;
 
-  template <class Block>
-  GRADCLIP_SHARED void run(Block& block) const {
-    for_each_index(block, count, [&](std::int64_t i) { fold(i); });
-  }
-
-  GRADCLIP_SHARED void fold(std::int64_t i) const {
+  GRADCLIP_SHARED void add_slot(std::int64_t i) const {
+    // Other blocks have written it. A volatile read passes by this processor's cache.
+    const volatile std::int64_t* written = slots + i * kSlotWords;
     std::int64_t* slot = slots + i * kSlotWords;
+    for (int word = 0; word < kSumWords; ++word) slot[word] = written[word];
     double part = 0;
     if (sum) {
       std::int64_t* limbs = slot + kSlotLimbs;
@@ -106,6 +42,81 @@ struct Fold {
     if (inf) part = kInfinity;
     if (nan) part = NAN;
     if (parts != nullptr && part != 0) parts[i] = part;
+  }
+};
+
+// Reads the tensors into slots. Power is 1 or 2, or 0 for the orders ±inf.
+template <int Power>
+struct Measure {
+  static constexpr int kLanes = 8;  // Threads that share the joining of one word.
+  static constexpr int kSharedWords = kSumWords * (kThreads + kLanes);
+  Table table;
+  Fold fold;
+  bool is_last;  // Of the launches over these slots.
+
+  template <class Block>
+  GRADCLIP_SHARED void run(Block& block) const {
+    for (TileRange tiles(table, block.index, block.count); !tiles.done();) {
+      const std::uint32_t slot = tiles.entry().slot;
+      block.each([&](int thread) {
+        for (int word = 0; word < kSumWords; ++word) block.shared[word * kThreads + thread] = 0;
+        for (TileRange mine = tiles; !mine.done() && mine.entry().slot == slot; mine.next_entry()) {
+          read_entry(mine, thread, Column(block.shared + thread));
+        }
+      });
+      while (!tiles.done() && tiles.entry().slot == slot) tiles.next_entry();
+      join_columns(block, fold.slots + std::int64_t{slot} * kSlotWords);
+    }
+    if (is_last) fold_if_all_are_done(block);
+  }
+
+  // The block that finishes last does it, which spares a launch.
+  template <class Block>
+  GRADCLIP_SHARED void fold_if_all_are_done(Block& block) const {
+    block.each([&](int thread) {
+      if (thread == 0) block.shared[0] = arrives_last(fold.slots[kSumWords], block.count) ? 1 : 0;
+    });
+    block.each([&](int thread) {
+      if (block.shared[0] == 0) return;
+      for (std::int64_t i = thread; i < fold.count; i += kThreads) fold.add_slot(i);
+    });
+  }
+
+  GRADCLIP_SHARED void read_entry(const TileRange& tiles, int thread, Column column) const {
+    const Entry& entry = tiles.entry();
+    tiles.for_tiles(thread, [&]<class F>(F, std::uintptr_t address) {
+      if constexpr (Power == 0) {
+        const auto first = read<typename F::Bits>(entry.begin);
+        column.add_extreme(Batch<F>(entry, address, first), fold.smallest);
+      } else {
+        column.template add_sum<F, Power>(Batch<F>(entry, address, 0));
+      }
+    });
+  }
+
+  static GRADCLIP_SHARED std::int64_t join(std::int64_t a, std::int64_t b) {
+    return Power == 0 ? larger(a, b) : a + b;
+  }
+
+  template <class Block>
+  static GRADCLIP_SHARED void join_columns(Block& block, std::int64_t* slot) {
+    std::int64_t* lanes = block.shared + kSumWords * kThreads;
+    block.each([&](int thread) {
+      if (thread >= kSumWords * kLanes) return;
+      const std::int64_t* row = block.shared + thread / kLanes * kThreads;
+      std::int64_t joined = 0;
+      for (int i = thread % kLanes; i < kThreads; i += kLanes) joined = join(joined, row[i]);
+      lanes[thread] = joined;
+    });
+    block.each([&](int word) {
+      if (word >= kSumWords) return;
+      std::int64_t joined = 0;
+      for (int i = 0; i < kLanes; ++i) joined = join(joined, lanes[word * kLanes + i]);
+      // Carrying once here keeps the slot far from overflow. The top limb only receives carries.
+      const bool limb = Power != 0 && word >= kSlotLimbs && word + 1 < kSumWords;
+      combine(slot[word], limb ? joined & kLimbMask : joined, Power != 0);
+      if (limb) combine(slot[word + 1], joined >> 32, true);
+    });
   }
 };
 

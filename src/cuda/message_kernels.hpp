@@ -76,6 +76,8 @@ struct Decide {
   static constexpr int kFactors = kTotal + PartialNorm::kWords;
   static constexpr int kSkips = kFactors + FixedLimits::kMostGroups;
   static constexpr int kSharedWords = kSkips + FixedLimits::kMostGroups;
+  static constexpr int kOverflow = 1;
+  static constexpr int kRejected = 2;
   const std::int64_t* message;
   std::int64_t size;
   FixedLimits limits;
@@ -99,7 +101,7 @@ struct Decide {
       const GroupOutcome outcome =
           decide_group(shared, words, limits, limits.groups[thread], 1, loss_scale);
       shared[kFactors + thread] = bits_as<std::int64_t>(outcome.factor);
-      shared[kSkips + thread] = outcome.skip ? 1 : 0;
+      shared[kSkips + thread] = (outcome.skip ? kOverflow : 0) | (outcome.rejected ? kRejected : 0);
     });
     for_each_index(block, limits.count,
                    [&](std::int64_t group) { write_factor(shared, group, loss_scale); });
@@ -117,8 +119,9 @@ struct Decide {
   GRADCLIP_SHARED void write_factor(const std::int64_t* shared, std::int64_t group,
                                     double loss_scale) const {
     const bool refused = is_refused(shared, limits, loss_scale);
-    bool skip = refused;
-    for (int g = 0; g < limits.count; ++g) skip = skip || shared[kSkips + g] != 0;
+    std::int64_t reasons = refused ? kOverflow : 0;
+    for (int g = 0; g < limits.count; ++g) reasons |= shared[kSkips + g];
+    const bool skip = reasons != 0;
     const double clip = skip && limits.skips ? 1 : bits_as<double>(shared[kFactors + group]);
     const double factor = refused ? 1 : clip / loss_scale;
     out.factors[2 * group] = factor;
@@ -126,6 +129,7 @@ struct Decide {
     if (group != 0) return;
     *out.divisor = static_cast<float>(1 / factor);
     *out.skip = skip ? 1 : 0;
+    if (out.overflow != nullptr) *out.overflow = (reasons & kOverflow) != 0 ? 1 : 0;
   }
 };
 

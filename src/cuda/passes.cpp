@@ -9,14 +9,15 @@
 namespace gradclip::cuda {
 namespace {
 
-// Fills the kernel's table with the views, and submits it whenever it is full.
+// Fills the kernel's table with the views, and submits it whenever it is full. The rest stays in
+// it.
 template <class Kernel>
-void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> views,
-                  bool slot_each = false) {
+void add_views(const Queue& queue, Kernel& kernel, std::span<const View> views, bool slot_each) {
   check_views(views);
   Table& table = kernel.table;
   for (std::size_t i = 0; i < views.size(); ++i) {
     if (views[i].size == 0) continue;
+    if (table.count == kTableSize) flush_table(queue, kernel);
     Entry& entry = table.entries[table.count++];
     entry.begin = reinterpret_cast<std::uintptr_t>(views[i].data);
     entry.end = entry.begin + views[i].size * size_of(views[i].dtype);
@@ -25,8 +26,12 @@ void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> view
     entry.dtype = static_cast<std::uint32_t>(views[i].dtype);
     // 32 bits count the tiles of 64 TiB.
     table.tiles += (entry.end - entry.begin / 16 * 16 + kTileBytes - 1) / kTileBytes;
-    if (table.count == kTableSize) flush_table(queue, kernel);
   }
+}
+
+template <class Kernel>
+void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> views) {
+  add_views(queue, kernel, views, false);
   flush_table(queue, kernel);
 }
 
@@ -54,16 +59,16 @@ void measure(const Queue& queue, std::span<const View> views, double order, std:
   const bool sum = reduction(order) == Reduce::sum;
   check_order(order);
   if (views.empty()) return;
+  const std::int64_t slots = parts != nullptr ? std::ssize(views) : 1;
   const auto read = [&](auto kernel) {
-    kernel.slots = workspace;
-    kernel.smallest = order < 0;
-    submit_views(queue, kernel, views, parts != nullptr);
+    kernel.fold = {workspace, slots, total, parts, sum, order < 0, flags_only};
+    add_views(queue, kernel, views, parts != nullptr);
+    kernel.is_last = true;
+    flush_table(queue, kernel);
   };
   if (order == 1) read(Measure<1>{});
   if (order == 2) read(Measure<2>{});
   if (!sum) read(Measure<0>{});
-  const std::int64_t slots = parts != nullptr ? std::ssize(views) : 1;
-  submit_items(queue, Fold{workspace, slots, total, parts, sum, order < 0, flags_only}, slots);
 }
 
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
@@ -97,7 +102,7 @@ void finish(const Queue& queue, const std::int64_t* total, const Question& quest
 // NOLINTEND(readability-non-const-parameter)
 
 void scale_by(const Queue& queue, std::span<const View> views, const Factor& factor) {
-  if (factor.count == 0 && factor.known == 1) return;
+  if (factor.count == 0 && factor.known == 1 && factor.divisor == nullptr) return;
   Scale kernel{{}, factor};
   submit_views(queue, kernel, views);
 }

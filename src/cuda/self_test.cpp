@@ -116,7 +116,7 @@ class SelfTest {
     return std::ranges::all_of(kOrders, [&](double order) {
       FixedLimits limits;
       limits.order = order;
-      limits.groups[0] = {0.25, 1e-6};
+      limits.groups[0] = {{0.25, 1e-6}};
       Numbers found{};
       exchange(found, [&](Numbers& at) {
         start_message(queue_, {}, nullptr, at.message, message_words(1));

@@ -25,11 +25,13 @@ GRADCLIP_SHARED void update(const Table& table, Block& block, Change change) {
   });
 }
 
-// The factor is `known` times the `count` numbers at `on_device`.
+// The factor is `known` times the `count` numbers at `on_device`. Or else the elements are divided
+// by `divisor`, so that they get the bits that a fused optimizer would give them.
 struct Factor {
   double known = 1;
   const double* on_device = nullptr;
   int count = 0;
+  const float* divisor = nullptr;
 };
 
 struct Scale {
@@ -39,9 +41,19 @@ struct Scale {
 
   template <class Block>
   GRADCLIP_SHARED void run(Block& block) const {
+    if (factor.divisor != nullptr) return divide(block, *factor.divisor);
     double wide = factor.known;
     for (int i = 0; i < factor.count; ++i) wide *= factor.on_device[i];
     with_multiplier(wide, [&](auto multiply) { update(table, block, multiply); });
+  }
+
+  template <class Block>
+  GRADCLIP_SHARED void divide(Block& block, float divisor) const {
+    if (divisor == 1) return;
+    update(table, block, [divisor]<class F>(F, std::uint32_t word) {
+      return map_elements<F>(word,
+                             [divisor](auto bits) { return F::encode(F::decode(bits) / divisor); });
+    });
   }
 };
 

@@ -7,11 +7,12 @@ namespace gradclip {
 FixedOutcome decide_fixed(const std::int64_t* message, const FixedLimits& limits, double peak,
                           double loss_scale) {
   FixedOutcome outcome;
-  outcome.skip = outcome.refused = is_refused(message, limits, loss_scale);
+  outcome.skip = outcome.overflow = outcome.refused = is_refused(message, limits, loss_scale);
   for (int g = 0; g < limits.count; ++g) {
     outcome.groups.push_back(decide_group(message, message + message_words(g), limits,
                                           limits.groups[g], peak, loss_scale));
-    outcome.skip = outcome.skip || outcome.groups.back().skip;
+    outcome.overflow = outcome.overflow || outcome.groups.back().skip;
+    outcome.skip = outcome.skip || outcome.overflow || outcome.groups.back().rejected;
   }
   for (GroupOutcome& group : outcome.groups) {
     if (outcome.refused || (outcome.skip && limits.skips)) group.factor = 1;

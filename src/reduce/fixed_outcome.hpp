@@ -9,6 +9,7 @@ namespace gradclip {
 
 struct FixedOutcome {
   bool refused = false;
+  bool overflow = false;
   bool skip = false;
   double norm = NAN;
   std::vector<GroupOutcome> groups;

@@ -1,4 +1,5 @@
 // NormReducer's first half: this rank's measurements, gathered on one device.
+#include "gradclip/cuda.hpp"
 #include "reduce/reducer.hpp"
 
 namespace gradclip {
@@ -52,16 +53,35 @@ void NormReducer::as_written(int group, Executor& executor, TensorIndices tensor
   }
 }
 
+// For the CUDA kernels, one launch also zeroes the parts and the workspace, which it returns.
+Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
+  const std::int64_t parts = task.with_parts ? plan_.parts : 0;
+  std::int64_t slots = 0;
+  for (const int group : task.groups) {
+    for (const Batch& batch : plan_.groups[group].batches) {
+      slots += task.with_parts ? std::ssize(batch.tensors) : 1;
+    }
+  }
+  const bool in_one = device_->runs_kernels();
+  const bool compared = plan_.layout.communicates() && !device_->is_host();
+  const Buffer words = device_->new_message(device_->is_host() ? Header{} : own_header(),
+                                            in_one ? size + parts + slots * cuda::kSlotWords : size,
+                                            compared ? loss_scale_.on_device : Buffer{});
+  task.message = words.slice(0, size);
+  if (task.with_parts) {
+    task.parts = in_one ? words.slice(size, parts) : device_->zeros(Buffer::Type::float64, parts);
+    task.parts.type = Buffer::Type::float64;
+  }
+  return in_one ? words.slice(size + parts, slots * cuda::kSlotWords) : Buffer{};
+}
+
 void NormReducer::measure(NormTask& task) {
   // A rank that decides on an accelerator cannot see that a second, exact pass is due.
   task.exact = task.exact || plan_.layout.has_device_group();
   // Each tie has a section of its own, behind the first.
   const std::int64_t sections = 1 + std::ssize(plan_.layout.ties);
   const std::int64_t size = message_words(sections * task.norms());
-  const bool compared = plan_.layout.communicates() && !device_->is_host();
-  task.message = device_->new_message(device_->is_host() ? Header{} : own_header(), size,
-                                      compared ? loss_scale_.on_device : Buffer{});
-  if (task.with_parts) task.parts = device_->zeros(Buffer::Type::float64, plan_.parts);
+  Buffer workspace = start_message(task, size);
 
   const std::size_t first_result = elsewhere_.size();
   for (const auto& executor : gradients_.reads) {
@@ -79,6 +99,12 @@ void NormReducer::measure(NormTask& task) {
         const TensorIndices tensors = batch.tensors;
         as_written(task.groups[i], *executor, tensors, [&](Executor& its, auto first, auto count) {
           if (parts) request.parts = parts.slice(batch.first_part + first, count);
+          const std::int64_t needed = (parts ? count : 1) * cuda::kSlotWords;
+          request.workspace = {};
+          if (&device == device_.get() && needed <= workspace.size) {
+            request.workspace = workspace.slice(0, needed);
+            workspace = workspace.slice(needed, workspace.size - needed);
+          }
           its.measure(tensors.subspan(first, count), request);
         });
       }

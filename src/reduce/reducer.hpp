@@ -44,6 +44,7 @@ class NormReducer {
     Reduce how;
   };
   Buffer on_device(Buffer& target, Device& device, Reduce how, std::size_t first);
+  Buffer start_message(NormTask& task, std::int64_t size);
   void measure(NormTask& task);
   void measure(RowTask& task);
   void gather();

@@ -70,6 +70,7 @@ StepCounts StepTracker::counts_with(const StepRecord& step) const {
   next.skips_in_a_row = step.skipped() ? counts.skips_in_a_row + 1 : 0;
   next.skipped += step.skipped() ? 1 : 0;
   next.clipped += step.clipped() ? 1 : 0;
+  next.last_clipped = step.clipped();
   next.idle_steps = step.no_gradients && step.norm == 0 ? counts.idle_steps + 1 : 0;
   if (std::isfinite(step.norm)) {
     if (step.step > largest_norm_after_) next.largest_norm = std::max(next.largest_norm, step.norm);

@@ -25,6 +25,7 @@ struct StepCounts {
   std::int64_t skipped = 0;
   std::int64_t clipped = 0;
   double largest_norm = 0;  // Of the steps since `restart_largest_norm`.
+  bool last_clipped = false;
   int idle_steps = 0;
   NormPlateau plateau;
 };

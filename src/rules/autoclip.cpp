@@ -39,6 +39,24 @@ double AutoClip::limit(double norm) {
   return std::lerp(*below, above, position - std::floor(position));
 }
 
+std::optional<Forecast> AutoClip::forecast() const {
+  // The norms that the next one will join. In a full history it takes the oldest's place.
+  const std::span<const double> ring = values();
+  const auto learned = static_cast<std::int64_t>(steps());
+  std::vector<double> norms(ring.begin(), ring.begin() + std::min(learned, std::ssize(ring)));
+  if (learned >= std::ssize(ring)) norms.erase(norms.begin() + learned % std::ssize(ring));
+  const double position = percentile_ / 100 * static_cast<double>(norms.size());
+  const auto in_order = [&norms](std::int64_t place) {
+    if (place < 0 || place >= std::ssize(norms)) return place < 0 ? 0 : kInfinity;
+    std::ranges::nth_element(norms, norms.begin() + place);
+    return norms[place];
+  };
+  const auto below = static_cast<std::int64_t>(position);
+  return Forecast{.eps = eps_,
+                  .percentile = {in_order(below - 1), in_order(below), in_order(below + 1),
+                                 position - std::floor(position)}};
+}
+
 Action AutoClip::decide(const Measurements& measured) {
   return {.limit = limit(measured.norm), .eps = eps_};
 }

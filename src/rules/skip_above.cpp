@@ -11,6 +11,8 @@ Action SkipAbove::decide(const Measurements& measured) {
   return {.skip = measured.norm > max_norm_};
 }
 
+std::optional<Forecast> SkipAbove::forecast() const { return Forecast{.skip_above = max_norm_}; }
+
 std::vector<Setting> SkipAbove::settings() const { return {{"max_norm", max_norm_}}; }
 
 }  // namespace gradclip

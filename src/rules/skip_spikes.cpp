@@ -28,28 +28,43 @@ SkipSpikes::SkipSpikes(std::int64_t window, double sigmas, double order)
   require(usable(sigmas), "SkipSpikes: sigmas must be positive and finite");
 }
 
+std::size_t SkipSpikes::recent_count() const {
+  return static_cast<std::size_t>(std::min(steps(), static_cast<double>(window_)));
+}
+
+double SkipSpikes::recent_mean() const {
+  const auto recent = values().subspan(2, recent_count());
+  return std::accumulate(recent.begin(), recent.end(), 0.0) / static_cast<double>(recent.size());
+}
+
+double SkipSpikes::threshold() const {
+  const auto recent = values().subspan(2, recent_count());
+  if (std::ssize(recent) < std::max<std::int64_t>(2, window_ / 2)) return kInfinity;
+  const double mean = recent_mean();
+  double squares = 0;
+  for (const double each : recent) squares += (each - mean) * (each - mean);
+  const double deviation = std::sqrt(squares / static_cast<double>(recent.size() - 1));
+  return mean + sigmas_ * std::max(deviation, kLeastRelativeDeviation * mean);
+}
+
+std::optional<Forecast> SkipSpikes::forecast() const { return Forecast{.skip_above = threshold()}; }
+
 Action SkipSpikes::decide(const Measurements& measured) {
   const double norm = measured.norm;
   if (norm == 0) return {};
   double& skips = values()[0];
   double& least_skipped = values()[1];
   const std::span<double> ring = values().subspan(2);
-  const auto recent = ring.first(std::min(static_cast<std::size_t>(steps()), ring.size()));
-  if (std::ssize(recent) >= std::max<std::int64_t>(2, window_ / 2)) {
-    const auto count = static_cast<double>(recent.size());
-    const double mean = std::accumulate(recent.begin(), recent.end(), 0.0) / count;
-    double squares = 0;
-    for (const double each : recent) squares += (each - mean) * (each - mean);
-    const double deviation =
-        std::max(std::sqrt(squares / (count - 1)), kLeastRelativeDeviation * mean);
-    if (norm > mean + sigmas_ * deviation) {
-      least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
-      if (++skips < kLongestSpike) return {.skip = true};
-      // The window moves up to the new level, and keeps its shape.
-      for (double& each : recent) each = mean > 0 ? held(each / mean * least_skipped) : each;
-      skips = 0;
-      return {.skip = true};
+  if (norm > threshold()) {
+    least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
+    if (++skips < kLongestSpike) return {.skip = true};
+    // The window moves up to the new level, and keeps its shape.
+    const double mean = recent_mean();
+    for (double& each : ring.first(recent_count())) {
+      each = mean > 0 ? held(each / mean * least_skipped) : each;
     }
+    skips = 0;
+    return {.skip = true};
   }
   skips = 0;
   if (usable(norm)) ring[static_cast<std::size_t>(count_step() - 1) % ring.size()] = norm;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/forecast.hpp"
 #include "core/require.hpp"
 #include "gradclip/rules.hpp"
 #include "rules/usable.hpp"
@@ -16,6 +17,18 @@ ZClip::ZClip(const Settings& settings) : LearningRule(3), settings_(settings) {
   require(settings.eps == 0 || usable(settings.eps), "ZClip: eps must be finite, and zero or more");
 }
 
+Forecast::ZScore ZClip::curve() const {
+  const double threshold = settings_.z_threshold;
+  const double deviation = std::sqrt(values()[1]);
+  return {threshold, values()[0], deviation + settings_.eps, threshold * threshold * deviation};
+}
+
+std::optional<Forecast> ZClip::forecast() const {
+  Forecast forecast{settings_.max_norm, settings_.eps};
+  if (steps() + 1 > static_cast<double>(settings_.warmup_steps)) forecast.z_score = curve();
+  return forecast;
+}
+
 double ZClip::limit(double norm) {
   if (!usable(norm)) return settings_.max_norm;
   double& mean = values()[0];
@@ -27,16 +40,14 @@ double ZClip::limit(double norm) {
     variance = held(variance + (distance * (norm - mean) - variance) / steps());
     return settings_.max_norm;
   }
-  const double threshold = settings_.z_threshold;
-  const double deviation = std::sqrt(variance);
-  const double z = (norm - mean) / (deviation + settings_.eps);
-  const bool spike = z > threshold;
+  const double spike_limit = limit_for(curve(), norm);
+  const bool spike = spike_limit != kInfinity;
   spikes_in_a_row_ = spike ? std::min(spikes_in_a_row_ + 1, kStarvedSteps) : 0;
-  const double kept = spike ? mean + threshold * threshold * deviation / z : norm;
+  const double kept = spike ? spike_limit : norm;
   const double alpha = settings_.alpha;
   mean = alpha * mean + (1 - alpha) * kept;
   variance = held(alpha * variance + (1 - alpha) * (kept - mean) * (kept - mean));
-  return spike ? std::min(kept, settings_.max_norm) : settings_.max_norm;
+  return std::min(spike_limit, settings_.max_norm);
 }
 
 Action ZClip::decide(const Measurements& measured) {

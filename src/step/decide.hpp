@@ -24,8 +24,10 @@ class RuleCheckpoints {
 };
 
 // Through `Device::decide`, on every kind of device. Unless the measurement is on the host, the
-// factors stay on their device, and the report is worked out when it is read.
-void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier);
+// factors stay on their device, and the report is worked out when it is read. That is also when
+// rules learn from a step that has gone by their forecasts.
+void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
+                         const std::shared_ptr<RuleCheckpoints>& checkpoints);
 
 // Takes each group through its rules, on the host.
 void decide_by_rules(Measurement& measured, const EarlierDecision& earlier,

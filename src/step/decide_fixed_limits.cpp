@@ -12,14 +12,18 @@ struct FixedLimitsReport {
   RankSettings settings;
   bool under_scaler = false;
   std::shared_ptr<ReportSource> earlier;
+  std::vector<RuledGroup> learners{};  // If the step has gone by their forecasts.
+  std::shared_ptr<RuleCheckpoints> checkpoints{};
 
   // The tasks are on the host. Returns whether the earlier decision stands.
   bool fill(StepRecord& record, std::span<const NormTask> norms, double scale) const {
     const std::int64_t* header = norms[0].header();
     const FixedOutcome outcome = decide_fixed(header, limits, 1, scale);
     record.norm = reported_norm(outcome.norm, limits.float64);
-    if (outcome.skip) {
+    if (outcome.overflow) {
       record.skip_reason = outcome.refused ? "refused" : nonfinite_reason(under_scaler);
+    } else {
+      teach_rules(outcome, record);
     }
     for (int g = 0; g < std::ssize(names); ++g) {
       const GroupOutcome& group = outcome.groups[g];
@@ -27,7 +31,7 @@ struct FixedLimitsReport {
                            largest_element(norms, g) * group.factor / scale > clamps[g];
       GroupStats stats{names[g], group.norm};
       if (!outcome.skip) {
-        stats.limit = std::min(limits.groups[g].max_norm, clamps[g]);
+        stats.limit = std::min(group.limit, clamps[g]);
         stats.factor = group.factor;
         stats.clipped = group.factor < 1 || clamped;
       }
@@ -45,6 +49,20 @@ struct FixedLimitsReport {
       return false;
     }
     return earlier && !record.clipped() && is_as_left(earlier->read(), record, header);
+  }
+
+  void teach_rules(const FixedOutcome& outcome, StepRecord& record) const {
+    for (std::size_t g = 0; g < learners.size(); ++g) {
+      for (const auto& rule : learners[g].rules) {
+        if (rule->fixed_action()) continue;
+        checkpoints->add(rule);
+        const Action action = rule->decide({.norm = outcome.groups[g].norm});
+        if (!action.warning.empty()) record.warnings.push_back(action.warning);
+        if (!action.skip) continue;
+        record.skip_reason = rule->name();
+        return checkpoints->restore(true);
+      }
+    }
   }
 
   [[nodiscard]] double largest_element(std::span<const NormTask> norms, int group) const {
@@ -97,7 +115,8 @@ void report_when_read(Measurement& measured, FixedLimitsReport report) {
 
 }  // namespace
 
-void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier) {
+void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
+                         const std::shared_ptr<RuleCheckpoints>& checkpoints) {
   Decision& decision = measured.decision;
   const NormReducer& reducer = *measured.reducer;
   FixedLimits& limits = *measured.fixed;
@@ -113,7 +132,7 @@ void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier) 
   const bool scaled = loss_scale.on_device || loss_scale.value != 1;
   decision.writes.resize(limits.count);
   for (int g = 0; g < limits.count; ++g) {
-    decision.factors.push_back(scaled || limits.groups[g].max_norm != kInfinity ? NAN : 1);
+    decision.factors.push_back(scaled || may_clip(limits.groups[g]) ? NAN : 1);
     if (!limits.groups[g].exempt && measured.clamps[g] != kInfinity) {
       decision.writes[g].push_back({.clamp = measured.clamps[g]});
     }
@@ -126,6 +145,10 @@ void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier) 
                            .under_scaler = measured.options.under_scaler,
                            .earlier = earlier.report};
   for (const RuledGroup& group : measured.groups) report.names.push_back(group.name);
+  if (measured.is_forecast) {
+    report.learners.assign(measured.groups.begin(), measured.groups.end());
+    report.checkpoints = checkpoints;
+  }
   if (measured.on_host) {
     report_now(measured, report);
   } else {

@@ -71,6 +71,17 @@ bool Decision::is_one_factor() const {
          std::none_of(plan->groups.begin() + 1, plan->groups.end(), has_tensors);
 }
 
+bool Decision::can_divide() const {
+  const std::shared_ptr<Device>& device = on_device.divisor.device;
+  return device && device->runs_kernels() && !gradients.has_portable &&
+         gradients.writes.size() == 1 && gradients.writes[0]->device() == device;
+}
+
+void Decision::divide() {
+  factors[0] = 1;
+  write_group(0, {.on_device = on_device.divisor, .divides = true});
+}
+
 double Decision::hand_off() {
   if (on_device.factors) bring_to_host();
   write_group(0, {});

@@ -30,6 +30,10 @@ struct Decision {
   double hand_off();
   // Whether one factor does it all, so that a fused optimizer can take the place of `apply`.
   [[nodiscard]] bool is_one_factor() const;
+  // In place of `apply`, for a decision on a device that `runs_kernels` and has all the gradients:
+  // divides them as a fused optimizer would. Unlike that, it writes nothing if the divisor is 1.
+  void divide();
+  [[nodiscard]] bool can_divide() const;
   bool written = false;
 
   // Turns a device's factors into the host's.

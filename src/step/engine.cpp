@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "core/names.hpp"
 #include "core/require.hpp"
@@ -87,7 +88,12 @@ std::int64_t Engine::rule_digest(const CallOptions& options) const {
   return digest_of(options.override_rules.empty() ? ruled_ : overridden_groups(options));
 }
 
-double Engine::learned_sum() const {
+void Engine::let_rules_catch_up() {
+  if (unlearned_) std::exchange(unlearned_, {})->read();
+}
+
+double Engine::learned_sum() {
+  let_rules_catch_up();
   double sum = 0;
   for (const RuledGroup& group : ruled_) {
     for (const auto& rule : group.rules) {
@@ -108,6 +114,7 @@ bool Engine::only_measures() const {
 
 Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
                         const CallOptions& options) {
+  let_rules_catch_up();
   if (!options.same_step) end_step();
 
   const std::vector<RuledGroup> overridden = overridden_groups(options);
@@ -120,6 +127,7 @@ Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
   Decision decision = (step_ ? *step_ : new_step).decide(measured);
   // A graph's replays are not counted, and while it is captured no event may be asked about.
   if (decision.is_captured()) return decision;
+  if (measured.is_forecast) unlearned_ = decision.report;
   if (!step_) step_ = std::move(new_step);
   poll(false);
   return decision;

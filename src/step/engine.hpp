@@ -43,7 +43,7 @@ class Engine {
   // For ranks that compare their Clippers: a digest of a call's rules; the sum of what they have
   // learned, without per-tensor averages; and whether they never change a gradient.
   [[nodiscard]] std::int64_t rule_digest(const CallOptions& options) const;
-  [[nodiscard]] double learned_sum() const;
+  double learned_sum();
   [[nodiscard]] bool only_measures() const;
   [[nodiscard]] bool may_learn() const { return gradclip::may_learn(ruled_); }
 
@@ -76,7 +76,10 @@ class Engine {
  private:
   // Empty if the call has no rule of its own.
   [[nodiscard]] std::vector<RuledGroup> overridden_groups(const CallOptions& options) const;
+  // Comes before any use of the rules' state. It waits for the last step's norm, if they need it.
+  void let_rules_catch_up();
 
+  std::shared_ptr<ReportSource> unlearned_;  // Of a step that has gone by their forecasts.
   std::vector<GroupSpec> specs_;
   std::vector<RuledGroup> ruled_;
   std::vector<Learned> fresh_;  // Each rule's state before the first step.

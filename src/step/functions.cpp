@@ -16,7 +16,7 @@ NormResult decide_norm(NormReducer& reducer, NormTask& task, const Question& que
   FixedLimits limits{.order = question.order, .float64 = question.float64};
   limits.schedule = reducer.settings().digest();
   limits.shared = shared;
-  limits.groups[0] = {question.max_norm, question.eps};
+  limits.groups[0] = {{question.max_norm, question.eps}};
   const Scalar peak = task.peaks.empty() ? Scalar{} : task.peaks[0];
   const DeviceDecision decision = task.message.device->decide(task.message, limits, peak, {});
 

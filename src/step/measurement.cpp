@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/digest.hpp"
+#include "core/forecast.hpp"
 
 namespace gradclip {
 namespace {
@@ -73,11 +74,18 @@ Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
   // A device can tell that gradients have been clipped only by their norm's being within the limit.
   const bool adds_to_earlier = earlier.report && (rule_digest != earlier.rule_digest ||
                                                   has_clamps() || all_groups_norm().order == 0);
-  by_rules = !fixed || adds_to_earlier || !options.still_scaled.empty();
   const bool names_stages =
       !layout.stages.empty() && (reporting.per_parameter || reporting.has_layers);
-  on_host = by_rules || names_stages || options.on_host || options.error_if_nonfinite ||
-            reducer->device().is_host();
+  const Device& device = reducer->device();
+  const bool waits =
+      names_stages || options.on_host || options.error_if_nonfinite || device.is_host();
+  if (!fixed && !waits && options.fused_step && !earlier.report && options.still_scaled.empty() &&
+      device.runs_kernels() && !decision.gradients.has_float64 && !device.is_capturing()) {
+    fixed = forecast_limits();
+    is_forecast = fixed.has_value();
+  }
+  by_rules = !fixed || adds_to_earlier || !options.still_scaled.empty();
+  on_host = by_rules || waits;
   if (!on_host) return;
   reducer->read(norms, rows);
   reducer->check(all_groups_norm());
@@ -93,7 +101,7 @@ void Measurement::find_fixed_limits(double order) {
       fits = fits && action && rule->needs().order == order;
       if (fits && action->limit != kInfinity) {
         fits = limits.groups[g].max_norm == kInfinity && clamps[g] == kInfinity;
-        limits.groups[g] = {action->limit, action->eps};
+        limits.groups[g] = {{action->limit, action->eps}};
       }
       if (action) clamps[g] = std::min(clamps[g], action->clamp);
     }
@@ -101,6 +109,26 @@ void Measurement::find_fixed_limits(double order) {
   if (!fits) return;
   limits.groups[groups.size()].exempt = true;
   fixed = limits;
+}
+
+// Each group may have any number of skips, and then one limit.
+std::optional<FixedLimits> Measurement::forecast_limits() const {
+  const double order = all_groups_norm().order;
+  if (std::ssize(groups) >= FixedLimits::kMostGroups || has_clamps() || order < 1) return {};
+  FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    Forecast& all = limits.groups[g];
+    for (const auto& rule : groups[g].rules) {
+      const std::optional<Action> action = rule->fixed_action();
+      std::optional<Forecast> its =
+          action ? Forecast{action->limit, action->eps} : rule->forecast();
+      if (!its || rule->needs().order != order || may_clip(all)) return {};
+      its->skip_above = std::min(all.skip_above, its->skip_above);
+      all = *its;
+    }
+  }
+  limits.groups[groups.size()].exempt = true;
+  return limits;
 }
 
 // All at once, so that one wait serves.
@@ -171,8 +199,8 @@ void Measurement::assign_blame(StepRecord& record) {
   const Plan& plan = *decision.plan;
   NormTask& task = norms[parts_task];
   if (record.overflowed() && !task.joins_parts) reducer->join_parts(task);
-  // With fixed limits over an accelerator's group, other ranks' hosts do not know of a skip.
-  const bool all_know = !fixed || !plan.layout.has_device_group();
+  // Where an accelerator can decide, the hosts of other ranks in its group may not know of a skip.
+  const bool all_know = !plan.layout.has_device_group() || !(fixed || forecast_limits());
   const bool wanted = reporting.per_parameter || reporting.has_layers;
   const bool across = !plan.layout.stages.empty() && (wanted || (all_know && record.overflowed()));
   gradclip::assign_blame(plan, task, reducer->loss_scale().value,

@@ -42,7 +42,9 @@ class Measurement {
   std::vector<RowTask> rows;
   std::size_t parts_task = 0;  // The task that has each tensor's sum.
   // Set if every group has one order, and at most a fixed limit followed by a fixed clamp.
+  // Or if this step goes by the rules' forecasts; those rules are then yet to learn from it.
   std::optional<FixedLimits> fixed;
+  bool is_forecast = false;
   std::vector<double> clamps;
   std::optional<NormReducer> reducer;
 
@@ -51,18 +53,19 @@ class Measurement {
 
  private:
   void find_fixed_limits(double order);
+  [[nodiscard]] std::optional<FixedLimits> forecast_limits() const;
   void choose_tasks(bool is_first_look);
   [[nodiscard]] std::int64_t schedule_digest() const;
   void unscale_the_rest();
 };
 
-// Whether per-tensor sums must cover all ranks' pieces; see Plan.
 // Whether some rule's action is not the same in every step.
 bool may_learn(std::span<const RuledGroup> groups);
 
 // Of the rules' names and settings.
 std::int64_t digest_of(std::span<const RuledGroup> groups);
 
+// Whether per-tensor sums must cover all ranks' pieces; see Plan.
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting);
 
 }  // namespace gradclip

@@ -176,6 +176,7 @@ std::string Engine::save_state(const Plan& plan) {
 
 std::vector<std::string> Engine::load_state(const std::string& text, const Plan& plan,
                                             bool strict) {
+  let_rules_catch_up();
   const std::vector<Place> places = places_of(specs_, plan);
   std::vector<Learned> before;
   before.reserve(places.size());

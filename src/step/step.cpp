@@ -17,9 +17,9 @@ Decision Step::decide(Measurement& measured) {
   record.replica_mismatches = replica_mismatches_;
 
   if (measured.by_rules) {
-    decide_by_rules(measured, latest_, checkpoints_);
+    decide_by_rules(measured, latest_, *checkpoints_);
   } else {
-    decide_fixed_limits(measured, latest_);
+    decide_fixed_limits(measured, latest_, checkpoints_);
   }
 
   ReportSource& report = *decision.report;

@@ -26,7 +26,7 @@ class Step {
 
   std::int64_t number_;
   EarlierDecision latest_;
-  RuleCheckpoints checkpoints_;
+  std::shared_ptr<RuleCheckpoints> checkpoints_ = std::make_shared<RuleCheckpoints>();
   std::vector<Field> fields_;
   std::string replica_mismatches_;
   std::optional<std::string> log_name_;

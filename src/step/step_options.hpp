@@ -32,6 +32,9 @@ struct CallOptions {
   bool has_user_rules = false;  // They may fail on one rank alone, so ranks compare outcomes.
   bool on_host = false;         // The caller needs the outcome at once.
   bool error_if_nonfinite = false;
+  // A fused optimizer steps next, and takes the skip from the device. So the rules' forecasts
+  // serve.
+  bool fused_step = false;
   // Gradients that a rule rejects become zeros, for callers whose optimizer may step all the same.
   bool zeroes_rejected = false;
 

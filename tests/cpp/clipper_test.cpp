@@ -207,6 +207,19 @@ TEST(Clipper, ReplicasThatDifferAreRefused) {
   });
 }
 
+TEST(Clipper, AnyCopyThatIsNotCountedMayBeAbsent) {
+  on_two_ranks([](const ClipperOptions& options) {
+    Floats copies(600, 1);
+    std::vector<Parameter> parameters;
+    for (int i = 0; i < 600; i += 1 + options.rank) {
+      parameters.push_back(
+          {.name = std::to_string(i), .gradient = {&copies[i], 1}, .replicated = true});
+    }
+    Clipper clipper({}, options);
+    EXPECT_EQ(refusal(clipper, parameters), "");
+  });
+}
+
 TEST(Clipper, ARowThatIsCutAcrossRanksIsRefused) {
   on_two_ranks([](const ClipperOptions& options) {
     const bool first = options.rank == 0;

@@ -49,7 +49,7 @@ def test_the_functions(shapes, dtype):
     theirs = cost_of(lambda: torch.nn.utils.clip_grad_norm_(parameters, 1))
     for order in (1, 2, math.inf):
         ours = cost_of(lambda order=order: gradclip.clip_grad_norm_(parameters, 1, order))
-        assert (ours.launches, ours.copies, ours.waits) == (6, 0, 0)
+        assert (ours.launches, ours.copies, ours.waits) == (4, 0, 0)
         assert ours.launches < theirs.launches and ours.peak_bytes < 8192
     ours = cost_of(lambda: gradclip.clip_grad_value_(parameters, 1))
     assert (ours.launches, ours.waits, ours.peak_bytes) == (1, 0, 0)
@@ -78,14 +78,16 @@ def test_one_odd_tensor_beside_a_large_model(odd, path, monkeypatch):
 @pytest.mark.parametrize(
     ("rule", "fused", "launches", "waits"),
     [
-        ("norm(1)", True, 8, 0),
-        ("norm(1)", False, 8, 1),
-        ("value(0.5)", True, 14, 0),
-        ("zclip(warmup_steps=2)", True, 8, 1),
-        ("autoclip", True, 8, 1),
-        ("adagc(warmup_steps=2)", True, 12, 1),
-        ("agc", True, 12, 1),
-        ("agc", False, 12, 1),
+        ("norm(1)", True, 4, 0),
+        ("norm(1)", False, 4, 1),
+        ("value(0.5)", True, 7, 0),
+        ("skipabove(1e9) + norm(1)", True, 4, 0),
+        ("skipspikes(window=4, sigmas=1e9) + zclip(warmup_steps=2)", True, 4, 0),
+        ("autoclip", True, 4, 0),
+        ("autoclip", False, 4, 1),
+        ("adagc(warmup_steps=2)", True, 4, 1),
+        ("agc", True, 6, 1),
+        ("agc", False, 6, 1),
     ],
 )
 def test_what_the_clipper_adds_to_a_step(rule, fused, launches, waits, extra, tmp_path):
@@ -104,14 +106,18 @@ def test_what_the_clipper_adds_to_a_step(rule, fused, launches, waits, extra, tm
 
         for size in (1, 2, 3):
             step(size)
-        with gpu_sim.counted() as cost:
-            for i in range(steps):
+        costs = []
+        for i in range(steps):
+            with gpu_sim.counted() as cost:
                 step(10.0**i)
+            costs.append(cost)
         if with_clipper:
             assert clipper.totals()["clipped"] >= steps - 1
-        return cost.launches / steps, cost.waits / steps
+            assert rule != "norm(1)" or all(cost.waits == waits for cost in costs)
+        return max(c.launches for c in costs), max(c.waits_for_new_work for c in costs)
 
     ours, bare = cost_of_steps(True), cost_of_steps(False)
+    launches += 3 if extra == "scaler" else 0
     assert ours[0] - bare[0] <= launches and (ours[1], bare[1]) == (waits, 0)
 
 
@@ -124,3 +130,22 @@ def test_all_work_goes_to_the_current_stream_of_the_gradients_device():
         gradclip.Clipper([parameter], gradclip.AGC()).clip()
     work = [call for call in cost.calls if call.kind != "query"]
     assert {(call.device, call.stream) for call in work} == {(1, stream.cuda_stream)}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_fused_optimizer_is_handed_a_divisor_only_while_steps_are_clipped(dtype):
+    def train(reads_reports):
+        parameter = torch.zeros(99, dtype=dtype, device="cuda", requires_grad=True)
+        optimizer, handed = torch.optim.SGD([parameter], 1, fused=True), []
+        optimizer.register_step_post_hook(lambda o, *_: handed.append(hasattr(o, "grad_scale")))
+        clipper = gradclip.Clipper(parameter, gradclip.Norm(1))
+        torch.manual_seed(0)
+        for size in (0.01, 0.01, 7, 7, 0.01, 0.01):
+            parameter.grad = size * torch.randn(99).to("cuda", dtype)
+            report = clipper.step(optimizer)
+            assert not reads_reports or report.clipped == (size > 1)
+        return handed, parameter.tolist()
+
+    handed, weights = train(reads_reports=True)
+    assert handed == [dtype == torch.float32 and step in (3, 4) for step in range(6)]
+    assert weights == train(reads_reports=False)[1]

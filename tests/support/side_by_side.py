@@ -80,10 +80,11 @@ class Run:
             self.cost = self._counting.enter_context(gpu_sim.counted())
 
 
-def assert_as_stock(loop, case, added_waits):
+def assert_as_stock(loop, case, added_waits, reads=None):
     """`loop(run)` trains with the limit LIMIT, and returns the model.
 
-    On the stand-in GPU, attaching may add no more than `added_waits` host waits to a step.
+    On the stand-in GPU, attaching may add no more than `added_waits` host waits to a step, and
+    measures the gradients `reads` times.
     """
     stock, ours = Run(case, attached=False), Run(case, attached=True)
     expected, weights = (dict(loop(run).named_parameters()) for run in (stock, ours))
@@ -100,4 +101,7 @@ def assert_as_stock(loop, case, added_waits):
     assert ours.scaler.get_scale() == (32 if case.fp16 else 1)  # A rule's skip leaves the scale.
     if ours.cost is not None:
         assert ours.cost.own_kernels and not stock.cost.own_kernels
-        assert ours.cost.waits - stock.cost.waits <= added_waits, ours.cost.calls
+        added = ours.cost.waits_for_new_work - stock.cost.waits_for_new_work
+        passes = [call for call in ours.cost.own_kernels if "Measure" in call.name]
+        assert reads is None or len(passes) == reads
+        assert added <= added_waits, ours.cost.calls

@@ -7,6 +7,6 @@
 None of them uses a collective, or waits for another rank, since that rank may never call.
 """
 
-from gradclip._check.watch import Watch, watch
+from gradclip._check.watch import GIVEN_NORM, Watch, watch
 
-__all__ = ["Watch", "watch"]
+__all__ = ["GIVEN_NORM", "Watch", "watch"]

@@ -20,15 +20,15 @@ from gradclip._check import advice
 from gradclip._check.store import Store
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import find
-from gradclip._plan.groups import Ranks, ReduceGroup
+from gradclip._plan.groups import ReduceGroup
 from gradclip._plan.plan import Plan, plan_without_groups
 from gradclip._plan.resolved import ResolvedSharding
 from gradclip._plan.sharding import LOCAL
 
-_NEGLIGIBLE = 1e-3  # Of a rank's norm. A gradient that should be zero is all rounding noise.
+NEGLIGIBLE = 1e-3  # Of a rank's norm. A gradient that should be zero is all rounding noise.
 
-Place = tuple[tuple[int, ...], ...]  # For each cut of a tensor: its stride, and this rank's part.
-Directions = dict[tuple[Ranks, int], set[float]]
+Place = tuple[tuple[int, ...], ...]  # For each cut: its parts, its stride, and this rank's part.
+_SAME_WEIGHTS = 1e-5
 
 
 class Offer(NamedTuple):
@@ -36,15 +36,14 @@ class Offer(NamedTuple):
     counts: bool  # Its copies go into the norm, so none may be absent.
     whole: float  # The norm of all that it holds.
     copies: list[float]
-    pieces: list[list[float]]  # The norm and the sum of each that the caller says is cut.
+    pieces: list[float]  # The norm and the sum of all that the caller says are cut.
 
 
 class Comparison:
-    """Of one call's gradients.
+    """Of one call's tensors. Each method returns a refusal's text, or nothing.
 
-    Args:
-        names: Gives the parameters' names, for a refusal.
-        directions: What each piece has looked like while it was equal on two ranks. It is updated.
+    Attributes:
+        written: The keys that this rank was first to write.
     """
 
     def __init__(
@@ -53,78 +52,104 @@ class Comparison:
         plan: Plan,
         tolerance: float,
         names: Callable[[], list[str]],
-        directions: Directions,
+        store: Store,
     ) -> None:
         self._grads, self._plan, self._tolerance = grads, plan, tolerance
-        self._names, self._directions = names, directions
+        self._names, self._store = names, store
         self._norm_of = functools.cache(lambda i: local_norm([grads[i]]))
         self._whole = local_norm(grads)
         self._kinds: dict[int, list[int]] = defaultdict(list)
         for i, sharding in enumerate(plan.shardings):
             self._kinds[id(sharding)].append(i)
-        self.written: list[str] = []  # The keys that this rank was first to write.
+        self.written: list[str] = []
 
-    def difference(self, group: ReduceGroup, store: Store, key: str) -> RuntimeError | None:
-        """`key` is the same on the group's ranks, and new in each call."""
+    def _first(self, key: str, mine: Offer) -> Offer | None:
+        """None if that is this rank's."""
+        first = Offer(*self._store.first_written(key, mine))
+        if first.rank != mine.rank:
+            return first
+        self.written.append(key)
+        return None
+
+    def of_gradients(self, group: ReduceGroup, key: str, directions: set[float]) -> str:
+        """`directions` has what the pieces have looked like while they were equal. It is updated."""
         copies: dict[Place, list[int]] = defaultdict(list, {(): []})
-        pieces: list[int] = []
+        pieces: list[Tensor | None] = []
         for members in self._kinds.values():
             sharding = self._plan.shardings[members[0]]
             if (place := _place_in(group, sharding, self._plan)) is not None:
                 copies[place] += members
             if _is_cut_by_caller(group, sharding, self._plan):
-                pieces += members
-        for place, members in copies.items():
-            its_key = f"{key}/{place}/{members[0]}" if place else key
-            mine = self._offer(members, [] if place else pieces, bool(place), group)
-            first = Offer(*store.first_written(its_key, mine))
-            if first.rank == mine.rank:
-                self.written.append(its_key)
-            elif (error := self._unequal_copies(members, mine, first)) or (
-                mine.pieces and (error := self._equal_pieces(pieces, mine, first, group))
-            ):
-                return error
-        return None
-
-    def _offer(
-        self, copies: list[int], pieces: list[int], is_cut: bool, group: ReduceGroup
-    ) -> Offer:
+                pieces += [self._grads[i] for i in members]
         rank = dist.get_rank()
-        marks = [[self._norm_of(i), _sum(self._grads[i])] for i in pieces]
-        counts = is_cut or rank == group.ranks[0]
-        return Offer(rank, counts, self._whole, [self._norm_of(i) for i in copies], marks)
+        for place, members in copies.items():
+            marks = [local_norm(pieces), sum(map(_sum, pieces))] if pieces and not place else []
+            counts = bool(place) or rank == group.ranks[0]
+            mine = Offer(rank, counts, self._whole, [*map(self._norm_of, members)], marks)
+            first = self._first(f"{key}/{place}/{members[0]}" if place else key, mine)
+            if first is None:
+                continue
+            if seen := self._unequal_copies(members, mine, first):
+                return seen
+            if marks and marks == first.pieces and self._keep_turning(pieces, directions):
+                reason = (
+                    "all are equal to the last bit, in step after step (shards are so only if they "
+                    "start from the same seed; give them different ones)"
+                )
+                return advice.counted_twice((first.rank, rank), reason)
+        return ""
 
-    def _unequal_copies(self, members: list[int], mine: Offer, first: Offer) -> RuntimeError | None:
+    def of_weights(self, group: ReduceGroup, key: str, parameters: list[Tensor]) -> str:
+        """Gradients that are yet to be averaged differ anyway, so the weights must tell."""
+        shardings = enumerate(self._plan.shardings)
+        members = [
+            i for i, kind in shardings if any(g.ranks == group.ranks for g in kind.averaged_over)
+        ]
+        members = [i for i in members if parameters[i].requires_grad]
+        if not members:
+            return ""
+        weights = (getattr(parameters[i], "_local_tensor", parameters[i]) for i in members)
+        mine = Offer(dist.get_rank(), True, 0, [local_norm([each]) for each in weights], [])
+        first = self._first(f"{key}/weights", mine)
+        is_close = functools.partial(math.isclose, rel_tol=_SAME_WEIGHTS)
+        if first is None or not math.isfinite(sum(mine.copies)):
+            return ""
+        differing = self._differing(members, mine, first, is_close)
+        if differing or len(mine.copies) != len(first.copies):
+            return advice.different_weights((mine.rank, first.rank), differing)
+        return ""
+
+    def _unequal_copies(self, members: list[int], mine: Offer, first: Offer) -> str:
         if not math.isfinite(mine.whole + first.whole):
-            return None  # The step is skipped on all ranks.
-        floor = _NEGLIGIBLE * max(mine.whole, first.whole)
+            return ""  # The step is skipped on all ranks.
+        floor = NEGLIGIBLE * max(mine.whole, first.whole)
         is_close = functools.partial(math.isclose, rel_tol=self._tolerance, abs_tol=floor)
         for part, whole in ((mine, first), (first, mine)):
             present = [norm for norm in part.copies if norm > floor]
             has_all = len(present) >= sum(norm > 2 * floor for norm in whole.copies)
             if _are_among(present, whole.copies, is_close) and (has_all or not part.counts):
-                return None
-        differing = []
-        if len(mine.copies) == len(first.copies):
-            names, triples = self._names(), zip(members, mine.copies, first.copies, strict=True)
-            differing = [names[i] for i, a, b in triples if not is_close(a, b)]
+                return ""
+        differing = self._differing(members, mine, first, is_close)
         return advice.different_copies((mine.rank, first.rank), differing)
 
-    def _equal_pieces(
-        self, pieces: list[int], mine: Offer, first: Offer, group: ReduceGroup
-    ) -> RuntimeError | None:
-        """Made-up gradients may be equal by design. Real ones change direction in every step."""
-        if len(mine.pieces) != len(first.pieces):
-            return None
-        for i, marks, theirs in zip(pieces, mine.pieces, first.pieces, strict=True):
-            if marks != theirs:
-                self._directions.pop((group.ranks, i), None)
-            elif 0 < marks[0] < math.inf:
-                seen = self._directions.setdefault((group.ranks, i), set())
-                seen.add(local_norm([self._grads[i]], math.inf) / marks[0])
-                if max(seen) > (1 + self._tolerance) * min(seen):
-                    return advice.equal_pieces((first.rank, mine.rank), self._names()[i])
-        return None
+    def _differing(self, members: list[int], mine: Offer, first: Offer, is_close: Any) -> list[str]:
+        if len(mine.copies) != len(first.copies):
+            return []
+        triples = zip(members, mine.copies, first.copies, strict=True)
+        differing = [i for i, a, b in triples if not is_close(a, b)]
+        names = self._names() if differing else []
+        return [names[i] for i in differing]
+
+    def _keep_turning(self, pieces: list[Tensor | None], directions: set[float]) -> bool:
+        """Made-up gradients may be equal by design. Real ones change direction in every step.
+
+        Single tensors prove nothing: two biases that add to one sum have the same gradient.
+        """
+        norm = local_norm(pieces)
+        if not 0 < norm < math.inf:
+            return False
+        directions.add(local_norm(pieces, math.inf) / norm)
+        return max(directions) > (1 + self._tolerance) * min(directions)
 
 
 def _shared(group: ReduceGroup, other: ReduceGroup) -> int:
@@ -140,7 +165,7 @@ def _place_in(group: ReduceGroup, sharding: ResolvedSharding, plan: Plan) -> Pla
     if sharding.outside or math.prod(_shared(group, each) for each in inside) >= len(group.ranks):
         return None
     rank = dist.get_rank()
-    return tuple((each.ranks[1] - each.ranks[0], each.ranks.index(rank)) for each in inside)
+    return tuple((len(g.ranks), g.ranks[1] - g.ranks[0], g.ranks.index(rank)) for g in inside)
 
 
 def _is_cut_by_caller(group: ReduceGroup, sharding: ResolvedSharding, plan: Plan) -> bool:
@@ -155,7 +180,7 @@ def _are_among(norms: list[float], others: Sequence[float], is_close: Any) -> bo
 
 
 def _sum(grad: Tensor | None) -> float:
-    """It tells a tensor from its negative, which one class's row of a pair may be."""
+    """It tells a tensor from its negative, as the rows for two classes are."""
     return 0.0 if grad is None or grad.layout != torch.strided else float(grad.detach().sum().real)
 
 

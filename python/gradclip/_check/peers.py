@@ -8,13 +8,14 @@ has not made, then they do not hold copies.
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from gradclip._check import advice
+from gradclip._check.copies import NEGLIGIBLE
 from gradclip._check.store import Store
 from gradclip._find.parameters import process_groups
 
@@ -26,6 +27,7 @@ class Outcome(NamedTuple):
     clock: int  # See `clock`.
     position: int  # In its series.
     norm: float
+    parts: list[float]  # Some tensors' own norms, if this rank holds all the gradients.
     tolerance: float  # For gradients that each rank has worked out by itself.
     rule: int  # A digest.
     learned: float
@@ -40,11 +42,11 @@ class Series:
     outcomes: list[Outcome] = field(default_factory=list)
 
 
-def clock() -> int:
-    """The number of collectives so far that all ranks had to join."""
-    count, world = 0, dist.get_world_size()
+def clock(scope: Sequence[int]) -> int:
+    """The number of collectives so far that all these ranks had to join."""
+    count = 0
     for group in process_groups():
-        if group.size() == world:
+        if group.size() >= len(scope) and set(scope) <= set(dist.get_process_group_ranks(group)):
             with contextlib.suppress(RuntimeError):  # Not every backend counts.
                 count += group._get_sequence_number_for_group()
     return count
@@ -67,9 +69,14 @@ class Board:
         posted = [(each.shapes, each.clips, each.outcomes) for each in self._series]
         self._store.write(f"board/{self._rank}", [] if self._has_overflowed else posted)
 
-    def contradiction(self, series: Series, scope: Sequence[int]) -> RuntimeError | None:
+    def contradiction(
+        self, series: Series, scope: Sequence[int], names: Callable[[], list[str]]
+    ) -> str:
+        """A refusal's text, or nothing. `names` gives those of an outcome's parts."""
         if len(series.outcomes) < 2 or self._has_overflowed:
-            return None
+            return ""
+        if series.outcomes[0].clock == series.outcomes[-1].clock != clock(scope):
+            return ""  # Dry runs, perhaps, before the ranks began to train together.
         # Neighbours link all ranks. With the one opposite, most see a difference at the same time.
         place = scope.index(self._rank)
         peers = {scope[(place + step) % len(scope)] for step in (1, -1, len(scope) // 2)}
@@ -77,8 +84,8 @@ class Board:
             theirs = [_series_from(each) for each in self._store.read(f"board/{peer}") or ()]
             for other in _counterparts(series, theirs):
                 if _are_apart(series, self._series, other, theirs):
-                    return _explained((self._rank, peer), series, other)
-        return None
+                    return _explained((self._rank, peer), series, other, names())
+        return ""
 
 
 def _series_from(posted: list[Any]) -> Series:
@@ -124,16 +131,26 @@ def _is_same(a: Outcome, b: Outcome) -> bool:
 
 
 def _has_same_norm(a: Outcome, b: Outcome) -> bool:
-    """The norms of different steps are too often close by chance for the wide tolerance."""
-    tolerance = max(a.tolerance, b.tolerance) if a.position == b.position else _SAME_BITS
-    return math.isclose(a.norm, b.norm, rel_tol=tolerance)
+    """Unrelated norms are often within the wide tolerance by chance. So that holds only for the same
+    step, and for each part too."""
+    if math.isclose(a.norm, b.norm, rel_tol=_SAME_BITS):
+        return True
+    is_close = math.isclose(a.norm, b.norm, rel_tol=max(a.tolerance, b.tolerance))
+    return is_close and a.position == b.position and not any(_parts_differ(a, b))
 
 
-def _explained(ranks: tuple[int, int], series: Series, other: Series) -> RuntimeError:
+def _parts_differ(a: Outcome, b: Outcome) -> list[bool]:
+    floor = NEGLIGIBLE * math.hypot(*a.parts)
+    pairs = zip(a.parts, b.parts, strict=False)
+    return [not math.isclose(x, y, rel_tol=a.tolerance, abs_tol=floor) for x, y in pairs]
+
+
+def _explained(ranks: tuple[int, int], series: Series, other: Series, names: list[str]) -> str:
     last = min(len(series.outcomes), len(other.outcomes)) - 1
     mine, theirs = series.outcomes[last], other.outcomes[last]
-    if not _has_same_norm(mine, theirs):
-        return advice.different_norms(ranks, (mine.norm, theirs.norm))
-    if mine.rule != theirs.rule:
-        return advice.different_rules(ranks)
-    return advice.different_states(ranks)
+    if _has_same_norm(mine, theirs):
+        is_rule = mine.rule != theirs.rule
+        return advice.different_rules(ranks) if is_rule else advice.different_states(ranks)
+    differ = _parts_differ(mine, theirs) if series.shapes == other.shapes else []
+    differing = [name for name, differs in zip(names, differ, strict=False) if differs]
+    return advice.different_norms(ranks, (mine.norm, theirs.norm), differing)

@@ -1,72 +1,27 @@
-"""Decides which calls are checked, and runs the checks around one."""
+"""Runs the checks around one call."""
 
-import contextlib
 import functools
 import math
-import weakref
 import zlib
-from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any
 
-import torch.distributed as dist
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from gradclip._check import peers, wrappers
-from gradclip._check.copies import Comparison, Directions
-from gradclip._check.store import Store
+from gradclip import _native
+from gradclip._check import advice, peers, wrappers
+from gradclip._check.copies import Comparison, local_norm
+from gradclip._check.subjects import Process, Subject, are_bare_gradients, this_process
 from gradclip._engine.gradients import in_plan_order
-from gradclip._find.names import named_parameters, shape_of
+from gradclip._find.names import named_parameters
 from gradclip._find.parameters import Found
-from gradclip._plan.groups import Ranks, is_capturing, ranks_in
+from gradclip._plan.groups import ReduceGroup, is_capturing, ranks_in
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 
-STEPS = 6  # So many calls are checked. Those whose norm is zero or not finite do not count...
-_MOST_CALLS = 100  # ...up to this many.
-_MOST_SUBJECTS = 1000  # In a process's life: some programs make new parameters in every step.
-
-
-@dataclass(slots=True)
-class _Subject:
-    """One use of one set of parameters."""
-
-    series: peers.Series
-    are_gradients: bool
-    clips_before: int  # The process's, when this was first seen.
-    # The first parameter's. Once it is gone, other parameters may have the same ids. A weak
-    # reference to the parameter itself would break torch.utils.swap_tensors.
-    storage: "weakref.ref[Any] | None" = None
-    keeps_storage: bool = False  # Some optimizers replace it in every step.
-    steps: int = 0
-    calls: int = 0
-    moment: tuple[int, int] | None = None  # Of the last outcome.
-    directions: Directions = field(default_factory=dict)
-
-    @property
-    def is_over(self) -> bool:
-        return self.steps >= STEPS or self.calls >= _MOST_CALLS
-
-    @property
-    def has_storage(self) -> bool:
-        return self.storage is not None and self.storage() is not None
-
-
-class _Process:
-    """All that is kept for one default group."""
-
-    def __init__(self) -> None:
-        self.store = Store()
-        self.board = peers.Board(self.store)
-        self.subjects: dict[Hashable, _Subject] = {}
-        self.room = _MOST_SUBJECTS if dist.get_world_size() > 1 else 0
-        self.clips = 0
-        self.calls: Counter[Ranks] = Counter()  # Over each group; the same on all its ranks.
-
-
-_processes: "weakref.WeakKeyDictionary[Any, _Process]" = weakref.WeakKeyDictionary()
+GIVEN_NORM = "given norm"  # The owner for a call that is handed its norm.
+_MOST_SAMPLED = 64  # Tensors whose own norms go with an outcome.
 
 
 def watch(
@@ -80,40 +35,17 @@ def watch(
     """
     if not found.distributed or options.scope == "local":
         return None
-    process = _processes.get(dist.group.WORLD) or _processes.setdefault(
-        dist.group.WORLD, _Process()
-    )
-    process.clips += clips
+    process = this_process()
     for group in plan.groups:
         process.calls[group.ranks] += 1
-    tensors = found.tensors.parameters
-    # Gradients are new objects in each step, so they go by their shapes.
-    are_gradients = bool(tensors) and tensors[0] is found.tensors.grads[0]
-    if are_gradients and not (clips or plan.communicates):
+    if not (clips or plan.communicates) and are_bare_gradients(found):
         return None  # They may be any tensors.
-    ends = [each.shape if are_gradients else id(each) for each in tensors[:1] + tensors[-1:]]
-    key = (len(tensors), *ends, clips, owner, options.names_groups, options.scope == "global")
-    subject = process.subjects.get(key)
-    if subject is None or (subject.is_over and subject.keeps_storage and not subject.has_storage):
-        if not process.room:
-            return None
-        process.room -= 1
-        shapes = zlib.crc32(repr([shape_of(each) for each in tensors]).encode())
-        subject = _Subject(peers.Series(shapes, clips), are_gradients, process.clips)
-        process.subjects[key] = subject
-    if subject.is_over or not process.store.works:
+    use = owner, options.names_groups, options.scope == "global"
+    subject = process.subject_to_check(found, clips, use)
+    if subject is None or is_capturing() or not all(map(_has_values, found.tensors.locals)):
         return None
-    if is_capturing() or not all(map(_has_values, found.tensors.locals)):
-        return None
-    if tensors and not are_gradients:
-        subject.keeps_storage, subject.storage = subject.has_storage, _storage_of(tensors[0])
-    return Watch(process, subject, found, plan, options)
-
-
-def _storage_of(parameter: Tensor) -> "weakref.ref[Any] | None":
-    with contextlib.suppress(RuntimeError, ValueError):  # Sparse and lazy ones have none.
-        return weakref.ref(getattr(parameter, "_local_tensor", parameter).untyped_storage())
-    return None
+    holds_all = not plan.communicates and owner != GIVEN_NORM
+    return Watch(process, subject, found, plan, options, holds_all)
 
 
 def _has_values(gradient: Tensor | None) -> bool:
@@ -125,37 +57,72 @@ class Watch:
 
     def __init__(
         self,
-        process: _Process,
-        subject: _Subject,
+        process: Process,
+        subject: Subject,
         found: Found,
         plan: Plan,
         options: ShardingOptions,
+        holds_all: bool,
     ) -> None:
-        self._process, self._subject = process, subject
+        """`holds_all`: the norm is that of this rank's gradients alone."""
+        self._process, self._subject, self._holds_all = process, subject, holds_all
         self._found, self._plan, self._options = found, plan, options
         self._keys: list[str] = []  # Those that this rank has written first.
+        self._parts: list[float] = []
+        self._has_objected = False
         # Ranks that each work out a gradient may differ in its last bits.
         is_half = any(g is not None and g.element_size() <= 2 for g in found.tensors.locals)
         self._tolerance = 2e-2 if is_half else 1e-3
 
     def objection(self, items: list[Any]) -> Exception | None:
         """The call must still join its collectives, and raise this once the other ranks know."""
-        found, plan, series = self._found, self._plan, self._subject.series
-        if found.error or plan.error:
+        if self._found.error or self._plan.error:
             return None
-        parameters = in_plan_order(found.tensors.parameters, plan, cut=False)
-        error = wrappers.sharded_over_replicas(items, parameters, plan)
+        try:
+            seen = self._contradiction(items)
+        except (TypeError, RuntimeError):
+            return None  # The call itself says what is wrong with the gradients.
+        if not seen:
+            return None
+        seen += advice.unmatched(self._unmatched_patterns(items))
+        self._has_objected = True
+        for group in self._plan.groups:
+            self._process.store.write(f"{self._key(group)}/refusal", seen)
+        return RuntimeError(seen)
+
+    def _contradiction(self, items: list[Any]) -> str:
+        process, subject, plan = self._process, self._subject, self._plan
+        grads = in_plan_order(self._found.tensors.locals, plan, cut=True)
+        parameters = in_plan_order(self._found.tensors.parameters, plan, cut=False)
+        names = functools.partial(self._names, items)
+        if seen := wrappers.sharded_over_replicas(items, parameters, plan):
+            return seen
         # With an empty mapping, the call itself finds out whether other ranks name tensors.
-        if error is None and plan.communicates and self._options.sharded_over != {}:
-            error = self._compare_copies(items)
-        # A run whose clips are checked may measure what it likes.
-        is_judged = series.clips or self._process.clips == self._subject.clips_before
-        if error is None and is_judged:
-            error = self._process.board.contradiction(series, ranks_in(self._options.scope))
-            if error is not None:
-                series.outcomes.clear()  # The caller may mend it, and go on.
-                self._subject.steps = 0
-        return error
+        if plan.communicates and self._options.sharded_over != {}:
+            comparison = Comparison(grads, plan, self._tolerance, names, process.store)
+            self._keys = comparison.written
+            for group in plan.groups:
+                key, directions = (
+                    self._key(group),
+                    subject.directions.setdefault(group.ranks, set()),
+                )
+                seen = comparison.of_gradients(group, key, directions)
+                if not (seen or subject.are_gradients):
+                    seen = comparison.of_weights(group, key, parameters)
+                if seen:
+                    return seen
+        stride = len(grads) // _MOST_SAMPLED + 1
+        if self._holds_all:
+            self._parts = [local_norm([grad]) for grad in grads[::stride]]
+        # A run whose model's clips are checked may measure what it likes, and clip its inputs.
+        if not subject.trains and process.clips != subject.clips_before:
+            return ""
+        scope = ranks_in(self._options.scope)
+        seen = process.board.contradiction(subject.series, scope, lambda: names()[::stride])
+        if seen:
+            subject.series.outcomes.clear()  # The caller may mend it, and go on.
+            subject.steps = 0
+        return seen
 
     def finish(self, norm: float, rule: int, learned: float = 0) -> None:
         """`norm` is NaN if the call has raised. Reading it shows that all ranks have compared."""
@@ -166,7 +133,7 @@ class Watch:
         if not 0 < norm < math.inf:
             return
         subject.steps += 1
-        now = peers.clock()
+        now = peers.clock(ranks_in(self._options.scope))
         if not series.clips:
             # Between the micro-batches of one step, ranks differ for good reason.
             moment = now, sum(each._version for each in self._found.tensors.parameters)
@@ -174,27 +141,29 @@ class Watch:
                 return
             subject.moment = moment
         position = len(series.outcomes)
-        outcome = peers.Outcome(now, position, norm, self._tolerance, rule, learned)
+        outcome = peers.Outcome(now, position, norm, self._parts, self._tolerance, rule, learned)
         process.board.post(series, outcome)
 
-    def _names(self, items: list[Any]) -> list[str]:
+    def raise_others_objection(self) -> None:
+        """For a call that has raised, or has given NaN. All ranks then say the same."""
+        for group in () if self._has_objected else self._plan.groups:
+            if seen := self._process.store.read(f"{self._key(group)}/refusal"):
+                raise RuntimeError(seen) from None
+
+    def _key(self, group: ReduceGroup) -> str:
+        """The same on the group's ranks, and new in each call."""
+        ranks = zlib.crc32(repr(sorted(group.ranks)).encode())
+        return f"{min(group.ranks)}/{ranks}/{self._process.calls[group.ranks]}"
+
+    def _plain_names(self, items: list[Any]) -> list[str]:
         names = [info.name for info in self._plan.native.parameters()]
-        if not any(names):
-            names = [each.name for each in named_parameters(items, {}, self._found)]
+        return names if any(names) else [p.name for p in named_parameters(items, {}, self._found)]
+
+    def _names(self, items: list[Any]) -> list[str]:
+        names = self._plain_names(items)
         return [f"parameter {name}" if name.isdigit() else repr(name) for name in names]
 
-    def _compare_copies(self, items: list[Any]) -> Exception | None:
-        process, plan = self._process, self._plan
-        names = functools.partial(self._names, items)
-        try:
-            grads = in_plan_order(self._found.tensors.locals, plan, cut=True)
-            comparison = Comparison(grads, plan, self._tolerance, names, self._subject.directions)
-        except (TypeError, RuntimeError):
-            return None  # The call itself says what is wrong with the gradients.
-        self._keys = comparison.written
-        for group in plan.groups:
-            ranks = zlib.crc32(repr(sorted(group.ranks)).encode())
-            key = f"copies/{min(group.ranks)}/{ranks}/{process.calls[group.ranks]}"
-            if error := comparison.difference(group, process.store, key):
-                return error
-        return None
+    def _unmatched_patterns(self, items: list[Any]) -> list[str]:
+        keys = (key for mapping in self._options.mappings for key in mapping)
+        index = _native.NameIndex(self._plain_names(items))
+        return [key for key in keys if isinstance(key, str) and not index.matches(key)]

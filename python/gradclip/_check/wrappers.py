@@ -17,7 +17,7 @@ def data_parallel_modules(items: list[Any]) -> list[Any]:
     return [module for module in modules if isinstance(module, DistributedDataParallel)]
 
 
-def sharded_over_replicas(items: list[Any], parameters: list[Any], plan: Plan) -> Exception | None:
+def sharded_over_replicas(items: list[Any], parameters: list[Any], plan: Plan) -> str:
     """`parameters` are in the plan's order."""
     for wrapper in data_parallel_modules(items):
         replicas = set(dist.get_process_group_ranks(wrapper.process_group))
@@ -30,10 +30,11 @@ def sharded_over_replicas(items: list[Any], parameters: list[Any], plan: Plan) -
             for group in (*kind.sharded_over, *plan.stages):
                 both = sorted(replicas.intersection(group.ranks))
                 if len(both) > 1 and group.ranks not in tied:
-                    return advice.sharded_over_replicas(both)
-    return None
+                    return advice.counted_twice(both, "DistributedDataParallel makes them equal")
+    return ""
 
 
 def is_joining(joinables: Sequence[Any]) -> bool:
     """Whether one of these is used in `Join`, where a rank may run out of data before the others."""
-    return any(getattr(getattr(each, "_join_config", None), "enable", False) for each in joinables)
+    configs = [each._join_config for each in joinables if hasattr(each, "_join_config")]
+    return any(config.enable and not config.throw_on_early_termination for config in configs)

@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
+from gradclip._check.copies import local_norm
 from gradclip._clipper import stepping
 from gradclip._clipper.loss_scale import gradients_of
 from gradclip._clipper.marks import GradientMark
 from gradclip._clipper.report import Report
 from gradclip._clipper.run import Run, StepOptions
 from gradclip._compiled import never_traced
-from gradclip._engine import calls
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found
-from gradclip._plan.sharding import LOCAL
 
 _LEAST_FACTOR = 1e-38  # One over it still fits the float32 that a fused optimizer divides by.
 
@@ -122,7 +121,7 @@ class PendingClip:
         self._run.engine.raise_deferred_error()
 
     def _is_rejected(self) -> bool:
-        """Whether a rule has asked for a skip. Rules that can do so decide on the host."""
+        """Whether a rule has asked for a skip. A device decides that only for a fused step."""
         native = self._decided.native
         return native.skip is None and self.report.skipped and not native.report.overflowed
 
@@ -140,7 +139,8 @@ class PendingClip:
         skip = native.skip
         self._release_gradients()
         if loss_scale is not None:
-            overflowed = native.report.overflowed if skip is None else skip
+            overflowed = native.report.overflowed if skip is None else native.overflow
+            overflowed = skip if overflowed is None else overflowed
             loss_scale.note_skip(overflowed, rejected=self._is_rejected() and not steps_now)
             if unscaled:
                 loss_scale.note_unscaled(steps_now)
@@ -244,7 +244,7 @@ class PendingClip:
         for optimizer in filter(stepping.takes_hooks, watched):
             grads = gradients_of(optimizer)
             if self._decided.communicates:
-                check = functools.partial(_refuse_change, GradientMark(grads), _local_norm(grads))
+                check = functools.partial(_refuse_change, GradientMark(grads), local_norm(grads))
             else:
                 check = functools.partial(self._clip_again, GradientMark(grads))
             undo.append(optimizer.register_step_pre_hook(check).remove)
@@ -273,7 +273,11 @@ class PendingClip:
         fused = fused and stepping.are_fused(optimizers)
         if fused and spares_a_pass and stepping.can_take_over(optimizers, found):
             divisor = native.divisor
-            if divisor is None:  # On the CPU, from where a copy to any device is safe.
+            if gradients is not None and self._divides_itself():
+                native.divide()
+                gradients.written()
+                divisor = None
+            elif divisor is None:  # On the CPU, from where a copy to any device is safe.
                 divisor = torch.tensor(1 / native.factor, dtype=torch.float32, device="cpu")
             self._finish_writes(unscaled=True, steps_now=True)
             undo.append(stepping.hand_over(optimizers, divisor, skip))
@@ -283,6 +287,19 @@ class PendingClip:
             undo.append(stepping.hand_over(optimizers, None, skip))
             return True
         return not self.report.skipped
+
+    def _divides_itself(self) -> bool:
+        """An optimizer that is handed a divisor rewrites the gradients, even if that is 1. A kernel
+        of gradclip's does not, but costs one more read if it is not. The latest step that the host
+        knows of says which to expect.
+
+        That step may differ between ranks and runs, so both ways must give the same bits. In half
+        precision they would not, since the optimizer steps by the quotient before it is rounded.
+        """
+        native = self._decided.native
+        if not native.can_divide or native.is_scaled:
+            return False
+        return native.has_half or not self._run.engine.has_just_clipped
 
     @never_traced
     def _clip_again(self, mark: GradientMark, optimizer: Any, *_: object) -> None:
@@ -335,15 +352,11 @@ class PendingClip:
         self._announce()
 
 
-def _local_norm(grads: list[Tensor | None]) -> Tensor:
-    return calls.clip_norm([grad for grad in grads if grad is not None], None, LOCAL, 2.0)
-
-
 @never_traced
-def _refuse_change(mark: GradientMark, norm: Tensor, optimizer: Any, *_: object) -> None:
+def _refuse_change(mark: GradientMark, norm: float, optimizer: Any, *_: object) -> None:
     """Other ranks may have no hooks, so they cannot be asked to decide again."""
     grads = gradients_of(optimizer)
-    if not mark.fits(grads) or not torch.equal(_local_norm(grads), norm):
+    if not mark.fits(grads) or local_norm(grads) != norm:
         raise RuntimeError(
             "a step hook has changed sharded gradients after they were clipped, so this optimizer "
             "has not stepped. Make that change before the step, not in a hook"

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from gradclip._check.wrappers import data_parallel_modules
 from gradclip._engine.gradients import in_plan_order
 from gradclip._find.modules import walk
 from gradclip._find.parameters import Found, are_modules
@@ -31,11 +32,9 @@ def _checksum(gradient: Tensor) -> Tensor:
 
 def _data_parallel_groups(items: list[Any]) -> list[Any]:
     """Those that only a wrapper knows: DDP's, and the replicas of FSDP1."""
-    groups: list[Any] = []
+    groups = [module.process_group for module in data_parallel_modules(items)]
     for module in (m for root in items for m in walk(root)) if are_modules(items) else ():
-        if isinstance(module, torch.nn.parallel.DistributedDataParallel):
-            groups.append(module.process_group)
-        elif (handle := vars(module).get("_handle")) is not None:
+        if (handle := vars(module).get("_handle")) is not None:
             copies = getattr(module, "_inter_node_pg", None)
             groups.append(copies if handle.uses_sharded_strategy else handle.process_group)
     return list({id(group): group for group in groups if group is not None}.values())

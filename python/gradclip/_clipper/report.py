@@ -40,6 +40,11 @@ class Report:
         return self._norm
 
     @property
+    def ready(self) -> bool:
+        """Whether the other properties can be read without waiting for the device."""
+        return self._native.is_decided
+
+    @property
     def grad_norm(self) -> float | None:
         """The same as a float, or None if it is not finite."""
         return _finite(self._native.norm)

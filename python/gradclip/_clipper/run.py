@@ -15,7 +15,7 @@ from torch import Tensor
 from gradclip import _native
 from gradclip._check import Watch, watch
 from gradclip._check.wrappers import data_parallel_modules, is_joining
-from gradclip._clipper import replicas, state
+from gradclip._clipper import replicas, state, stepping
 from gradclip._clipper.batch_norm import RunningStatistics
 from gradclip._clipper.fields import encoded_fields
 from gradclip._clipper.groups import Group
@@ -142,7 +142,7 @@ class Run:
         self.is_attached = False  # Its clip then stands in for a framework's `unscale_`.
         self._unloaded: Any = None
         self.checked_as = object()  # A new one has the layout checked anew.
-        self._only_measures = self.engine.only_measures()
+        self._only_measures, self._may_learn = self.engine.only_measures(), self.engine.may_learn()
         self.statistics = RunningStatistics()
         self.set_model(model)
         if settings.log is not None:
@@ -186,6 +186,8 @@ class Run:
 
         call = _native.CallOptions()
         call.zeroes_rejected = True
+        if options.needs_optimizer and self._may_learn and self._covers_optimizers(options):
+            call.fused_step = stepping.are_fused(optimizers)
         earlier = self._open
         if earlier is not None and not options.same_step and earlier.rejected_at is None:
             earlier = None
@@ -250,6 +252,8 @@ class Run:
             if check is not None:
                 norm = math.nan if native is None else native.report.norm
                 check.finish(norm, self.engine.rule_digest(call), self.engine.learned_sum())
+                if native is None:
+                    check.raise_others_objection()
 
         if earlier is not None and native.is_repeat:
             report = earlier.report
@@ -279,7 +283,7 @@ class Run:
         check = watch(found, plan, self.settings.sharding, clips, owner)
         if check is None:
             return None
-        needs_all = self.settings.check_replicas or self.engine.may_learn()
+        needs_all = self.settings.check_replicas or self._may_learn
         in_join = is_joining(data_parallel_modules(self.planner.items))
         if (in_join and needs_all) or is_joining(listed_optimizers(options.optimizer)):
             raise RuntimeError(

@@ -27,10 +27,10 @@ def has_hooks(optimizer: Any, post: bool = True) -> bool:
 
 
 def are_fused(optimizers: Sequence[Any]) -> bool:
-    """Only torch's own are trusted to heed grad_scale and found_inf: a wrapper may claim to be
+    """Only torch's own steps are trusted to heed grad_scale and found_inf: a wrapper may claim to be
     fused and ignore them, and a hook would see unclipped gradients."""
     return all(
-        type(optimizer).__module__.startswith("torch.optim.")
+        getattr(type(optimizer), "step", type(optimizer)).__module__.startswith("torch.optim.")
         and vars(optimizer).get("_step_supports_amp_scaling") is True
         and all(group["fused"] for group in optimizer.param_groups)
         and not has_hooks(optimizer, post=optimizer is not optimizers[-1])

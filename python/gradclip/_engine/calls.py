@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._check import watch
+from gradclip._check import GIVEN_NORM, watch
 from gradclip._engine.gradients import Gradients
 from gradclip._find.parameters import Found, are_modules, find, is_dtensor
 from gradclip._find.stages import unstaged
@@ -68,6 +68,8 @@ def clip_norm(
     finally:
         if check is not None:
             check.finish(float(norm), hash((max_norm, eps) if clips else ()))
+            if math.isnan(norm):
+                check.raise_others_objection()
     if written:
         gradients.written()
     device = found.device
@@ -117,7 +119,7 @@ def clip_with_norm(
     found = find(items, attribute)
     plan = _plan(items, found, LOCAL)
     # Whatever the layout is, the norm must be the same on all ranks that train together.
-    if check := watch(found, plan, options, clips=True, owner="given norm"):
+    if check := watch(found, plan, options, clips=True, owner=GIVEN_NORM):
         if error := check.objection(items):
             raise error
         check.finish(float(norm), hash((max_norm, eps)))

@@ -81,6 +81,10 @@ def over(memory: memoryview, kind: int) -> Tensor:
     return torch.frombuffer(memory, dtype=dtype)
 
 
+def as_float64(words: Tensor) -> Tensor:
+    return words.view(torch.float64)
+
+
 def zeros(device: torch.device, kind: int, size: int) -> Tensor:
     return torch.zeros(size, dtype=_dtype(device, kind), device=device)
 

@@ -61,15 +61,18 @@ class Gradients:
             error = unfit
         if terms:
             if orders:  # Without a norm, a rank that has no terms joins nothing.
-                announce_partials(len(terms), plan)
+                announce_partials(terms, plan)
             sums, refused = sum_partials(terms, plan.partial, parameters, error is not None)
             if refused and error is None:
                 error = RuntimeError(
                     "another rank refused its gradients or arguments, so none were clipped; see "
                     "that rank's error"
                 )
+            absent = [i for i in terms if local[i] is None]
             local = [sums.get(i, tensor) for i, tensor in enumerate(local)]
-            self.native.before_clamp(functools.partial(spread_sums, terms, sums, plan.partial))
+            self.native.before_clamp(
+                functools.partial(spread_sums, terms, sums, plan.partial, absent)
+            )
         if error is not None:
             self.native.refuse(error)
         elif separate:

@@ -30,14 +30,15 @@ def partial_terms(
     return terms
 
 
-def announce_partials(count: int, plan: Plan) -> None:
+def announce_partials(terms: dict[int, Tensor], plan: Plan) -> None:
     """A rank without a gradient cannot know that it would be Partial, and would not join the sum.
 
     Whether this communicates follows from earlier calls over these groups, which all ranks made.
     """
+    count = sum(len(plan.partial[i].partial) > len(plan.partial[i].averaged_over) for i in terms)
     calls = _announced.setdefault(plan.groups[0].group(), Counter())
     key = count, frozenset(group.ranks for group in plan.groups)
-    if calls[key] >= _ANNOUNCEMENTS or not plan.groups[0].can_be_read():
+    if not count or calls[key] >= _ANNOUNCEMENTS or not plan.groups[0].can_be_read():
         return
     if not _native.agree_on_partials(plan.native, count):
         raise RuntimeError(
@@ -85,8 +86,16 @@ def sum_partials(
 
 @torch.no_grad()
 def spread_sums(
-    terms: dict[int, Tensor], sums: dict[int, Tensor], shardings: dict[int, ResolvedSharding]
+    terms: dict[int, Tensor],
+    sums: dict[int, Tensor],
+    shardings: dict[int, ResolvedSharding],
+    absent: list[int],
 ) -> None:
     """Makes each term the whole sum or zero. The gradient, still Partial, keeps its value."""
+    if any(shardings[i].first_term and sums[i].any() for i in absent):
+        raise RuntimeError(
+            "other ranks have a gradient that this one lacks, so it has no place for their clamped "
+            "average. Give each parameter a gradient, of zeros if need be, or clip by norm"
+        )
     for i, term in terms.items():
         term.copy_(sums[i]) if shardings[i].first_term else term.zero_()

@@ -151,6 +151,8 @@ class PlanBuilder:
         plan.cuts = {i: each.cut for i, each in enumerate(self._named) if each.cut is not None}
         if plan.cuts:
             plan.owners = [each.owner for each in self._named]
+            if any(each.averaged_over for each in plan.shardings):
+                plan.error = "averaged_over= needs FSDP1's use_orig_params=True"
         return plan
 
 

@@ -30,20 +30,24 @@ def install(attachment: Attachment, trainer: Any) -> None:
     def update(local_loss: Tensor) -> Tensor:
         loss = _global_loss(optim, local_loss)
 
-        def step(optimizers: Any) -> None:
+        def step(optimizer: Any) -> None:
             # torchtitan stops here. With finite gradients, gradclip has no cause to skip instead.
-            torch._assert_async(loss.isfinite(), "Loss is not finite. Stopping before the update.")
-            optimizers.step()
+            goes_on = loss.isfinite() | (vars(optimizer).get("found_inf", 0) != 0)
+            torch._assert_async(goes_on, "Loss is not finite. Stopping before the update.")
+            optimizer.step()
 
-        report = attachment.prepare(
+        container = optim.optimizers
+        is_plain = _only_steps_its_optimizers(container)
+        report = attachment.step(
             "0",
             engine.model_parts,
-            optim.optimizers,
+            list(container.optimizers) if is_plain else container,
             limit=optim.config.max_norm,
             layout_keywords=layout,
             fields={"trainer_step": engine.num_completed_steps + 1, "loss": loss},
-        ).step(step)
-        if report.skipped:
+            step=step,
+        )
+        if not is_plain and report.skipped:
             _forget_batch(engine.model_parts)
         return report.norm
 
@@ -74,6 +78,15 @@ def _check_supported(engine: Any) -> None:
     for obstacle, present in obstacles.items():
         if present:
             raise RuntimeError(f"gradclip cannot clip under torchtitan with {obstacle}")
+
+
+def _only_steps_its_optimizers(container: Any) -> bool:
+    """Fused ones can then be handed the factor and the skip, and the host need not wait."""
+    has_hooks = container._optimizer_step_pre_hooks or container._optimizer_step_post_hooks
+    is_own = "step" not in vars(container)
+    return (
+        is_own and type(container).step.__qualname__ == "OptimizersContainer.step" and not has_hooks
+    )
 
 
 def _group(optim: Any, mesh_name: str) -> Any:

@@ -3,9 +3,13 @@
 import math
 from typing import Any
 
-from gradclip import Attachment
+from torch.optim.lr_scheduler import LambdaLR
+
+from gradclip import Attachment, Report
 from gradclip.integrations._accelerate.hooks import AcceleratorHooks
 from gradclip.integrations._objects import check_groups
+
+_LOOP = ("_inner_training_loop", "_run_epoch")
 
 
 class _LogEntries:
@@ -40,9 +44,47 @@ class _LogEntries:
         }
 
 
+class _Schedule:
+    """The Trainer asks after each step whether it was skipped, and if so leaves the scheduler. To
+    answer, the host would wait for the device. A LambdaLR, as nearly all the Trainer's own are, goes
+    by its count alone. So it is let step, and is set back before anything depends on it."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._unsettled: tuple[Report, int] | None = None  # With the count before that step.
+
+    def skipped(self, report: Report) -> bool:
+        scheduler = self._trainer.lr_scheduler
+        if type(scheduler) is not LambdaLR:
+            return report.skipped
+        self._unsettled = report, scheduler.last_epoch
+        return False
+
+    def settle(self) -> None:
+        unsettled, self._unsettled = self._unsettled, None
+        scheduler = self._trainer.lr_scheduler
+        if unsettled is None or not unsettled[0].skipped or type(scheduler) is not LambdaLR:
+            return
+        if scheduler.last_epoch == unsettled[1] + 1:
+            scheduler.last_epoch -= 2
+            scheduler._step_count -= 2
+            scheduler.step()
+
+
+def _is_overridden(obj: Any, name: str) -> bool:
+    owner = next((kind for kind in type(obj).__mro__ if name in vars(kind)), type(obj))
+    return name in vars(obj) or owner.__module__.partition(".")[0] != "transformers"
+
+
+def _users_code_sees_the_clip(trainer: Any) -> bool:
+    """Whether any runs between the Trainer's clip and its step."""
+    callbacks = trainer.callback_handler.callbacks
+    in_callback = any(_is_overridden(each, "on_pre_optimizer_step") for each in callbacks)
+    return in_callback or any(_is_overridden(trainer, name) for name in _LOOP)
+
+
 def _warn_if_overridden(attachment: Attachment, trainer: Any, name: str) -> None:
-    owner = next(kind for kind in type(trainer).__mro__ if name in vars(kind))
-    if name in vars(trainer) or owner.__module__.partition(".")[0] != "transformers":
+    if _is_overridden(trainer, name):
         attachment.warn_once(
             f"this {type(trainer).__name__} has its own {name}, which will not run, since "
             "gradclip measures and clips in its place. Pass its logic as rule=, or move it to a "
@@ -56,25 +98,39 @@ def install(attachment: Attachment, trainer: Any) -> None:
     check_groups(attachment, trainer.model)
     attachment.claim(trainer)
 
-    def hook_accelerator() -> None:
-        AcceleratorHooks(
+    schedule = _Schedule(trainer)
+
+    def hook_accelerator() -> AcceleratorHooks:
+        return AcceleratorHooks(
             attachment,
             trainer.accelerator,
             limit=lambda: max(trainer.args.max_grad_norm or 0, 0),
             fields=lambda: {"trainer_step": trainer.state.global_step + 1},
+            skipped=schedule.skipped,
+            before_step=schedule.settle,
         )
 
+    hooks, entries = hook_accelerator(), _LogEntries(attachment, trainer)
+
     def create_accelerator(original: Any) -> None:
+        nonlocal hooks
         original()
         attachment.reset()  # Each trial of a search starts afresh.
-        hook_accelerator()
+        hooks = hook_accelerator()
 
     def clip(_: Any, model: Any, grad_norm: Any = None) -> Any:
         if grad_norm is not None:
             return grad_norm
+        if not _users_code_sees_the_clip(trainer) and hooks.put_off_clip(model, trainer.optimizer):
+            return None  # The log gets its norm from the report.
         return trainer.accelerator.clip_grad_norm_(model.parameters(), trainer.args.max_grad_norm)
 
+    def log(original: Any, *args: Any, **kwargs: Any) -> None:
+        schedule.settle()
+        entries.log(original, *args, **kwargs)
+
     def save(original: Any, output_dir: str) -> None:
+        schedule.settle()
         original(output_dir)
         if trainer.args.should_save:
             attachment.save_in(output_dir)
@@ -84,9 +140,8 @@ def install(attachment: Attachment, trainer: Any) -> None:
         if checkpoint is not None:
             attachment.resume_from(checkpoint)
 
-    hook_accelerator()
     attachment.wrap(trainer, "create_accelerator_and_postprocess", create_accelerator)
-    attachment.wrap(trainer, "log", _LogEntries(attachment, trainer).log)
+    attachment.wrap(trainer, "log", log)
     attachment.wrap(trainer, "_save_optimizer_and_scheduler", save)
     attachment.wrap(trainer, "_load_optimizer_and_scheduler", load)
     # From version 5 on. Some layouts would bypass the Accelerator in them.

@@ -22,6 +22,7 @@ thread_local bool dry_run = false;
 thread_local cudaStream_t next_stream = nullptr;
 std::atomic<bool> computing = true;
 bool listing = false;
+int lists_taken = 0;
 
 // These two are never destroyed: torch calls the runtime from its own static destructors.
 std::string& list() {
@@ -67,6 +68,8 @@ void sim::note(const char* kind, const std::string& name, cudaStream_t stream) {
             std::to_string(reinterpret_cast<std::uintptr_t>(stream)) + '\n';
 }
 
+int sim::list_number() { return lists_taken; }
+
 int sim::device_count() {
   const char* cards = std::getenv("GPU_SIM_CARDS");  // NOLINT(concurrency-mt-unsafe)
   return cards == nullptr ? 2 : std::min(std::stoi(cards), kMostDevices);
@@ -84,6 +87,7 @@ const char* sim_list(bool more) {
   static std::string taken;
   const auto held = sim::lock();
   listing = more;
+  ++lists_taken;
   taken = std::exchange(list(), "");
   return taken.c_str();
 }

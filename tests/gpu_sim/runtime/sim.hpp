@@ -29,6 +29,7 @@ cudaError_t fail(cudaError_t error);
 
 // Adds a line to the list that the tests count.
 void note(const char* kind, const std::string& name, cudaStream_t stream);
+int list_number();  // Changes whenever a list of such notes begins or ends.
 
 int current_device();
 

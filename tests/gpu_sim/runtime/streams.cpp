@@ -27,6 +27,7 @@ struct CUevent_st {
   CUstream_st* stream = nullptr;
   Progress progress{};
   CUgraph_st* graph = nullptr;
+  int list = 0;
 };
 
 namespace {
@@ -179,7 +180,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSucce
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto held = sim::lock();
   CUstream_st& queue = resolve(stream);
-  *event = {&queue, queue.progress, queue.captures() ? queue.graph : nullptr};
+  *event = {&queue, queue.progress, queue.captures() ? queue.graph : nullptr, sim::list_number()};
   return cudaSuccess;
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
@@ -194,7 +195,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const auto held = sim::lock();
   if (event->graph != nullptr) return sim::fail(cudaErrorCapturedEvent);
-  return wait(event->progress, "event", event->stream);
+  const bool is_earlier = event->list != sim::list_number();
+  return wait(event->progress, is_earlier ? "earlier_event" : "event", event->stream);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {

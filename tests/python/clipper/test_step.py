@@ -133,9 +133,12 @@ def test_a_fused_optimizer_gets_the_factor_and_a_pretender_does_not():
         optimizer.register_step_post_hook(
             lambda o, *_, seen=seen: seen.append(hasattr(o, "grad_scale"))
         )
-        Clipper(parameter, Norm(1)).step(wrap(optimizer))
-        assert seen == [handed]
-        assert_close(parameter, [-0.6, -0.8])
+        clipper = Clipper(parameter, Norm(1))
+        for _ in range(2):  # A GPU hands it over once it knows of a step that was clipped.
+            parameter.grad = torch.tensor([3.0, 4.0], device=DEVICE)
+            assert clipper.step(wrap(optimizer)).clipped
+        assert seen[-1] == handed
+        assert_close(parameter, [-1.2, -1.6])
 
 
 def test_raising_instead_of_skipping():

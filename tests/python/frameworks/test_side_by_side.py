@@ -11,11 +11,12 @@ from lightning.pytorch.plugins import MixedPrecision
 from transformers import TrainerCallback
 
 import accelerated
+import gradclip
 from exact import DEVICE
 from fitting import ONE_DEVICE, QUIET, loader
 from hf_trainers import trainer_for
-from side_by_side import CASES, assert_as_stock
-from training import LIMIT, Net
+from side_by_side import CASES, Run, assert_as_stock
+from training import BAD_STEP, LIMIT, Net
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
 
@@ -114,15 +115,41 @@ def fabric(run):
 
 # The most host waits that attaching may add to a step, for each of CASES.
 ADDED_WAITS = {
-    plain_torch: (1, 0, 0, 2, 1),
-    accelerate: (1, 1, 2, 2, 2),
-    transformers: (1, 1, 2, 2, 2),
-    lightning_trainer: (1, 1, 0, 3, 3),
-    fabric: (1, 0, -1, 4, 3),
+    plain_torch: (1, 0, 0, 0, 0),
+    accelerate: (1, 0, 0, 2, 1),
+    transformers: (1, 0, 0, 0, 0),
+    lightning_trainer: (1, 0, -1, 0, 1),
+    fabric: (1, 0, -1, 2, 1),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("loop", ADDED_WAITS)
 def test_as_stock(loop, case):
-    assert_as_stock(loop, CASES[case], ADDED_WAITS[loop][list(CASES).index(case)])
+    reads = 2 if loop in (accelerate, fabric) else 1  # Their users' code runs before the step.
+    assert_as_stock(loop, CASES[case], ADDED_WAITS[loop][list(CASES).index(case)], reads)
+
+
+@pytest.mark.parametrize("kind", ["LambdaLR", "StepLR"])
+def test_a_fused_skip_holds_back_the_schedule_of_transformers(kind, tmp_path):
+    run, rates = Run(CASES["rule, fused"], attached=True), []
+    trainer = trainer_for("single", tmp_path, save_strategy="no")
+    trainer.args.max_steps, trainer.args.logging_steps = len(run.steps), 100
+    trainer.train_dataset = run.samples
+    optimizer = trainer.optimizer = run.optimizer(trainer.model.parameters())
+    first = optimizer.param_groups[0]["lr"]
+    if kind == "LambdaLR":
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step)
+    else:
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    trainer.lr_scheduler = scheduler
+
+    class NotesRate(TrainerCallback):
+        def on_optimizer_step(self, *args, **kwargs):
+            rates.append(optimizer.param_groups[0]["lr"])
+
+    trainer.add_callback(NotesRate())
+    gradclip.attach(trainer, rule=f"norm({LIMIT})")
+    trainer.train()
+    assert rates == [first * 0.5 ** (step - (step > BAD_STEP)) for step in run.steps]
+    assert scheduler.last_epoch == len(run.steps) - 1

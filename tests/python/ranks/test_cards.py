@@ -92,6 +92,14 @@ def test_a_rank_without_gradients():
 
 
 @on_ranks(2)
+def test_copies_that_differ_raise_on_both_ranks():
+    shard, expert = with_grad([mine(3, 4)]), with_grad([mine(5, 6)])
+    with pytest.raises(RuntimeError, match="gradients of parameter 1, but these differ"):
+        gradclip.clip_grad_norm_([shard, expert], 1, sharded_over={shard: dist.group.WORLD})
+    assert expert.grad.item() == mine(5, 6)
+
+
+@on_ranks(2)
 def test_partial_gradients_are_summed_first():
     mesh = init_device_mesh(DEVICE, (2,))
     weight = torch.zeros(2, device=DEVICE)

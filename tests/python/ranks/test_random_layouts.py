@@ -55,7 +55,9 @@ class RandomLayout:
         # Terms that are called stages are a sound layout, only of another model. So is the reverse.
         others = OUTER[1:] if self.outer == "copies" else ["copies"]
         mistakes = [(outer, by_hand) for outer in others]
-        mistakes += [(self.outer, by_hand ^ {i}) for i in plain]
+        mistakes += [(self.outer, by_hand - {i}) for i in by_hand]
+        if not by_hand:  # Beside true pieces, one that is equal on all ranks may be one too.
+            mistakes += [(self.outer, {i}) for i in plain]
         return self.keywords(self.outer, by_hand), self.keywords(*self.choose.choice(mistakes))
 
 

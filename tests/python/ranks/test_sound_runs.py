@@ -84,6 +84,17 @@ def test_each_rank_measures_its_own_micro_batches():
     assert not refusals(step, 8)
 
 
+@on_ranks(4)
+def test_groups_that_train_apart_and_only_measure():
+    group, weight = mesh(2, 2).get_group("b"), parameter()
+    for number in range(8):
+        weight.grad = drawn(number, dist.get_rank())
+        get_total_norm([weight], grad_attr="grad", scope=group)
+        dist.all_reduce(weight.grad, group=group)
+        get_total_norm([weight], grad_attr="grad", scope=group)
+        torch.optim.SGD([weight], 0.1).step()
+
+
 @pytest.mark.parametrize("models", [3, 40])
 @on_ranks(2, pool="several models")
 def test_several_models_in_any_order(models):
@@ -129,6 +140,25 @@ def test_a_copy_that_only_the_counting_rank_has():
     shard, copy = placed([3, 0], mesh(2), Shard(0)), with_grad([4])
     for _ in range(4):
         assert clip_grad_norm_(mine([shard, copy], [shard]), 9).item() == 5
+
+
+@on_ranks(2)
+def test_two_stages_with_a_bias_that_has_the_same_gradient():
+    weight, bias = parameter(), parameter()
+    for number in range(6):
+        weight.grad, bias.grad = drawn(number, dist.get_rank()), drawn(number)
+        assert clip_grad_norm_([weight, bias], 1, sharded_over=dist.group.WORLD) > 0
+
+
+@on_ranks(2)
+def test_dry_runs_and_clipped_inputs():
+    weight, perturbation = parameter(), torch.zeros(6, requires_grad=True)
+    for number in range(10):
+        weight.grad, perturbation.grad = (drawn(number, dist.get_rank(), i) for i in range(2))
+        if number >= 2:
+            assert clip_grad_norm_(perturbation, 1) > 0
+            dist.all_reduce(weight.grad)
+        assert clip_grad_norm_(weight, 1) > 0
 
 
 @on_ranks(2)

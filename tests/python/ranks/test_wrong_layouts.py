@@ -157,8 +157,8 @@ def mixture_with(kind):
 def test_experts_beside_a_dense_model(kind):
     model, wrapped = mixture_with(kind)
     message = refusals(lambda _: clip_grad_norm_(wrapped, 99), 1 if kind == "fsdp2" else 3)
-    assert "sharded_over={'*.experts.*': group}" in message
-    assert kind == "ddp" or "gradients of 'experts.0.weight'," in message
+    assert "sharded_over={'*experts.*': group}" in message
+    assert message.count("'experts.0.weight'") == 2 and "router" not in message
     for key in ("experts.*", model.experts, model.experts[0].weight):
         layout = {"sharded_over": {key: dist.group.WORLD}}
         assert clip_grad_norm_(wrapped, 99, **layout).item() == 13
@@ -167,7 +167,7 @@ def test_experts_beside_a_dense_model(kind):
     assert clip_grad_norm_(wrapped.parameters(), 99, **layout).item() == 13
     with pytest.raises(ValueError, match="pass the model itself"):
         clip_grad_norm_(wrapped.parameters(), 99, sharded_over={"experts.*": dist.group.WORLD})
-    assert "differ" in refusals(
+    assert "'misspelt.*' matches no parameter" in refusals(
         lambda _: clip_grad_norm_(wrapped, 99, sharded_over={"misspelt.*": dist.group.WORLD}), 1
     )
 
@@ -208,6 +208,8 @@ def test_the_average_is_what_gets_clipped_or_skipped():
         clip(weight, 1, **layout)
         dist.all_reduce(weight.grad)
         assert_close(weight.grad / 2, expected)
+    weight.grad = mine(torch.ones(2), None)
+    assert "this one lacks" in refusals(lambda _: gradclip.clip_grad_value_(weight, 9, **layout), 1)
     weight.grad = torch.tensor([mine(1, math.nan), 0.0])
     assert Clipper(weight, Norm(1), **layout).step(torch.optim.SGD([weight], 1)).skipped
 
@@ -217,6 +219,26 @@ def test_experts_are_not_averaged_with_the_rest():
     dense, expert = with_grad([mine(2, 4)]), with_grad([mine(4, 12)])
     layout = {"averaged_over": dist.group.WORLD, "sharded_over": {expert: dist.group.WORLD}}
     assert clip_grad_norm_([dense, expert], 99, **layout).item() == 13
+
+
+@on_ranks(2)
+def test_experts_that_are_said_to_be_averaged():
+    dense, expert = with_grad([mine(2, 4)]), with_grad([4], weight=[mine(1, 2)])
+    layout = {"averaged_over": dist.group.WORLD}
+    message = refusals(lambda _: clip_grad_norm_([dense, expert], 99, **layout), 1)
+    assert "the weights of parameter 1 differ" in message
+
+
+@on_ranks(2)
+def test_half_precision_norms_that_are_close_by_chance():
+    parameters = [parameter(dtype=torch.bfloat16) for _ in range(2)]
+
+    def step(number):
+        for each, size in zip(parameters, mine((3, 4), (4.03, 3)), strict=True):
+            each.grad = drawn(number, dtype=torch.bfloat16) * size
+        clip_grad_norm_(parameters, 1)
+
+    assert "as for parameter 0, parameter 1" in refusals(step)
 
 
 @on_ranks(2)

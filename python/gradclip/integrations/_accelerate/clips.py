@@ -35,6 +35,7 @@ class Clips:
         self._open: dict[str, PendingClip] = {}  # By key; "" is for no prepared optimizer.
         self._shared: list[PendingClip] = []  # One optimizer has taken each; others may follow.
         self._scaler_updates = ScalerUpdates()
+        self.put_off: list[Tensor] | None = None  # The parameters that the next step is to clip.
 
     def clip(self, parameters: list[Tensor], **settings: Any) -> Tensor:
         call, strays, is_subset = self._call(parameters, self._accelerator._optimizers, settings)
@@ -56,8 +57,10 @@ class Clips:
         if "" in self._open:  # Accelerate never sees the step of an optimizer it has not prepared.
             self._open.pop("").close()
 
-    def step(self, optimizer: Any, original: Callable[..., Any], closure: Any, limit: Any) -> bool:
-        """Steps or skips one prepared optimizer, and returns whether it skipped."""
+    def step(
+        self, optimizer: Any, original: Callable[..., Any], closure: Any, limit: Any
+    ) -> Report:
+        """Steps or skips one prepared optimizer."""
         inner, scaler = _unwrapped(optimizer), self._accelerator.scaler
         # Under a scaler, Accelerate's own step would unscale again.
         step_inner = original if scaler is None else inner.step
@@ -72,7 +75,8 @@ class Clips:
         elif clips and closure is None:
             report = self._step_on(clips, inner, step)
         else:
-            call = self._call(parameters_of([inner]), [optimizer], {"limit": limit})[0]
+            parameters, self.put_off = self.put_off or parameters_of([inner]), None
+            call = self._call(parameters, [optimizer], {"limit": limit})[0]
             try:
                 report = self._attachment.step(
                     **call,
@@ -85,7 +89,7 @@ class Clips:
                 self._take(inner)  # The closure may have clipped.
         self._attachment.report = report
         self._scaler_updates.after_step(scaler, map(_unwrapped, self._accelerator._optimizers))
-        return report.skipped
+        return report
 
     def drop(self, optimizer: Any) -> None:
         """Ends the steps that this optimizer has been clipped for, and has not taken."""

@@ -7,14 +7,28 @@ from typing import Any
 
 from torch import Tensor
 
-from gradclip import Attachment
+from gradclip import Attachment, Report
 from gradclip.integrations._accelerate.clips import Clips
 from gradclip.integrations._accelerate.unprepared import UnpreparedOptimizers
 from gradclip.integrations._objects import is_dummy_step
 
 
+class _Skipped:
+    """Stands for a bool, and makes the host wait only if somebody asks for it."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def __bool__(self) -> bool:
+        return self._report.skipped
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
 class AcceleratorHooks:
-    """A trainer gives its `limit`, for steps before which nobody asks to clip, and its `fields`."""
+    """A trainer gives its `limit`, for steps before which nobody asks to clip, and its `fields`.
+    `skipped` answers for a step that a device is yet to decide."""
 
     def __init__(
         self,
@@ -22,6 +36,8 @@ class AcceleratorHooks:
         accelerator: Any,
         limit: Callable[[], float | None] = lambda: None,
         fields: Callable[[], dict[str, Any]] = dict,
+        skipped: Callable[[Report], Any] = _Skipped,
+        before_step: Callable[[], None] = lambda: None,
     ) -> None:
         attachment.require(accelerator, "_optimizers", "_models", "scaler")
         kind = accelerator.distributed_type.value
@@ -31,6 +47,7 @@ class AcceleratorHooks:
         self._accelerator = accelerator
         self._limit = limit
         self._fields = fields
+        self._skipped, self._before_step = skipped, before_step
         self._deepspeed = kind == "DEEPSPEED"
         self._engine: Any = None  # The hooks on DeepSpeed's engine.
         self._clips = Clips(attachment, accelerator)
@@ -82,6 +99,14 @@ class AcceleratorHooks:
         self._clips.before_backward()
         return original(loss, **kwargs)
 
+    def put_off_clip(self, model: Any, optimizer: Any) -> bool:
+        """Leaves the clip to this optimizer's step, which then reads the gradients only once.
+        Returns whether it can."""
+        if self._deepspeed or self._accelerator._optimizers != [optimizer]:
+            return False
+        self._clips.put_off = list(model.parameters())
+        return True
+
     def _clip_grad_norm(
         self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2
     ) -> Tensor | float | None:
@@ -120,12 +145,14 @@ class AcceleratorHooks:
         accelerator = self._accelerator
         if not accelerator.sync_gradients or optimizer not in accelerator._optimizers:
             return original(closure)
-        if closure is None and is_dummy_step(optimizer):
+        if closure is None and not self._clips.put_off and is_dummy_step(optimizer):
             return original(closure)
+        self._before_step()
         limit = self._limit()
-        optimizer._is_overflow = self._clips.step(
+        report = self._clips.step(
             optimizer, original, closure, math.inf if limit is None else limit
         )
+        optimizer._is_overflow = report.skipped if report.ready else self._skipped(report)
         return None
 
     def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:

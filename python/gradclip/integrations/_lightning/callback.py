@@ -93,8 +93,12 @@ class Hooks:
         """Logs past `self.log`, which would repeat the last finite norm for a skipped step."""
         metrics: dict[str, torch.Tensor] = {}
         stale: list[str] = []
+        is_logged = trainer._logger_connector.should_update_logs or trainer.is_last_batch
         for name, report in self._fit.take_reports().items() if self._fit else ():
-            new = {_label(key, name): torch.tensor(x) for key, x in report.metrics().items()}
+            if report.ready or is_logged:
+                new = {_label(key, name): torch.tensor(x) for key, x in report.metrics().items()}
+            else:  # The others would make the host wait.
+                new = {_label("grad_norm", name): report.norm}
             stale += self._logged.get(name, ())
             self._logged[name] = list(new)
             metrics.update(new)

@@ -28,6 +28,7 @@ class Fit(Steps):
         super().__init__(attachment, trainer.precision_plugin)
         self._trainer = trainer
         self._dropping = False
+        self._step_follows = False  # Nothing of the user's runs between the clip and the step.
         self._engine: EngineHooks | None = None
         attachment.wrap(self.plugin, "pre_backward", self._pre_backward)
         if is_deepspeed(trainer):
@@ -38,8 +39,13 @@ class Fit(Steps):
         attachment.require(self.plugin, "_after_closure")
         attachment.wrap(self.plugin, "clip_gradients", self._clip_gradients)
         attachment.wrap(self.plugin, "optimizer_step", self._optimizer_step)
+        attachment.wrap(self.plugin, "_clip_gradients", self._automatic_clip)
         module = trainer.lightning_module
-        self._hooks_read_gradients = _is_overridden(module, "configure_gradient_clipping") or any(
+        self._module_clips = any(
+            _is_overridden(module, hook)
+            for hook in ("configure_gradient_clipping", "clip_gradients")
+        )
+        self._hooks_read_gradients = self._module_clips or any(
             _is_overridden(each, "on_before_optimizer_step")
             for each in (module, *trainer.callbacks)
         )
@@ -73,12 +79,34 @@ class Fit(Steps):
         self.loss.fields["trainer_step"] = self._trainer.global_step
         return original(tensor, module)
 
+    def _automatic_clip(
+        self, original: Any, model: Any, optimizer: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """The Trainer's own call, which is the last thing before the step."""
+        self._step_follows = not self._module_clips and self._evaluates_first(optimizer)
+        try:
+            original(model, optimizer, *args, **kwargs)
+        finally:
+            self._step_follows = False
+
+    def _evaluates_first(self, optimizer: Any) -> bool:
+        """Whether the closure is evaluated once, before the step. torch's optimizers begin so."""
+        if isinstance(optimizer, torch.optim.LBFGS):
+            return False
+        is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+        return is_torchs or getattr(self.plugin, "scaler", None) is not None
+
     def _clip_gradients(
         self, _: Any, optimizer: Any, clip_val: float = 0.0, gradient_clip_algorithm: Any = "norm"
     ) -> None:
-        if not self._dropping:
+        if self._dropping:
+            return
+        keywords = {"limit": clip_val, "algorithm": gradient_clip_algorithm}
+        if self._step_follows:
+            self.put_off = keywords  # So the gradients are read only once.
+        else:
             optimizer = optimizer.optimizer if _is(optimizer, "LightningOptimizer") else optimizer
-            self.clip(optimizer, limit=clip_val, algorithm=gradient_clip_algorithm)
+            self.clip(optimizer, **keywords)
 
     def _optimizer_step(
         self, original: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any
@@ -91,7 +119,10 @@ class Fit(Steps):
         if not model.automatic_optimization:
             self.loss.close()
         if getattr(self.plugin, "scaler", None) is None:
-            return self.step(optimizer, optimizer.step, evaluate, **kwargs)
+            if not self._evaluates_first(optimizer):
+                return self.step(optimizer, optimizer.step, evaluate, **kwargs)
+            loss = torch.enable_grad()(evaluate)()
+            return self.step(optimizer, optimizer.step, lambda: loss, **kwargs)
         if isinstance(optimizer, torch.optim.LBFGS):
             return original(optimizer, model=model, closure=closure, **kwargs)  # It refuses.
         # Under a scaler, Lightning evaluates the closure itself. With no loss it takes no step, and

@@ -35,6 +35,7 @@ class Steps:
         self._optimizers: list[Any] = []  # All that share the scaler.
         self._clips: dict[Any, PendingClip] = {}  # By the optimizer that is yet to take each.
         self._scaler_updates = ScalerUpdates()
+        self.put_off: dict[str, Any] = {}  # The keywords of a clip that the next step is to make.
         self._stepping: list[Any] = []  # Those whose own `step` is being called from here.
 
     def locate(self, optimizer: Any) -> tuple[str, str | None, Any]:
@@ -69,7 +70,7 @@ class Steps:
     def step(self, optimizer: Any, method: Any, /, closure: Any = None, **kwargs: Any) -> Any:
         """Clips, calls the optimizer's step `method` or skips it, and updates the scaler. Returns
         what that method does."""
-        if closure is None and is_dummy_step(optimizer):
+        if closure is None and not self.put_off and is_dummy_step(optimizer):
             return self._call_own_step(optimizer, method, **kwargs)
         output = self._clip_and_step(optimizer, method, closure, kwargs)
         self._scaler_updates.after_step(self.scaler, self._optimizers)
@@ -87,6 +88,7 @@ class Steps:
             outputs.append(self._call_own_step(optimizer, method, **given, **kwargs))
 
         name, arguments = self._arguments(optimizer)
+        arguments, self.put_off = arguments | self.put_off, {}
         self._clips.pop(optimizer, None)
         try:
             report = self.reports[name] = self.attachment.step(

@@ -48,6 +48,11 @@ class Cost:
         """The times that the host waited for work that it did not know to have ended."""
         return len(self.named("wait"))
 
+    @property
+    def waits_for_new_work(self):
+        """Without those for an event from before the count, which leave the queue as full as it is."""
+        return self.waits - self.named("wait").count("earlier_event")
+
 
 @contextmanager
 def counted():
