@@ -31,58 +31,52 @@ def _measure(rounds: int) -> Rows:
     def function(parameters: Any) -> Call:
         return partial(gradclip.clip_grad_norm_, parameters, 1.0)
 
-    def compare(case: str, model: nn.Module, peers: dict[str, Call], call: Call) -> None:
+    def compare(case: str, model: nn.Module, calls: dict[str, Call]) -> None:
         refill = refiller([p.grad for p in model.parameters() if p.grad is not None])
-        refill()
-        first = slowest_rank(call)
-        seconds = interleave({"gradclip": call, **peers}, refill, 4 * rounds, slowest_rank)
-        rows.append({"case": case, "first": first, **seconds})
+        for call in [*calls.values()] * 6:  # The first calls check the layout.
+            refill()
+            call()
+        rows.append({"case": case, **interleave(calls, refill, 8 * rounds, slowest_rank)})
 
     for millions, width in WIDTHS.items():
         model = layers(width)
         fully_shard(model, mesh=mesh)
         model(torch.ones(width)).sum().backward()
         parameters = list(model.parameters())
-        peers: dict[str, Call] = {
+        calls: dict[str, Call] = {
+            "function": function(parameters),
+            "Clipper": gradclip.Clipper(parameters, gradclip.Norm(1.0)).clip,
             "peer": partial(torch_clip, parameters, 1.0),
             "by hand": partial(_by_hand, parameters),
         }
-        compare(f"FSDP2, {millions} M", model, peers, function(parameters))
-        clipper = gradclip.Clipper(parameters, gradclip.Norm(1.0))
-        compare(f"FSDP2, {millions} M, Clipper", model, peers, clipper.clip)
+        compare(f"FSDP2, {millions} M", model, calls)
 
         wrapped = FullyShardedDataParallel(
             layers(width), device_id=torch.device("cpu"), use_orig_params=True
         )
         wrapped(torch.ones(width)).sum().backward()
-        compare(
-            f"FSDP1, {millions} M",
-            wrapped,
-            {"peer": partial(wrapped.clip_grad_norm_, 1.0)},
-            function(wrapped),
-        )
+        calls = {"function": function(wrapped), "peer": partial(wrapped.clip_grad_norm_, 1.0)}
+        compare(f"FSDP1, {millions} M", wrapped, calls)
 
     norms = nn.ParameterList(
         DTensor.from_local(torch.ones(256), mesh, [Replicate()]) for _ in range(100)
     )
     for parameter in norms:
         parameter.grad = DTensor.from_local(torch.ones(256), mesh, [Partial()])
-    compare(
-        "100 Partial", norms, {"peer": partial(torch_clip, list(norms), 1.0)}, function(list(norms))
-    )
+    calls = {"function": function(list(norms)), "peer": partial(torch_clip, list(norms), 1.0)}
+    compare("100 Partial", norms, calls)
     return rows
 
 
 def run(rounds: int) -> Rows:
-    ratios = ("× faster: torch", "× faster: by hand", "first call / later")
-    print_header("layout", "ranks", "ms", *ratios)
+    print_header("layout", "ranks", "call", "ms", "× faster: torch", "× faster: by hand")
     rows = []
     for size in (2, 4):
         for row in on_ranks(size, _measure, rounds):
-            ours = row["gradclip"]
-            peers = (
-                row[name] / ours if name in row else "" for name in ("peer", "by hand", "first")
-            )
-            print_row(row["case"], str(size), 1e3 * ours, *peers)
+            for call in filter(row.__contains__, ("function", "Clipper")):
+                peers = (
+                    row[peer] / row[call] if peer in row else "" for peer in ("peer", "by hand")
+                )
+                print_row(row["case"], str(size), call, 1e3 * row[call], *peers)
             rows.append({"ranks": size, **row})
     return rows

@@ -37,7 +37,7 @@ def _rank(
         Path(folder, "rows").write_text(json.dumps(rows), encoding="utf-8")
     if dist.is_initialized():
         dist.barrier()
-        dist.destroy_process_group()
+        dist.destroy_process_group(None)
 
 
 def slowest_rank(call: Call) -> float:

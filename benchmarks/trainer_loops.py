@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from gradclip._bench.timing import gpt2_shapes
 
@@ -79,7 +80,7 @@ def lightning(limit: float, attach: Attach, mark: Mark) -> int:
         **_QUIET,
     )
     attach(trainer)
-    trainer.fit(module, [torch.zeros(1)] * STEPS)
+    trainer.fit(module, DataLoader(TensorDataset(torch.zeros(STEPS))))
     return model.size
 
 
@@ -127,8 +128,9 @@ def deepspeed(limit: float, attach: Attach, mark: Mark, stage: int, offload: boo
     engine = initialize(model=model, optimizer=model.optimizer(), config=config)[0]
     attach(engine)
     for _ in range(STEPS):
-        engine.backward(engine(torch.zeros(1))["loss"])
-        mark()
+        loss = engine(torch.zeros(1))["loss"]
+        mark()  # Already here, since DeepSpeed may take its norms during the backward pass.
+        engine.backward(loss)
         engine.step()
     engine.destroy()
     return model.size

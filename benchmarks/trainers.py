@@ -83,6 +83,8 @@ def run(rounds: int) -> Rows:
     columns.append("attached, clipping, inside")
     print_header("reads after backward", *columns)
     rows = []
+    # glibc then keeps freed memory. Page faults would take most of the time, and blur the rest.
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**40))
     for name, (package, _) in LOOPS.items():
         if util.find_spec(package) is None:
             print_row(f"{name}: not installed")

@@ -17,7 +17,7 @@ std::uint64_t fingerprint(const nb::list& tensors) {
     // Inference tensors keep no version.
     const nb::object version = nb::getattr(tensor, version_name, nb::none());
     if (!version.is_none()) mix(nb::cast<std::uint64_t>(version));
-    const std::optional<Exported> exported = Exported::from(tensor);
+    const std::optional<Exported> exported = Exported::unchecked(tensor);
     if (const auto view = exported ? exported->view(dims) : std::nullopt) {
       mix(reinterpret_cast<std::uintptr_t>(view->data));
       mix(view->size);

@@ -73,6 +73,12 @@ bool is_plain(nb::handle object) {
 bool is_tensor(nb::handle object) { return PyObject_TypeCheck(object.ptr(), torch.tensor) != 0; }
 
 std::optional<Exported> Exported::from(nb::handle object) {
+  std::optional<Exported> result = unchecked(object);
+  if (result && !result->backed(object)) result.reset();
+  return result;
+}
+
+std::optional<Exported> Exported::unchecked(nb::handle object) {
   if (!is_plain(object)) return {};
   Exported result;
   bool exported = false;
@@ -92,7 +98,7 @@ std::optional<Exported> Exported::from(nb::handle object) {
     return {};
   }
   const auto type = result.tensor_.device.device_type;
-  if ((type != kDLCPU && type != kDLCUDA) || !result.backed(object)) return {};
+  if (type != kDLCPU && type != kDLCUDA) return {};
   return result;
 }
 

@@ -28,6 +28,8 @@ class Exported {
  public:
   // Empty for any other object, and for tensors with no memory of their own.
   static std::optional<Exported> from(nb::handle object);
+  // The same without that last test, which takes most of the time. Its memory must not be touched.
+  static std::optional<Exported> unchecked(nb::handle object);
 
   [[nodiscard]] int device() const;
 

@@ -75,7 +75,7 @@ def _all_reduce(
         return  # Nothing would change, and FakeTensorMode refuses a tensor with real memory.
     if device_type == "cpu" and backends["cpu"] == "gloo" and _is_short(tensor, len(ranks)):
         # Gloo's all-reduce takes a round for each rank, and its all-to-all only one.
-        copies = tensor.cpu().repeat(len(ranks), 1)
+        copies = torch.stack([tensor.cpu()] * len(ranks))
         everyones = torch.empty_like(copies)
         dist.all_to_all_single(everyones, copies, group=group)
         tensor.copy_(everyones.amax(0) if largest else everyones.sum(0))

@@ -14,6 +14,7 @@ from gradclip.integrations._objects import is_a
 from gradclip.integrations._stages import resume_from_json, state_of_all_stages
 
 _KEY = Attachment.STATE_KEY
+_AUXILIARY_LOSS = "torchtitan.models.common.aux_loss"  # Its hook only clears what gets logged.
 
 
 def install(attachment: Attachment, trainer: Any) -> None:
@@ -30,24 +31,33 @@ def install(attachment: Attachment, trainer: Any) -> None:
     def update(local_loss: Tensor) -> Tensor:
         loss = _global_loss(optim, local_loss)
 
-        def step(optimizer: Any) -> None:
-            # torchtitan stops here. With finite gradients, gradclip has no cause to skip instead.
-            goes_on = loss.isfinite() | (vars(optimizer).get("found_inf", 0) != 0)
-            torch._assert_async(goes_on, "Loss is not finite. Stopping before the update.")
-            optimizer.step()
-
         container = optim.optimizers
-        is_plain = _only_steps_its_optimizers(container)
+        hooks = _homes_of_hooks(container)
+        # The optimizers inside can be handed the factor and the skip, if no hook reads gradients.
+        is_known = all(home.startswith("torchtitan.models.") for home in hooks)
+        optimizers = list(container.optimizers) if is_known else [container]
+        learns_from_batch = bool(hooks - {_AUXILIARY_LOSS})
+
+        def step(optimizer: Any) -> None:
+            if optimizer is not optimizers[0]:
+                return  # The container has stepped them all.
+            skip = vars(optimizer).get("found_inf", 0) != 0
+            # torchtitan stops here. With finite gradients, gradclip has no cause to skip instead.
+            message = "Loss is not finite. Stopping before the update."
+            torch._assert_async(loss.isfinite() | skip, message)
+            if not (learns_from_batch and skip):
+                container.step()
+
         report = attachment.step(
             "0",
             engine.model_parts,
-            list(container.optimizers) if is_plain else container,
+            optimizers,
             limit=optim.config.max_norm,
             layout_keywords=layout,
             fields={"trainer_step": engine.num_completed_steps + 1, "loss": loss},
             step=step,
         )
-        if not is_plain and report.skipped:
+        if (report.ready or learns_from_batch) and report.skipped:
             _forget_batch(engine.model_parts)
         return report.norm
 
@@ -80,13 +90,13 @@ def _check_supported(engine: Any) -> None:
             raise RuntimeError(f"gradclip cannot clip under torchtitan with {obstacle}")
 
 
-def _only_steps_its_optimizers(container: Any) -> bool:
-    """Fused ones can then be handed the factor and the skip, and the host need not wait."""
-    has_hooks = container._optimizer_step_pre_hooks or container._optimizer_step_post_hooks
-    is_own = "step" not in vars(container)
-    return (
-        is_own and type(container).step.__qualname__ == "OptimizersContainer.step" and not has_hooks
-    )
+def _homes_of_hooks(container: Any) -> set[str]:
+    """The modules that define what its step runs, beside its optimizers' own steps."""
+    hooks = [*container._optimizer_step_pre_hooks.values()]
+    hooks += container._optimizer_step_post_hooks.values()
+    if getattr(container.step, "__qualname__", "") != "OptimizersContainer.step":
+        hooks.append(container.step)
+    return {getattr(hook, "__module__", None) or "" for hook in hooks}
 
 
 def _group(optim: Any, mesh_name: str) -> Any:
