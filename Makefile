@@ -112,7 +112,7 @@ format: .venv/test.done .venv/gradclip.done
 	$(BIN)/ruff format .
 
 bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
-	$(BIN)/python -m benchmarks local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
+	$(BIN)/python -m benchmarks trainers local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
 	$(BIN)/python benchmarks/chart.py build/bench.json build/speed.png
 	build/env/torchrec/bin/python -m benchmarks frameworks --rounds $(ROUNDS)
 

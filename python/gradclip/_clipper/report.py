@@ -107,6 +107,8 @@ class Report:
 class _Copy:
     """Stands in for the engine's report in a copied or pickled one."""
 
+    is_decided = True
+
     def __init__(self, text: str) -> None:
         values = json.loads(text)
         self.json = lambda: text
