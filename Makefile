@@ -78,9 +78,10 @@ packages: build/dist.done
 test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
 
-test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
+test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done build/env/trl.done
 	$(BIN)/pytest -q --disable-warnings tests/heavy --ignore-glob='*deepspeed*'
 	$(BIN)/pytest -q --disable-warnings --noconftest tests/heavy/test_deepspeed_*.py
+	PYTHONPATH=$(CURDIR)/build/env/trl $(BIN)/pytest -q tests/pinned/test_poisoned_rows.py
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
@@ -112,7 +113,7 @@ format: .venv/test.done .venv/gradclip.done
 	$(BIN)/ruff format .
 
 bench: .venv/test.done .venv/gradclip.done build/env/torchrec/gradclip.done
-	$(BIN)/python -m benchmarks trainers local scaling step distributed --rounds $(ROUNDS) --json build/bench.json
+	$(BIN)/python -m benchmarks trainers local scaling step tracing distributed --rounds $(ROUNDS) --json build/bench.json
 	$(BIN)/python benchmarks/chart.py build/bench.json build/speed.png
 	build/env/torchrec/bin/python -m benchmarks frameworks --rounds $(ROUNDS)
 
@@ -170,9 +171,9 @@ build/env/%/requirements.done: requirements/%.txt requirements/pytest.txt | $(BI
 	$(INSTALL) --python $(@D) -r $<
 	touch $@
 
-build/env/axolotl.done: requirements/axolotl.txt | $(BIN)/uv
-	rm -rf build/env/axolotl
-	$(INSTALL) --python .venv --no-deps --target build/env/axolotl -r $<
+build/env/axolotl.done build/env/trl.done: build/env/%.done: requirements/%.txt | $(BIN)/uv
+	rm -rf build/env/$*
+	$(INSTALL) --python .venv --no-deps --target build/env/$* -r $<
 	touch $@
 
 # TorchRec's optimizers beside .venv's torch. Its __init__ imports FBGEMM, which needs another torch.

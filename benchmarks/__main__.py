@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import distributed, frameworks, scaling, step, trainers
+from benchmarks import distributed, frameworks, scaling, step, tracing, trainers
 from gradclip._bench import local, run
 
 PARTS = {
@@ -11,6 +11,7 @@ PARTS = {
     "local": local.run,
     "scaling": scaling.run,
     "step": step.run,
+    "tracing": tracing.run,
     "distributed": distributed.run,
     "frameworks": frameworks.run,
 }

@@ -36,6 +36,7 @@ void bind_call_options(nb::module_& module) {
       .def_rw("same_step", &CallOptions::same_step)
       .def_rw("changed", &CallOptions::changed)
       .def_rw("ended", &CallOptions::ended)
+      .def_rw("fields_rank", &CallOptions::fields_rank)
       .def_rw("log_name", &CallOptions::log_name)
       .def_rw("replica_mismatches", &CallOptions::replica_mismatches)
       // A tensor is given with the call's gradients, so that it shares their device and stream.
@@ -73,6 +74,10 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("nonfinite", [](ReportSource& self) { return self.read().nonfinite; })
       .def_prop_ro("limit", [](ReportSource& self) { return self.read().groups[0].limit; })
       .def_prop_ro("factor", [](ReportSource& self) { return self.read().groups[0].factor; })
+      .def(
+          "set_trace",
+          [](ReportSource& self, std::string json) { self.record.trace = std::move(json); },
+          "json"_a)
       .def("json", [](ReportSource& self) { return report_json(self.read_with_fields()); });
 }
 
@@ -143,12 +148,13 @@ void bind_engine(nb::module_& module) {
           "__init__",
           [](Engine* self, std::vector<GroupSpec> groups, bool per_parameter, int layer_depth,
              std::vector<std::string> layer_patterns, const std::filesystem::path& log,
-             std::int64_t max_skips) {
-            new (self) Engine(std::move(groups), {per_parameter, layer_depth,
-                                                  std::move(layer_patterns), log, max_skips});
+             std::int64_t max_skips, bool finds_layers) {
+            new (self)
+                Engine(std::move(groups), {per_parameter, layer_depth, std::move(layer_patterns),
+                                           log, max_skips, finds_layers});
           },
           "groups"_a, "per_parameter"_a, "layer_depth"_a, "layer_patterns"_a, "log"_a,
-          "max_skips"_a)
+          "max_skips"_a, "finds_layers"_a)
       .def("plan", &Engine::plan, "layout"_a, "parameters"_a, "other_names"_a,
            "without_patterns"_a = false)
       .def("rule_digest", &Engine::rule_digest, "options"_a)

@@ -90,6 +90,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("name", &ParameterInfo::name)
       .def_ro("sharding", &ParameterInfo::sharding)
       .def_ro("group", &ParameterInfo::group)
+      .def_rw("is_frozen", &ParameterInfo::is_frozen)
       .def_rw("rows", &ParameterInfo::rows)
       .def("put_in_group", &put_in_group, "group"_a);
   nb::class_<Plan>(module, "Plan")

@@ -174,6 +174,7 @@ PendingClip Clipper::prepare(const std::vector<Parameter>& parameters, const Ste
                    .under_scaler = options.loss_scale != 1,
                    .error_if_nonfinite = impl_->options.error_if_nonfinite};
   if (impl_->options.rank == 0) call.log_name = "";
+  if (impl_->options.ranks > 1) call.fields_rank = impl_->options.rank;
   Gradients gradients = impl_->gradients_of(parameters, options.fields, call);
   impl_->check_layout(parameters, gradients);
   Decision decision = impl_->engine.decide(plan, std::move(gradients), call);

@@ -22,6 +22,35 @@ std::string module_at(const std::string& name, int depth) {
   return name.substr(0, end);
 }
 
+// For "h.3.experts.0.weight": "h.3" and "h.3.experts.0".
+std::vector<std::string> numbered_modules(const std::string& name) {
+  std::vector<std::string> modules;
+  for (std::size_t start = 0, end = 0; (end = name.find('.', start)) != std::string::npos;) {
+    const bool is_number = end > start && name.find_first_not_of("0123456789", start) == end;
+    if (is_number) modules.push_back(name.substr(0, end));
+    start = end + 1;
+  }
+  return modules;
+}
+
+// `layer_of(parameter)` gives its layer's name, or "" if it has none.
+template <class LayerOf>
+Layers layers_by(const std::vector<ParameterInfo>& parameters, LayerOf layer_of) {
+  Layers layers;
+  std::unordered_map<std::string, std::size_t> places;
+  for (std::int32_t i = 0; i < std::ssize(parameters); ++i) {
+    const std::string name = parameters[i].in_model ? layer_of(parameters[i]) : "";
+    if (name.empty()) continue;
+    const auto [place, fresh] = places.emplace(name, places.size());
+    if (fresh) {
+      layers.names.push_back(name);
+      layers.tensors.emplace_back();
+    }
+    layers.tensors[place->second].push_back(i);
+  }
+  return layers;
+}
+
 }  // namespace
 
 NameIndex::NameIndex(std::vector<std::string> names)
@@ -69,17 +98,34 @@ Layers layers_of(const std::vector<ParameterInfo>& parameters, int depth,
     }
     return layers;
   }
-  std::unordered_map<std::string, std::size_t> places;
-  for (std::int32_t i = 0; depth > 0 && i < std::ssize(parameters); ++i) {
-    if (!parameters[i].in_model) continue;
-    const auto [place, fresh] = places.emplace(module_at(parameters[i].name, depth), places.size());
-    if (fresh) {
-      layers.names.push_back(place->first);
-      layers.tensors.emplace_back();
+  return layers_by(parameters, [depth](const ParameterInfo& parameter) {
+    return depth > 0 ? module_at(parameter.name, depth) : "";
+  });
+}
+
+// Of the numbered modules around a parameter, the outermost that has a sibling with the same
+// parameters. A stage may have only one block, so failing that, it is the outermost.
+Layers repeated_blocks(const std::vector<ParameterInfo>& parameters) {
+  std::unordered_map<std::string, std::string> contents;  // Of each numbered module.
+  for (const ParameterInfo& parameter : parameters) {
+    for (const std::string& module : numbered_modules(parameter.name)) {
+      contents[module] += parameter.name.substr(module.size());
     }
-    layers.tensors[place->second].push_back(i);
   }
-  return layers;
+  const auto kind_of = [&](const std::string& module) {
+    return module.substr(0, module.rfind('.') + 1) + '*' + contents[module];
+  };
+  std::unordered_map<std::string, int> siblings;
+  std::unordered_map<std::string, const int*> siblings_of;
+  for (const auto& [module, names] : contents) siblings_of[module] = &++siblings[kind_of(module)];
+  return layers_by(parameters, [&](const ParameterInfo& parameter) -> std::string {
+    if (parameter.is_frozen) return "";
+    const std::vector<std::string> modules = numbered_modules(parameter.name);
+    for (const std::string& module : modules) {
+      if (*siblings_of[module] > 1) return module;
+    }
+    return modules.empty() ? parameter.name.substr(0, parameter.name.rfind('.')) : modules[0];
+  });
 }
 
 }  // namespace gradclip

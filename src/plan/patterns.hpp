@@ -24,4 +24,8 @@ void put_in_group(ParameterInfo& parameter, int group);
 Layers layers_of(const std::vector<ParameterInfo>& parameters, int depth,
                  const std::vector<std::string>& patterns);
 
+// One layer for each of a model's repeated blocks, and for each other module. Frozen parameters are
+// left out.
+Layers repeated_blocks(const std::vector<ParameterInfo>& parameters);
+
 }  // namespace gradclip

@@ -34,6 +34,7 @@ struct ParameterInfo {
   int group = 0;
   bool in_model = true;  // Otherwise only an optimizer has it.
   RowMap rows{};
+  bool is_frozen = false;
 };
 
 // Tensors that one pass measures: they have the same group and role.

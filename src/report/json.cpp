@@ -77,6 +77,10 @@ std::string record_text(Json json, const StepRecord& record, bool logged) {
   std::string text = text_of(json);
   add_member(text, "fields", record.fields);
   add_member(text, "replica_mismatches", record.replica_mismatches);
+  if (logged && record.fields_rank >= 0 && !record.fields.empty()) {
+    add_member(text, "fields_rank", std::to_string(record.fields_rank));
+  }
+  if (record.trace.size() > 2) text.replace(text.size() - 1, 1, ',' + record.trace.substr(1));
   return text;
 }
 

@@ -33,7 +33,9 @@ struct StepRecord : StepStats {
   bool per_parameter = false;
   bool no_gradients = false;  // On this rank.
   std::vector<std::string> warnings;
-  std::string error;  // Found on the device, too late to be thrown.
+  std::string trace;     // A JSON object, whose members join the report's.
+  int fields_rank = -1;  // Whose fields these are, where there are several ranks.
+  std::string error;     // Found on the device, too late to be thrown.
 };
 
 class ReportSource {

@@ -18,7 +18,8 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
   require(options_.max_skips >= 0, "max_skips must not be negative");
   require(options_.layer_depth >= 0, "the depth of layers must not be negative");
   reporting_.per_parameter = options_.per_parameter;
-  reporting_.has_layers = options_.layer_depth > 0 || !options_.layer_patterns.empty();
+  reporting_.has_layers =
+      options_.finds_layers || options_.layer_depth > 0 || !options_.layer_patterns.empty();
   reporting_.logged = tracker.has_log();
   std::set<std::string> names{""};
   for (GroupSpec& spec : specs_) {
@@ -67,7 +68,9 @@ std::shared_ptr<const Plan> Engine::plan(Layout layout, std::vector<ParameterInf
     parameter.group =
         parameter.in_model ? places[parameter.group] : static_cast<int>(ruled_.size());
   }
-  Layers layers = layers_of(parameters, options_.layer_depth, options_.layer_patterns);
+  Layers layers = options_.finds_layers
+                      ? repeated_blocks(parameters)
+                      : layers_of(parameters, options_.layer_depth, options_.layer_patterns);
   return std::make_shared<Plan>(std::move(layout), std::move(parameters), ruled_.size() + 1,
                                 wants_tensor_norms(ruled_, reporting_), std::move(layers));
 }

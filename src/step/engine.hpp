@@ -19,6 +19,7 @@ struct EngineOptions {
   std::vector<std::string> layer_patterns;
   std::filesystem::path log;
   std::int64_t max_skips = 100;  // 0 for no limit.
+  bool finds_layers = false;     // In place of a depth or patterns.
 };
 
 class Engine {

@@ -11,6 +11,7 @@ Decision Step::decide(Measurement& measured) {
   StepRecord& record = decision.report->record;
   const std::vector<bool>& present = decision.gradients.present;
   record.step = number_;
+  record.fields_rank = options.fields_rank;
   record.per_parameter = measured.reporting.per_parameter;
   record.no_gradients = std::ranges::find(present, true) == present.end();
   if (!options.replica_mismatches.empty()) replica_mismatches_ = options.replica_mismatches;

@@ -44,6 +44,7 @@ struct CallOptions {
 
   std::optional<std::string> log_name{};  // Set, maybe to "", if this rank writes the log.
   std::vector<Field> fields{};
+  int fields_rank = -1;  // This rank, if there are several.
   std::string replica_mismatches{};
 };
 

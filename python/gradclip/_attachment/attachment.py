@@ -40,6 +40,8 @@ class Attachment:
         model: The user's model, or None.
         options: The user's keywords for each Clipper.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
+        traces: Whether the user has asked for ``trace=``. An adapter then calls `clipper` before
+            the first backward pass, and `note` before each.
     """
 
     STATE_KEY = "gradclip"
@@ -63,6 +65,7 @@ class Attachment:
         self.model = kept(model, "model=")
         self.options = {**options, "groups": [_listed(each) for each in options.get("groups", ())]}
         self.fields: dict[str, Any] = {}
+        self.traces = bool(options.get("trace"))
         parts = rule if isinstance(rule, list | tuple) else [rule]
         self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
         self._norm_type, self._eps = norm_type, 1e-6 if eps is None else eps
@@ -171,6 +174,12 @@ class Attachment:
         self._has_loaded = self._expects_state = False
         return clipper
 
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        """`Clipper.note`, for each Clipper that has been made."""
+        if self.traces:
+            for clipper in self._clippers.live():
+                clipper.note(inputs, **fields)
+
     def recent(self) -> dict[str, Any]:
         """What all Clippers have done since the last call, for a logger that samples steps.
 
@@ -246,6 +255,7 @@ class Attachment:
         try:
             self._clippers.flush()
         finally:
+            self._clippers.stop_tracing()
             self._patches.undo_to(0)
 
     # The state.

@@ -45,6 +45,15 @@ class Clippers:
         self._models[key] = list(model) if type(model) is list else model
         return clipper
 
+    def live(self) -> list[Clipper]:
+        return list(self._live.values())
+
+    def stop_tracing(self) -> None:
+        """Takes the hooks off the models. A Clipper that steps again puts its own back."""
+        for clipper in self._live.values():
+            if clipper._run.tracer is not None:
+                clipper._run.tracer.close()
+
     def set_cap(self, key: str, cap: float) -> None:
         if cap == self._caps.get(key, math.inf):
             return
@@ -76,6 +85,7 @@ class Clippers:
     def reset(self, keep_state: bool) -> None:
         saved = self.state_dict()["clippers"] if keep_state else {}
         self.flush()
+        self.stop_tracing()
         self._live, self._models, self._saved = {}, {}, saved
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,6 +12,9 @@ class Handle(Protocol):
     report: Report | None
     """The latest step's."""
 
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        """With ``trace=``, describes the coming backward pass, as `Clipper.note` does."""
+
     def detach(self) -> None:
         """Gives the object its own clipping back."""
 

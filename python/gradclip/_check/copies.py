@@ -1,8 +1,9 @@
 """Inside a call that communicates, copies must be equal, and pieces must not be.
 
 Before the call's collective, each rank offers its tensors' norms under a key that it shares with
-the ranks that should hold the same. The first to write sets the value, and the others compare theirs
-with it. A rank that sees a difference refuses through the collective, so nothing is written anywhere.
+the ranks that should hold the same. The first to write sets the value, and the others compare
+theirs with it. A rank that sees a difference refuses through the collective, so nothing is written
+anywhere.
 """
 
 import functools
@@ -15,15 +16,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gradclip import _native
 from gradclip._check import advice
 from gradclip._check.store import Store
-from gradclip._engine.gradients import Gradients
-from gradclip._find.parameters import find
+from gradclip._engine.local_norm import local_norm_now
 from gradclip._plan.groups import ReduceGroup
-from gradclip._plan.plan import Plan, plan_without_groups
+from gradclip._plan.plan import Plan
 from gradclip._plan.resolved import ResolvedSharding
-from gradclip._plan.sharding import LOCAL
 
 NEGLIGIBLE = 1e-3  # Of a rank's norm. A gradient that should be zero is all rounding noise.
 
@@ -56,8 +54,8 @@ class Comparison:
     ) -> None:
         self._grads, self._plan, self._tolerance = grads, plan, tolerance
         self._names, self._store = names, store
-        self._norm_of = functools.cache(lambda i: local_norm([grads[i]]))
-        self._whole = local_norm(grads)
+        self._norm_of = functools.cache(lambda i: local_norm_now([grads[i]]))
+        self._whole = local_norm_now(grads)
         self._kinds: dict[int, list[int]] = defaultdict(list)
         for i, sharding in enumerate(plan.shardings):
             self._kinds[id(sharding)].append(i)
@@ -72,7 +70,8 @@ class Comparison:
         return None
 
     def of_gradients(self, group: ReduceGroup, key: str, directions: set[float]) -> str:
-        """`directions` has what the pieces have looked like while they were equal. It is updated."""
+        """`directions` has what the pieces have looked like while they were equal. It is
+        updated."""
         copies: dict[Place, list[int]] = defaultdict(list, {(): []})
         pieces: list[Tensor | None] = []
         for members in self._kinds.values():
@@ -83,7 +82,7 @@ class Comparison:
                 pieces += [self._grads[i] for i in members]
         rank = dist.get_rank()
         for place, members in copies.items():
-            marks = [local_norm(pieces), sum(map(_sum, pieces))] if pieces and not place else []
+            marks = [local_norm_now(pieces), sum(map(_sum, pieces))] if pieces and not place else []
             counts = bool(place) or rank == group.ranks[0]
             mine = Offer(rank, counts, self._whole, [*map(self._norm_of, members)], marks)
             first = self._first(f"{key}/{place}/{members[0]}" if place else key, mine)
@@ -109,7 +108,7 @@ class Comparison:
         if not members:
             return ""
         weights = (getattr(parameters[i], "_local_tensor", parameters[i]) for i in members)
-        mine = Offer(dist.get_rank(), True, 0, [local_norm([each]) for each in weights], [])
+        mine = Offer(dist.get_rank(), True, 0, [local_norm_now([each]) for each in weights], [])
         first = self._first(f"{key}/weights", mine)
         is_close = functools.partial(math.isclose, rel_tol=_SAME_WEIGHTS)
         if first is None or not math.isfinite(sum(mine.copies)):
@@ -145,10 +144,10 @@ class Comparison:
 
         Single tensors prove nothing: two biases that add to one sum have the same gradient.
         """
-        norm = local_norm(pieces)
+        norm = local_norm_now(pieces)
         if not 0 < norm < math.inf:
             return False
-        directions.add(local_norm(pieces, math.inf) / norm)
+        directions.add(local_norm_now(pieces, math.inf) / norm)
         return max(directions) > (1 + self._tolerance) * min(directions)
 
 
@@ -182,12 +181,3 @@ def _are_among(norms: list[float], others: Sequence[float], is_close: Any) -> bo
 def _sum(grad: Tensor | None) -> float:
     """It tells a tensor from its negative, as the rows for two classes are."""
     return 0.0 if grad is None or grad.layout != torch.strided else float(grad.detach().sum().real)
-
-
-def local_norm(grads: list[Tensor | None], order: float = 2.0) -> float:
-    present = [grad for grad in grads if grad is not None]
-    found = find(present, None)
-    plan = plan_without_groups(present, found, LOCAL, ())
-    gradients = Gradients(found, plan, frozenset((order,)), writable=False)
-    torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
-    return float(_native.clip_by_norm(gradients.native, order, math.inf, 0, False, False)[0])

@@ -131,8 +131,8 @@ def _is_same(a: Outcome, b: Outcome) -> bool:
 
 
 def _has_same_norm(a: Outcome, b: Outcome) -> bool:
-    """Unrelated norms are often within the wide tolerance by chance. So that holds only for the same
-    step, and for each part too."""
+    """Unrelated norms are often within the wide tolerance by chance. So that holds only for the
+    same step, and for each part too."""
     if math.isclose(a.norm, b.norm, rel_tol=_SAME_BITS):
         return True
     is_close = math.isclose(a.norm, b.norm, rel_tol=max(a.tolerance, b.tolerance))

@@ -11,9 +11,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from gradclip import _native
 from gradclip._check import advice, peers, wrappers
-from gradclip._check.copies import Comparison, local_norm
+from gradclip._check.copies import Comparison
 from gradclip._check.subjects import Process, Subject, are_bare_gradients, this_process
 from gradclip._engine.gradients import in_plan_order
+from gradclip._engine.local_norm import local_norm_now
 from gradclip._find.names import named_parameters
 from gradclip._find.parameters import Found
 from gradclip._plan.groups import ReduceGroup, is_capturing, ranks_in
@@ -113,7 +114,7 @@ class Watch:
                     return seen
         stride = len(grads) // _MOST_SAMPLED + 1
         if self._holds_all:
-            self._parts = [local_norm([grad]) for grad in grads[::stride]]
+            self._parts = [local_norm_now([grad]) for grad in grads[::stride]]
         # A run whose model's clips are checked may measure what it likes, and clip its inputs.
         if not subject.trains and process.clips != subject.clips_before:
             return ""

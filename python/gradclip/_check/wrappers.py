@@ -35,6 +35,7 @@ def sharded_over_replicas(items: list[Any], parameters: list[Any], plan: Plan) -
 
 
 def is_joining(joinables: Sequence[Any]) -> bool:
-    """Whether one of these is used in `Join`, where a rank may run out of data before the others."""
+    """Whether one of these is used in `Join`, where a rank may run out of data before the
+    others."""
     configs = [each._join_config for each in joinables if hasattr(each, "_join_config")]
     return any(config.enable and not config.throw_on_early_termination for config in configs)

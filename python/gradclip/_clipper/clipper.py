@@ -25,6 +25,7 @@ from gradclip._plan.sharding import (
     ShardingOptions,
 )
 from gradclip._rules import Rules
+from gradclip._trace import TraceOptions
 
 Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
@@ -45,12 +46,16 @@ class Clipper:
         error_if_nonfinite: Raise RuntimeError instead of skipping a non-finite step.
         max_skips: Raise RuntimeError after this many skipped steps in a row; None for never.
         per_parameter: Report each parameter's norm. All ranks must agree on it.
-        layers: Report per-layer norms: of the modules this many levels down, or of the parameters
-            that match each of these patterns. All ranks must agree on it.
-        check_replicas: Compare the copies of replicated gradients in every so-manyth step.
-        log: A JSON Lines file, to which rank 0 appends each step.
+        layers: Report per-layer norms: with ``"auto"``, of the model's repeated blocks; or of the
+            modules this many levels down, or of the parameters that match each of these patterns.
+        All ranks must agree on it. check_replicas: Compare the copies of replicated gradients in
+        every so-manyth step. log: A JSON Lines file, to which rank 0 appends each step.
         name: Written in each line of the log.
         strict: The default for `load_state_dict`.
+        trace: Measure each rank's and each micro-batch's own gradient, and report the ``culprits``.
+            It may be a function from a batch to more of its fields. All ranks must agree on it.
+        save_inputs: A folder, in which each culprit's rank saves its inputs.
+        max_saved_inputs: The most files that all ranks together write there.
 
     Raises:
         ValueError, TypeError: For bad settings, or a `log` that is some other file.
@@ -76,6 +81,9 @@ class Clipper:
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
         strict: bool = True,
+        trace: bool | Callable[[Any], Mapping[str, Any]] = False,
+        save_inputs: str | os.PathLike[str] | None = None,
+        max_saved_inputs: int = 10,
     ) -> None:
         items, names, stages = model_items(model)
         own = [Group.of(group, position) for position, group in enumerate(groups)]
@@ -92,10 +100,12 @@ class Clipper:
             check_replicas,
             None if log is None else os.path.abspath(log),
             name,
+            TraceOptions.of(trace, save_inputs, max_saved_inputs),
         )
         self._strict = strict
         self._run = Run((items, names), settings)
         self._run.save_statistics()
+        self._run.start_tracing()
 
     @property
     def model(self) -> list[Any]:
@@ -108,6 +118,23 @@ class Clipper:
         settings = self._run.settings
         self._run.settings = settings._replace(sharding=settings.sharding.with_stages(stages))
         self._run.set_model((items, names))
+        self._run.start_tracing()
+
+    @never_traced
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        """Describes the coming backward pass, for the case that it is a culprit. Several calls add
+        up. Without ``trace=`` it does nothing.
+
+        Args:
+            inputs: The batch, for `save_inputs` and a `trace` function. By default it is what the
+                model is called with.
+            **fields: Numbers, text, tensors, or lists of these. The host does not wait for them.
+
+        Raises:
+            TypeError: A field is something else.
+        """
+        if self._run.tracer is not None:
+            self._run.tracer.note(inputs, fields)
 
     @never_traced
     def prepare(
@@ -227,6 +254,7 @@ class Clipper:
         self._run = Run(old.model, old.settings._replace(groups=groups))
         self._run.statistics, self._run.is_attached = old.statistics, old.is_attached
         self._run.checked_as = old.checked_as
+        self._run.tracer = old.tracer
         self._run.load(saved, strict=False)
 
     def state_dict(self) -> dict[str, Any]:

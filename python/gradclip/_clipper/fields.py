@@ -31,6 +31,11 @@ def _encoded(name: str, value: Any) -> str | Tensor:
         if not tensor.is_cpu:
             return tensor.reshape(1).to(widest_dtype(tensor.device), copy=True)
         value = tensor
+    return json.dumps(plain_value(name, value))
+
+
+def plain_value(name: str, value: Any) -> int | float | str | None:
+    """One number or text, as JSON can hold it."""
     if hasattr(value, "item"):  # NumPy's numbers too.
         value = value.item()
     if not isinstance(value, int | float | str | None):
@@ -39,12 +44,10 @@ def _encoded(name: str, value: Any) -> str | Tensor:
             "bool, None or a tensor of one element"
         )
     if isinstance(value, str):
-        return json.dumps(_valid_text(value))
+        return _valid_text(value)
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise ValueError(f"the field {name!r} is too large a number; pass it as text")
-    if isinstance(value, float) and not math.isfinite(value):
-        return "null"
-    return json.dumps(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _valid_text(text: str) -> str:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._check.copies import local_norm
 from gradclip._clipper import stepping
 from gradclip._clipper.loss_scale import gradients_of
 from gradclip._clipper.marks import GradientMark
@@ -17,6 +16,7 @@ from gradclip._clipper.report import Report
 from gradclip._clipper.run import Run, StepOptions
 from gradclip._compiled import never_traced
 from gradclip._engine.gradients import Gradients
+from gradclip._engine.local_norm import local_norm_now
 from gradclip._find.parameters import Found
 
 _LEAST_FACTOR = 1e-38  # One over it still fits the float32 that a fused optimizer divides by.
@@ -244,7 +244,9 @@ class PendingClip:
         for optimizer in filter(stepping.takes_hooks, watched):
             grads = gradients_of(optimizer)
             if self._decided.communicates:
-                check = functools.partial(_refuse_change, GradientMark(grads), local_norm(grads))
+                check = functools.partial(
+                    _refuse_change, GradientMark(grads), local_norm_now(grads)
+                )
             else:
                 check = functools.partial(self._clip_again, GradientMark(grads))
             undo.append(optimizer.register_step_pre_hook(check).remove)
@@ -356,7 +358,7 @@ class PendingClip:
 def _refuse_change(mark: GradientMark, norm: float, optimizer: Any, *_: object) -> None:
     """Other ranks may have no hooks, so they cannot be asked to decide again."""
     grads = gradients_of(optimizer)
-    if not mark.fits(grads) or local_norm(grads) != norm:
+    if not mark.fits(grads) or local_norm_now(grads) != norm:
         raise RuntimeError(
             "a step hook has changed sharded gradients after they were clipped, so this optimizer "
             "has not stepped. Make that change before the step, not in a hook"

@@ -51,8 +51,11 @@ class Planner:
         options: ShardingOptions,
         engine: _native.Engine,
         by_rows: bool,
+        finds_layers: bool,
     ) -> None:
-        """`by_rows`: some rule needs row norms, so the plan depends on shapes."""
+        """`by_rows`: some rule needs row norms, so the plan depends on shapes. With `finds_layers`
+        it depends on which parameters are frozen."""
+        self._finds_layers = finds_layers
         self.items, names = model
         self._names = {id(p): name for p, name in zip(self.items[::-1], names[::-1], strict=False)}
         self._by_position = not names and not are_modules(self.items)
@@ -82,6 +85,8 @@ class Planner:
         shapes: Any = ()
         if self._by_rows:
             shapes = [str((shape_of(p), p.layout)) for p in found.tensors.parameters]
+        if self._finds_layers:
+            shapes = [shapes, [p.requires_grad for p in found.tensors.parameters]]
         return self._plans.get(found, self._options, self._build_or_defer, shapes)
 
     def plan_for_state(self, only: list[list[Tensor]] | None) -> Plan:
@@ -114,6 +119,7 @@ class Planner:
             size = math.prod(each.whole_shape) if size_is_known else 0
             in_model = each.owner < found.tensors.in_model
             infos.append(_native.ParameterInfo(each.name, size, place, in_model=in_model))
+            infos[-1].is_frozen = not found.tensors.parameters[each.owner].requires_grad
         if ungrouped:
             return builder.build(lambda layout: self._engine.plan(layout, infos, [], True))
         others = self._sort_into_groups(found, named, infos, options.pipelined)

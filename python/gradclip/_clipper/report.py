@@ -92,6 +92,7 @@ class Report:
         """The flat, finite floats, for loggers. A value that is not finite is left out."""
         values = self.as_dict()
         flat = {key: values[key] for key in ("grad_norm", "limit", "factor", "clipped", "skipped")}
+        flat["noise_scale"] = values.get("noise_scale")
         for name, group in values.get("groups", {}).items():
             flat.update({f"{key}/{name}": value for key, value in group.items()})
         flat.update({f"layer_norm/{name}": norm for name, norm in values.get("layers", {}).items()})

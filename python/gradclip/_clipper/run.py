@@ -30,11 +30,12 @@ from gradclip._clipper.planner import Planner
 from gradclip._clipper.report import Report
 from gradclip._engine.gradients import Gradients, in_plan_order
 from gradclip._find.parameters import Found, find, is_distributed
-from gradclip._plan.groups import on_own_card, ranks_in
+from gradclip._plan.groups import named_groups, on_own_card, ranks_in
 from gradclip._plan.plan import Plan
 from gradclip._plan.sharding import ShardingOptions
 from gradclip._rules import Rules
 from gradclip._rules.running import RunningRule, running
+from gradclip._trace import TraceOptions, Tracer
 
 _LARGEST_COUNT = 2**31 - 1
 
@@ -52,6 +53,7 @@ class Settings(NamedTuple):
     check_replicas: int | None
     log: str | None
     name: str | None
+    trace: TraceOptions | None = None
 
 
 @dataclass(slots=True)
@@ -104,7 +106,9 @@ def listed_optimizers(optimizer: Any) -> list[Any]:
 
 
 def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.Engine:
-    layers = [settings.layers] if isinstance(settings.layers, str) else settings.layers
+    finds_layers = settings.layers == "auto"
+    layers = None if finds_layers else settings.layers
+    layers = [layers] if isinstance(layers, str) else layers
     depth = layers if isinstance(layers, int) else None
     patterns = [] if layers is None or isinstance(layers, int) else list(layers)
     counts = {"max_skips": settings.max_skips, "check_replicas": settings.check_replicas}
@@ -112,7 +116,7 @@ def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.E
         if count is not None and not count >= 1:
             raise ValueError(f"{name} must be 1 or more, or None")
     if not all(isinstance(pattern, str) for pattern in patterns):
-        raise TypeError("layers= takes a depth, or patterns for parameters' names")
+        raise TypeError("layers= takes 'auto', a depth, or patterns for parameters' names")
     if not isinstance(settings.name, str | None):
         raise TypeError(f"name= takes text, but got a {type(settings.name).__name__}")
     return _native.Engine(
@@ -122,6 +126,7 @@ def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.E
         layer_patterns=list(dict.fromkeys(patterns)),
         log=settings.log or "",
         max_skips=math.ceil(min(settings.max_skips or 0, 2**62)),
+        finds_layers=finds_layers,
     )
 
 
@@ -144,6 +149,8 @@ class Run:
         self.checked_as = object()  # A new one has the layout checked anew.
         self._only_measures, self._may_learn = self.engine.only_measures(), self.engine.may_learn()
         self.statistics = RunningStatistics()
+        self.tracer = settings.trace and Tracer(settings.trace, settings.sharding)
+        self._trace: tuple[int, str] = (0, "")  # The latest step's number, and entries as JSON.
         self.set_model(model)
         if settings.log is not None:
             weakref.finalize(self, self.engine.flush)  # Also when the program ends.
@@ -151,7 +158,20 @@ class Run:
     def set_model(self, model: tuple[list[Any], list[str]]) -> None:
         self.model, settings = model, self.settings
         by_rows = any(rule.needs.row_norms for rule in self._rules.values())
-        self.planner = Planner(model, settings.groups, settings.sharding, self.engine, by_rows)
+        finds_layers = settings.layers == "auto"
+        self.planner = Planner(
+            model, settings.groups, settings.sharding, self.engine, by_rows, finds_layers
+        )
+
+    def start_tracing(self) -> None:
+        """Hooks the model's parameters, if that has been asked for."""
+        if self.tracer is not None:
+            if named_groups(self.settings.sharding.stages, "sharded_over"):
+                raise ValueError(
+                    "trace= cannot follow a micro-batch across pipeline stages; leave it out"
+                )
+            items = self.planner.items
+            self.tracer.watch(items, find(items, only=self._only, grads_by_id={}))
 
     def _covers_optimizers(self, options: StepOptions) -> bool:
         return options.stepped and self.settings.grad_attr == "grad" and options.gradients is None
@@ -225,6 +245,8 @@ class Run:
             call.error_if_nonfinite = bool(options.error_if_nonfinite)
         if settings.log is not None:
             call.log_name = self._log_name()
+            if found.distributed and dist.get_world_size() > 1:
+                call.fields_rank = dist.get_rank()
         check = self._watch(found, plan, options) if earlier is None else None
         native = None
         try:
@@ -255,6 +277,14 @@ class Run:
                 if native is None:
                     check.raise_others_objection()
 
+        if self.tracer is not None and not native.is_captured:
+            scale = carried if loss_scale is None else loss_scale.scale
+            # The noise scale needs the norm of all that has been traced, averaged in a known way.
+            is_whole = orders <= {2} and not any(group.exempt for group in settings.groups)
+            is_whole = is_whole and not any(each.sharded_over for each in plan.shardings)
+            with on_own_card(found):
+                self._add_trace(self.tracer, native.report, scale, is_whole, earlier is None)
+
         if earlier is not None and native.is_repeat:
             report = earlier.report
         else:
@@ -275,6 +305,21 @@ class Run:
             in_model=found.tensors.in_model,
         )
         return decided, found, gradients
+
+    def _add_trace(
+        self, tracer: Tracer, report: Any, scale: Any, is_whole: bool, is_first_look: bool
+    ) -> None:
+        """A step is traced at its first decision. It waits for the device, and communicates."""
+        is_overflow = report.skip_reason == "overflow"
+        if is_first_look or report.step != self._trace[0]:
+            scale = 1.0 if scale is None else float(scale)
+            norm = report.norm if is_whole else math.nan
+            entries = tracer.conclude(report.step, scale, norm, is_overflow)
+            self._trace = report.step, json.dumps(entries, separators=(",", ":"))
+            self.start_tracing()
+        else:
+            tracer.drop_passes()
+        report.set_trace(self._trace[1])
 
     def _watch(self, found: Found, plan: Plan, options: StepOptions) -> Watch | None:
         """The check of the layout, in the first steps."""
@@ -423,10 +468,10 @@ class Run:
         self.load(self._unloaded, strict=False)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.model, self.settings, self._only, self.save()
+        return self.model, self.settings._replace(trace=None), self._only, self.save()
 
     def __setstate__(self, copied: tuple[Any, ...]) -> None:
-        """A copy's steps are not the original's, so it has no log."""
+        """A copy's steps are not the original's, so it has no log, and traces nothing."""
         Run.__init__(self, copied[0], copied[1]._replace(log=None))
         self._only, self._unloaded = copied[2:]
 

@@ -27,8 +27,8 @@ def has_hooks(optimizer: Any, post: bool = True) -> bool:
 
 
 def are_fused(optimizers: Sequence[Any]) -> bool:
-    """Only torch's own steps are trusted to heed grad_scale and found_inf: a wrapper may claim to be
-    fused and ignore them, and a hook would see unclipped gradients."""
+    """Only torch's own steps are trusted to heed grad_scale and found_inf: a wrapper may claim to
+    be fused and ignore them, and a hook would see unclipped gradients."""
     return all(
         getattr(type(optimizer), "step", type(optimizer)).__module__.startswith("torch.optim.")
         and vars(optimizer).get("_step_supports_amp_scaling") is True

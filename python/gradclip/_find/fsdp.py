@@ -38,7 +38,7 @@ def fsdp1_error(handles: Sequence[Any]) -> Exception | None:
     return None
 
 
-def _fsdp2_groups(modules: Sequence[Any]) -> Iterator[Any]:
+def fsdp2_groups(modules: Sequence[Any]) -> Iterator[Any]:
     for module in modules:
         if hasattr(type(module), "_get_fsdp_state"):
             state = module._get_fsdp_state()
@@ -50,7 +50,7 @@ def fsdp2_shards(modules: Sequence[Any]) -> dict[int, Tensor]:
     """After a forward pass FSDP2 may show gathered parameters, while the gradients are on the
     sharded ones. Maps the former, by id, to the latter."""
     shards = {}
-    for group in _fsdp2_groups(modules):
+    for group in fsdp2_groups(modules):
         for entry in () if group.is_sharded else group.fsdp_params:
             shown = getattr(entry._module_info.module, entry._module_info.param_name)
             shards[id(shown)] = entry.sharded_param
@@ -64,14 +64,14 @@ def fsdp2_owners(parameters: Sequence[Tensor]) -> list[Any]:
     return [
         module
         for module in list(getattr(registry, "_module_state_mapping", ()))
-        for group in _fsdp2_groups([module])
+        for group in fsdp2_groups([module])
         if any(id(entry.sharded_param) in ids for entry in group.fsdp_params)
     ]
 
 
 def unsynced_error(modules: Sequence[Any], every: bool) -> Exception | None:
     """Unless `every`, it looks only at the modules whose gradient sync is off."""
-    for group in _fsdp2_groups(modules):
+    for group in fsdp2_groups(modules):
         if (every or not (group.reduce_grads and group.all_reduce_grads)) and _holds_back(group):
             return RuntimeError(
                 "FSDP2 still holds gradients that it has not reduced, so gradclip and the "

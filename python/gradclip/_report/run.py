@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = dict[str, Any]
 
-_COLUMNS = ("steps", "norms", "limits", "losses", "clipped", "skips", "mismatched")
+_COLUMNS = ("steps", "norms", "limits", "losses", "clipped", "skips", "mismatched", "blamed")
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Run:
     skips: Array | None = None  # An index into `skip_reasons`; 0 for a step that was taken.
     skip_reasons: list[str] = field(default_factory=list)
     mismatched: Array | None = None  # Whether replicas differed.
+    blamed: Array | None = None  # Whether tracing found culprits.
     format: str = ""
     source: Path = Path()
     notes: list[str] = field(default_factory=list)

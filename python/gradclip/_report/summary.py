@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from gradclip._report import blame
+from gradclip._report import blame, culprits
 from gradclip._report.run import Array, Record, Run
 from gradclip._report.spikes import Findings
 
@@ -50,6 +50,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
             for rank, i in enumerate(spikes)
         ],
         **_lost_steps(run, window),
+        **_blamed_steps(run, window),
         "replica_mismatches": _mismatches(run, window),
         "notes": run.notes,
     }
@@ -82,10 +83,25 @@ def _event(run: Run, index: int) -> Record:
     return {"step": int(run.steps[index]), "grad_norm": norm, "skip_reason": run.skip_reason(index)}
 
 
+def _data(record: Record) -> Record:
+    return {"fields": blame.fields(record), **culprits.of_step(record)}
+
+
+def _blamed_steps(run: Run, window: slice) -> Record:
+    places = culprits.blamed_steps(run, window)
+    return {
+        "blamed_step_count": len(places),
+        "blamed_steps": [
+            {**_event(run, i), **_data(run.record(i))} for i in places[:MOST_DETAILED]
+        ],
+        "suspect_rank": culprits.suspect_rank(run, places),
+    }
+
+
 def _spike(run: Run, index: int, ratio: float, detailed: bool) -> Record:
     spike = {**_event(run, index), "ratio": ratio}
     if detailed:
-        spike.update(layers=blame.grown_layers(run, index), fields=blame.fields(run.record(index)))
+        spike.update(layers=blame.grown_layers(run, index), **_data(run.record(index)))
     return spike
 
 
@@ -100,7 +116,7 @@ def _lost_steps(run: Run, window: slice) -> Record:
     for index in window.start + np.flatnonzero(lost)[:MOST_DETAILED]:
         record = run.record(index)
         origin = blame.nonfinite_origin(record)
-        events.append({**_event(run, index), **origin, "fields": blame.fields(record)})
+        events.append({**_event(run, index), **origin, **_data(record)})
     origins = Counter(event["last_nonfinite"] for event in events if "last_nonfinite" in event)
     return {
         "lost_step_count": int(np.count_nonzero(lost)),

@@ -6,6 +6,7 @@ from gradclip._report.run import Record
 from gradclip._report.summary import MOST_DETAILED, SUGGESTED_PERCENTILE
 
 _MOST_LISTED = 20
+_MOST_CULPRITS = 8
 _REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
 
 
@@ -37,8 +38,52 @@ def _section(
         yield f"  and {more:,} more; see --json, or narrow the range with --from and --to"
 
 
-def _fields(event: Record) -> str:
-    return ", ".join(f"{shown(name)}={shown(value)}" for name, value in event["fields"].items())
+def _value(value: object) -> str:
+    if not isinstance(value, list):
+        return shown(value)
+    more = f", and {len(value) - _MOST_LISTED:,} more" if len(value) > _MOST_LISTED else ""
+    return f"[{', '.join(map(_value, value[:_MOST_LISTED]))}{more}]"
+
+
+def _fields(fields: Record) -> str:
+    return ", ".join(f"{shown(name)}={_value(value)}" for name, value in fields.items())
+
+
+def _culprit(culprit: Record) -> str:
+    norm, ratio, fields = culprit["norm"], culprit["ratio"], _fields(culprit["fields"])
+    size = (
+        "non-finite" if norm is None or ratio is None else f"{norm:.4g}, {_times(ratio)} the usual"
+    )
+    where = f"rank {culprit['rank']}, micro-batch {culprit['micro_batch']}"
+    return f"culprit: {where}: {size}" + (fields and f"; {fields}")
+
+
+def _data(event: Record) -> list[str]:
+    """The lines about a step's culprits and fields."""
+    culprits = event.get("culprits", [])
+    lines = [*map(_culprit, culprits[:_MOST_CULPRITS])]
+    if len(culprits) > _MOST_CULPRITS:
+        lines.append(f"and {len(culprits) - _MOST_CULPRITS} more culprits")
+    if "only_batch" in event:
+        lines.append(f"its only batch: {_fields(event['only_batch'])}")
+    elif "culprits" in event and not culprits:
+        lines.append("no rank or micro-batch stands out")
+    fields = _fields(event["fields"])
+    whose = f"on rank {event['fields_rank']}: " if "fields_rank" in event else ""
+    return [*lines, fields and whose + fields]
+
+
+def _blamed(event: Record) -> list[str]:
+    norm = "non-finite" if event["grad_norm"] is None else f"{event['grad_norm']:.4g}"
+    return [norm + _skipped(event), *_data(event)]
+
+
+def _suspect(suspect: Record) -> str:
+    return (
+        f"rank {suspect['rank']} alone is to blame in {suspect['steps']:,} of the "
+        f"{suspect['of_steps']:,} steps that blame one rank, far more than chance among "
+        f"{suspect['ranks']:,}: check its hardware, unless it always reads the same shard of data"
+    )
 
 
 def _skipped(event: Record) -> str:
@@ -52,7 +97,7 @@ def _spike(spike: Record) -> list[str]:
     grown = list(spike["layers"].items())[:3]
     layers = ", ".join(f"{shown(name)} {_times(ratio)}" for name, ratio in grown)
     first = f"{spike['grad_norm']:.4g}, {_times(spike['ratio'])} its neighbours{_skipped(spike)}"
-    return [first, layers and f"grew most: {layers}", _fields(spike)]
+    return [first, layers and f"grew most: {layers}", *_data(spike)]
 
 
 def _origin(event: Record) -> str:
@@ -69,8 +114,8 @@ def _origin(event: Record) -> str:
 
 
 def _lost(event: Record) -> list[str]:
-    norm = "non-finite" if event["grad_norm"] is None else f"{event['grad_norm']:.4g}"
-    return [norm + _skipped(event), _origin(event), _fields(event)]
+    first, *rest = _blamed(event)
+    return [first, _origin(event), *rest]
 
 
 def _counts(summary: Record) -> Iterator[str]:
@@ -147,6 +192,12 @@ def lines(summary: Record) -> Iterator[str]:
         among = f", in the first {MOST_DETAILED}" if unlisted else ""
         names = ", ".join(f"{shown(name)} ({count:,})" for name, count in origins.items())
         yield f"most often the last non-finite{among}: {names}"
+    listed = spike_steps | {event["step"] for event in others}
+    blamed = [event for event in summary["blamed_steps"] if event["step"] not in listed]
+    unlisted = summary["blamed_step_count"] - len(summary["blamed_steps"])
+    yield from _section("other steps with culprits:", blamed, _blamed, unlisted)
+    if summary["suspect_rank"]:
+        yield _suspect(summary["suspect_rank"])
     yield from _section(
         "replicas that differ:",
         summary["replica_mismatches"],

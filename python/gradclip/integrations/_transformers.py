@@ -8,6 +8,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from gradclip import Attachment, Report
 from gradclip.integrations._accelerate.hooks import AcceleratorHooks
 from gradclip.integrations._objects import check_groups
+from gradclip.integrations._transformers_rows import note_batches
 
 _LOOP = ("_inner_training_loop", "_run_epoch")
 
@@ -24,6 +25,7 @@ class _LogEntries:
         if report is not None:
             logs.pop("grad_norm", None)
             values = {"grad_norm": report.grad_norm, **self._since_last_entry()}
+            values["gradclip/noise_scale"] = report.metrics().get("noise_scale")
             logs.update({name: value for name, value in values.items() if value is not None})
         original(logs, *args, **kwargs)
         # Loggers get no value for a norm that is not finite. The history, which is JSON, gets null.
@@ -46,8 +48,8 @@ class _LogEntries:
 
 class _Schedule:
     """The Trainer asks after each step whether it was skipped, and if so leaves the scheduler. To
-    answer, the host would wait for the device. A LambdaLR, as nearly all the Trainer's own are, goes
-    by its count alone. So it is let step, and is set back before anything depends on it."""
+    answer, the host would wait for the device. A LambdaLR, as nearly all the Trainer's own are,
+    goes by its count alone. So it is let step, and is set back before anything depends on it."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -141,6 +143,8 @@ def install(attachment: Attachment, trainer: Any) -> None:
             attachment.resume_from(checkpoint)
 
     attachment.wrap(trainer, "create_accelerator_and_postprocess", create_accelerator)
+    if attachment.traces:
+        note_batches(attachment, trainer, lambda inputs, **fields: hooks.note(inputs, **fields))
     attachment.wrap(trainer, "log", log)
     attachment.wrap(trainer, "_save_optimizer_and_scheduler", save)
     attachment.wrap(trainer, "_load_optimizer_and_scheduler", load)

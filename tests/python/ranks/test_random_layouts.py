@@ -13,7 +13,8 @@ from gradclip import Clipper, Norm, clip_grad_norm_
 from layout_checks import drawn, parameter, refusals
 from ranks import mesh, on_ranks
 
-# Along the outer dimension of a 2 x 2 mesh all tensors are alike; along the inner, each has its way.
+# Along the outer dimension of a 2 x 2 mesh all tensors are alike; along the inner, each has its
+# way.
 OUTER = ("copies", "stages", "terms")
 INNER = ("copy", "by hand", "Shard", "Replicate")
 

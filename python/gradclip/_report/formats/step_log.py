@@ -41,6 +41,7 @@ class _Step(msgspec.Struct, gc=False):
     skip_reason: str | None = None
     fields: _Fields | None = None
     replica_mismatches: list[Any] | None = None
+    culprits: list[Any] | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Step)
@@ -161,7 +162,7 @@ def read(path: Path, key: str | None) -> Run:
     """`key` picks the steps of one name. Raises ValueError, naming the line, for a bad step."""
     key = None if key == "grad_norm" else key
     numbers, norms, limits, losses = array("q"), array("d"), array("f"), array("f")
-    clipped, mismatched, skips = bytearray(), bytearray(), array("I")
+    clipped, mismatched, blamed, skips = bytearray(), bytearray(), bytearray(), array("I")
     reasons, records, nan = {"": 0}, _Records(path, key), math.nan
     names: set[str | None] = set()
     passed_over = array("q")
@@ -185,6 +186,7 @@ def read(path: Path, key: str | None) -> Run:
         skips.fromlist([reason_of(step) if step.skipped else 0 for step in steps])
         clipped.extend([step.clipped for step in steps])
         mismatched.extend([1 if step.replica_mismatches else 0 for step in steps])
+        blamed.extend([1 if step.culprits else 0 for step in steps])
 
     if not names:
         raise NoNormError("it holds no step")
@@ -204,6 +206,7 @@ def read(path: Path, key: str | None) -> Run:
         skips=np.asarray(skips),
         skip_reasons=list(reasons),
         mismatched=np.frombuffer(mismatched, bool),
+        blamed=np.frombuffer(blamed, bool),
     )
     if passed_over:
         run.notes.append(

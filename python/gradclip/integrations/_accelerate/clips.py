@@ -52,6 +52,13 @@ class Clips:
                 self._open.pop("").close()
         return report.norm
 
+    def start_tracing(self) -> None:
+        """Makes the Clipper before the first backward pass, if it is clear which that will be."""
+        optimizers = self._accelerator._optimizers
+        if self._attachment.report is None and len(optimizers) == 1:
+            call = self._call(parameters_of(optimizers), optimizers, {})[0]
+            self._attachment.clipper(call["key"], call["default_model"])
+
     def before_backward(self) -> None:
         self._scaler_updates.before_backward()
         if "" in self._open:  # Accelerate never sees the step of an optimizer it has not prepared.

@@ -96,8 +96,15 @@ class AcceleratorHooks:
             attachment.fields.update(self._fields(), loss=total)
         if attachment.rule is not None and not self._deepspeed and self._limit() is None:
             self._unprepared.note_backward()
+        self.note(loss=loss)
         self._clips.before_backward()
         return original(loss, **kwargs)
+
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        if self._attachment.traces:
+            if not self._deepspeed:
+                self._clips.start_tracing()
+            self._attachment.note(inputs, **fields)
 
     def put_off_clip(self, model: Any, optimizer: Any) -> bool:
         """Leaves the clip to this optimizer's step, which then reads the gradients only once.

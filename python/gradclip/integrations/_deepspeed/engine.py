@@ -48,6 +48,8 @@ class EngineHooks:
                 "shards. Use AdaGC or Norm"
             )
         check_groups(attachment, self._layout.model, **self._layout.keywords)
+        if attachment.traces:
+            attachment.clipper(key, self._layout.model, **self._keywords)
         optimizer.install()
         attachment.wrap(engine, "get_global_grad_norm", self._global_norm)
         if loss is None and not engine.pipeline_parallelism:  # There, one stage has the loss.
@@ -71,6 +73,7 @@ class EngineHooks:
         return None if self._report is taken else self._report
 
     def _backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._attachment.note(loss=args[0] if args else kwargs.get("loss"))
         share = original(*args, **kwargs)  # The loss, over the number of micro-batches.
         self._loss.add(share)
         return share

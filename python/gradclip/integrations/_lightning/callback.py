@@ -27,9 +27,12 @@ class Hooks:
         max_skips: int | None = 100,
         per_parameter: bool = False,
         log: str | None = None,
-        layers: int | list[str] | None = None,
+        layers: int | Literal["auto"] | list[str] | None = None,
         check_replicas: int | None = None,
         strict: bool = True,
+        trace: bool | Callable[[Any], Mapping[str, Any]] = False,
+        save_inputs: str | None = None,
+        max_saved_inputs: int = 10,
     ) -> None:
         """Clips with the Trainer's gradient_clip_val and gradient_clip_algorithm, or with `rule`.
 
@@ -48,6 +51,9 @@ class Hooks:
             layers=layers,
             check_replicas=check_replicas,
             strict=strict,
+            trace=trace,
+            save_inputs=save_inputs,
+            max_saved_inputs=max_saved_inputs,
         )
         self._undo_fit: Callable[[], None] | None = None
         self._algorithm: Any = None
@@ -85,9 +91,12 @@ class Hooks:
         trainer.gradient_clip_algorithm = self._algorithm
         self._fit = Fit(self._attachment, trainer)
 
-    def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
         if self._fit is not None:
             self._fit.start_batch()
+            self._fit.note(batch, epoch=trainer.current_epoch, batch_idx=batch_idx)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         """Logs past `self.log`, which would repeat the last finite norm for a skipped step."""

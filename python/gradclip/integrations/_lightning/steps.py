@@ -58,6 +58,15 @@ class Steps:
                 self._clips.pop(optimizer).close()  # The user has dropped that step.
                 self.loss.close()
         self.loss.add(loss)
+        self.note(loss=loss)
+
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        if not self.attachment.traces:
+            return
+        if self.attachment.report is None and len(self._optimizers) == 1:
+            key, name, model = self.locate(self._optimizers[0])
+            self.attachment.clipper(key, model, name=name)
+        self.attachment.note(inputs, **fields)
 
     def clip(self, optimizer: Any, **keywords: Any) -> Report:
         """Unscales and clips. Until the optimizer steps, further calls belong to the same step."""

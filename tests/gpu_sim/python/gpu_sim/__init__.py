@@ -50,7 +50,8 @@ class Cost:
 
     @property
     def waits_for_new_work(self):
-        """Without those for an event from before the count, which leave the queue as full as it is."""
+        """Without those for an event from before the count, which leave the queue as full as it
+        is."""
         return self.waits - self.named("wait").count("earlier_event")
 
 

@@ -1,0 +1,202 @@
+"""`trace=` in one process."""
+
+import copy
+import gc
+import json
+import math
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import gradclip
+from exact import DEVICE, exact_norm
+from gradclip import Clipper, Norm
+
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
+
+BAD_STEP, BAD_BATCH, MICRO_BATCHES = 4, 2, 4
+
+
+class Net(nn.Module):
+    """Its first and last layers share a weight. Without `head`, all it trains is checkpointed."""
+
+    def __init__(self, reentrant=None, head=True):
+        super().__init__()
+        torch.manual_seed(0)
+        self.blocks = nn.ModuleList(nn.Linear(8, 8) for _ in range(2))
+        self.embed, self.head = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.head.weight = self.embed.weight
+        self.embed.requires_grad_(head)
+        self.head.requires_grad_(head)
+        self.reentrant = reentrant
+        self.to(DEVICE)
+
+    def forward(self, x, weight=1.0):
+        x = self.embed(x).requires_grad_()
+        for block in self.blocks:
+            plain = self.reentrant is None
+            x = block(x) if plain else checkpoint(block, x, use_reentrant=self.reentrant)
+        return weight * self.head(x).square().mean()
+
+
+def batch(step, index):
+    return torch.randn(32, 8, generator=torch.Generator().manual_seed(9 * step + index)).to(DEVICE)
+
+
+def own_norm(model, *inputs):
+    twin = copy.deepcopy(model)
+    twin.reentrant = None
+    twin.zero_grad()
+    twin(*inputs).backward()
+    return exact_norm([p.grad.cpu() for p in twin.parameters() if p.grad is not None])
+
+
+def train(model, weights, forward=None, scaled=False, **options):
+    """`weights(step, index)` multiplies a micro-batch's loss. Returns the reports as dicts."""
+    clipper, reports = Clipper(model, Norm(1), **options), []
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=64, growth_interval=2, enabled=scaled)
+    for step in range(BAD_STEP + 2):
+        for index in range(MICRO_BATCHES):
+            clipper.note(samples=torch.tensor([step, index], device=DEVICE), source="web")
+            scaler.scale((forward or model)(batch(step, index), weights(step, index))).backward()
+        reports.append(clipper.step(optimizer, scaler=scaler).as_dict())
+        optimizer.zero_grad()
+    return reports
+
+
+def one_bad(weight):
+    return lambda *place: weight if place == (BAD_STEP, BAD_BATCH) else 1.0
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "scaled", "checkpoint", "reentrant", "only reentrant", "compiled"]
+)
+def test_it_names_the_micro_batch_and_changes_no_weight(kind):
+    reentrant = {"checkpoint": False, "reentrant": True, "only reentrant": True}.get(kind)
+    model, untraced = (Net(reentrant, head=kind != "only reentrant") for _ in range(2))
+    expected = own_norm(model, batch(BAD_STEP, BAD_BATCH), 50)
+    forward = torch.compile(model, backend="aot_eager") if kind == "compiled" else None
+    reports = train(model, one_bad(50.0), forward, kind == "scaled", trace=True)
+    (culprit,) = reports.pop(BAD_STEP)["culprits"]
+    assert culprit == {
+        "rank": 0,
+        "micro_batch": BAD_BATCH,
+        "norm": pytest.approx(expected, 0.02),
+        "ratio": pytest.approx(50, 0.4),
+        "fields": {"samples": [BAD_STEP, BAD_BATCH], "source": "web"},
+    }
+    assert all(report["culprits"] == [] for report in reports)
+    assert "culprits" not in train(untraced, one_bad(50.0), scaled=kind == "scaled")[0]
+    tolerance = 1e-6 if kind == "compiled" else 0
+    torch.testing.assert_close(model.state_dict(), untraced.state_dict(), rtol=0, atol=tolerance)
+
+
+def test_a_part_that_is_not_finite():
+    report = train(Net(), one_bad(math.nan), trace=True)[BAD_STEP]
+    (culprit,) = report["culprits"]
+    assert (culprit["micro_batch"], culprit["norm"], culprit["ratio"]) == (BAD_BATCH, None, None)
+    assert report["skipped"] and json.dumps(report, allow_nan=False)
+
+
+def test_a_step_in_which_all_parts_rose_blames_no_data():
+    reports = train(Net(), lambda step, _: 50.0 if step == BAD_STEP else 1.0, trace=True)
+    assert not any(report["culprits"] for report in reports)
+
+
+def test_a_step_of_one_batch_says_which_that_was():
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    for step in range(12):
+        model.zero_grad()
+        clipper.note(row=step)
+        model(batch(step, 0), 50 if step == 11 else 1).backward()
+        report = clipper.clip().as_dict()
+        assert report["culprits"] == []
+        assert report.get("only_batch") == ({"row": 11} if step == 11 else None)
+
+
+def test_clip_and_then_step_is_traced_once(tmp_path):
+    model = Net()
+    clipper = Clipper(model, Norm(1), trace=True, log=tmp_path / "log")
+    for weight in (1, 99, 1):
+        model(batch(0, 0), weight).backward()
+    first = clipper.clip().as_dict()["culprits"]
+    model.head.bias.grad.mul_(2)
+    assert clipper.step(torch.optim.SGD(model.parameters(), 0)).as_dict()["culprits"] == first
+    clipper.flush()
+    assert json.loads((tmp_path / "log").read_text())["culprits"] == first
+    assert [each["micro_batch"] for each in first] == [1]
+
+
+def test_saved_inputs_run_again_and_are_capped(tmp_path):
+    model = Net()
+    options = {"save_inputs": tmp_path, "max_saved_inputs": 2}
+    reports = train(
+        model,
+        lambda step, index: 50.0 if step >= 3 and index == 1 else 1.0,
+        trace=lambda inputs: {"rows": len(inputs[0][0])},
+        **options,
+    )
+    assert reports[3]["culprits"][0]["fields"]["rows"] == 32 and reports[5]["culprits"]
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == ["step4-rank0-micro_batch1.pt", "step5-rank0-micro_batch1.pt"]
+    (x, weight), _ = torch.load(tmp_path / names[0])
+    norm = own_norm(model, x.to(DEVICE), weight)
+    assert norm == pytest.approx(reports[3]["culprits"][0]["norm"], 0.02)
+
+
+@pytest.mark.parametrize("noise", [0.5, 2.0])
+def test_the_noise_scale_of_known_gradients(noise):
+    torch.manual_seed(0)
+    weight = nn.Parameter(torch.zeros(500, device=DEVICE))
+    clipper = Clipper(weight, Norm(1), trace=True)
+    for _ in range(20):
+        weight.grad = None
+        for _ in range(4):
+            weight.backward((1 + noise * torch.randn(500)).to(DEVICE) / 4)
+        report = clipper.clip()
+    assert report.metrics()["noise_scale"] == pytest.approx(noise**2, 0.1)
+
+
+def test_no_gradient_is_copied_and_no_hook_is_left():
+    model, seen = Net(), []
+    model.blocks[0].bias.register_hook(lambda grad: seen.append(grad.data_ptr()))
+    clipper = Clipper(model, trace=lambda _: {})
+    pickle.dumps((model.embed, clipper))
+    model(batch(0, 0)).backward()
+    assert seen == [model.blocks[0].bias.grad.data_ptr()]
+    del clipper
+    gc.collect()
+    assert not model._forward_pre_hooks and not model.head.bias._backward_hooks
+    optimizer = torch.optim.SGD(model.parameters())
+    handle = gradclip.attach(optimizer, rule=Norm(1), trace=True)
+    assert model.head.bias._backward_hooks
+    handle.detach()
+    assert not model.head.bias._backward_hooks
+
+
+def test_refusals(tmp_path):
+    model = Net()
+    with pytest.raises(ValueError, match="needs trace=True"):
+        Clipper(model, save_inputs=tmp_path)
+    with pytest.raises(TypeError, match="trace= takes"):
+        Clipper(model, trace="yes")
+    with pytest.raises(TypeError, match="the field 'samples' is a set"):
+        Clipper(model, trace=True).note(samples={1})
+    model.head.bias.main_grad = torch.zeros(8)
+    with pytest.raises(ValueError, match="main_grad"):
+        Clipper(model, trace=True)
+
+
+def test_auto_layers():
+    def layers(model):
+        return list(Clipper(model, layers="auto").clip().as_dict()["layers"])
+
+    assert layers(Net()) == ["blocks.0", "blocks.1", "embed", "head"]
+    model = nn.ModuleDict({"base": nn.Sequential(nn.Linear(1, 1), Net(head=False))})
+    model.base[1].blocks[0].requires_grad_(False)
+    assert layers(model) == ["base.0", "base.1.blocks.1"]
