@@ -34,7 +34,7 @@ def train() -> gradclip.Handle:
     settings = OptimizerConfig(lr=1e-3, clip_grad=0.5, use_distributed_optimizer=True)
     optimizer = get_megatron_optimizer(settings, model)
 
-    handle = gradclip.attach(optimizer, model=model, rule="skipspikes, zclip(max_norm=auto)")
+    handle = gradclip.attach(optimizer, model=model)
 
     torch.manual_seed(parallel_state.get_data_parallel_rank())
     positions = torch.arange(8, device="cuda")[None]

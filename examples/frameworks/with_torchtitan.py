@@ -11,7 +11,7 @@ from gradclip.integrations.torchtitan import GradClip
 
 def with_gradclip(config: Trainer.Config) -> Trainer.Config:
     config.optim.gradient_clipper = GradClip.Config(
-        rule="skipspikes, zclip(max_norm=auto)",  # `auto` is optim.max_norm.
+        rule="norm(auto)",  # `auto` is optim.max_norm.
         options={"layers": 2, "log": f"{config.dump_folder}/steps.jsonl"},
     )
     return config

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -55,6 +56,8 @@ struct Learned {
   std::vector<double> values{};
   // For a rule with a number for each parameter, by name. `values` then holds its step count alone.
   std::optional<Averages> averages{};
+  // More numbers, by name. A saved state may lack any of them, so a rule can gain one later.
+  std::map<std::string, double> extras{};
 };
 
 // To add a rule, derive from this and define `name` and `decide`; with state, also `learned` and

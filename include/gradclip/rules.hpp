@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "gradclip/rule.hpp"
@@ -75,7 +74,8 @@ class LearningRule : public Rule {
 };
 
 // Skips the step when the norm lies more than `sigmas` standard deviations above the mean of the
-// latest `window` norms that were not skipped. It starts once it has seen half a window.
+// latest `window` norms that were not skipped, and is also 2.2 times the highest level that has
+// lately been ordinary. It starts once it has seen half a window.
 class SkipSpikes : public LearningRule {
  public:
   // After this many skips in a row the rise is taken to last, and becomes the new level.
@@ -86,12 +86,19 @@ class SkipSpikes : public LearningRule {
   Action decide(const Measurements& measured) override;
   [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
+  [[nodiscard]] Learned learned() const override;
+  void restore(const Learned& learned) override;
 
  private:
-  [[nodiscard]] std::size_t recent_count() const;
-  [[nodiscard]] double recent_mean() const;
+  [[nodiscard]] bool has_started() const;
+  [[nodiscard]] std::vector<double> recent() const;
   [[nodiscard]] double threshold() const;
+  void note_spike(double norm);
+  void raise_levels(double norm);
 
+  double highest_ = 0;       // Of the norms so far, each of which fades with every step.
+  double ordinary_ = 0;      // The second highest, so that one early spike does not count.
+  double highest_ever_ = 0;  // Of those that have passed the test.
   std::int64_t window_;
   double sigmas_;
   double order_;
@@ -115,15 +122,16 @@ class ZClip : public LearningRule {
   Action decide(const Measurements& measured) override;
   [[nodiscard]] std::optional<Forecast> forecast() const override;
   [[nodiscard]] std::vector<Setting> settings() const override;
+  [[nodiscard]] Learned learned() const override;
+  void restore(const Learned& learned) override;
 
  private:
   // Learns from this step's norm, and returns its limit.
   double limit(double norm);
-
   [[nodiscard]] Forecast::ZScore curve() const;
 
   Settings settings_;
-  int spikes_in_a_row_ = 0;
+  double spike_share_ = 0;  // A moving average.
 };
 
 // AutoClip (arXiv 2007.14469): the limit is a percentile of the latest norms, this one included.
@@ -141,6 +149,7 @@ class AutoClip : public LearningRule {
  private:
   // Learns from this step's norm, and returns its limit.
   double limit(double norm);
+  [[nodiscard]] Forecast::Percentile curve() const;
 
   double percentile_;
   double order_;
@@ -170,11 +179,10 @@ class AdaGC : public LearningRule {
  private:
   void put_first(std::span<const std::string> names);
   std::vector<double> leading_factors(std::span<const double> norms, double total);
-  std::string starving(std::span<const double> factors);
 
   Settings settings_;
   std::vector<std::string> names_;  // Of the averages.
-  std::unordered_map<std::string, int> starved_steps_;
+  std::vector<double> cuts_;  // For each, the moving average of the share that has been cut off.
 };
 
 // AGC (arXiv 2102.06171): each output unit's gradient is held to a share of its weights' norm.

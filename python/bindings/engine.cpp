@@ -66,7 +66,6 @@ void bind_call_options(nb::module_& module) {
 void bind_reports(nb::module_& module) {
   nb::class_<ReportSource>(module, "Report")
       .def_prop_ro("step", [](const ReportSource& self) { return self.record.step; })
-      .def_prop_ro("is_decided", &ReportSource::is_decided)
       .def_prop_ro("norm", [](ReportSource& self) { return self.read().norm; })
       .def_prop_ro("skip_reason", [](ReportSource& self) { return self.read().skip_reason; })
       .def_prop_ro("overflowed", [](ReportSource& self) { return self.read().overflowed(); })
@@ -160,6 +159,7 @@ void bind_engine(nb::module_& module) {
       .def("rule_digest", &Engine::rule_digest, "options"_a)
       .def("learned_sum", &Engine::learned_sum)
       .def("only_measures", &Engine::only_measures)
+      .def("only_skips", &Engine::only_skips)
       .def("may_learn", &Engine::may_learn)
       .def("needs_rows", &Engine::needs_rows, "group"_a)
       .def(

@@ -53,8 +53,6 @@ class ReportSource {
   void send(std::vector<Field> fields);
 
   [[nodiscard]] bool ready() const;
-  // Whether `read` would return at once. Fields may still be on their way.
-  [[nodiscard]] bool is_decided() const { return buffers_.empty() || ready(); }
   const StepRecord& read();
   // It may wait for a device even where the host has decided.
   const StepRecord& read_with_fields();

@@ -1,8 +1,8 @@
 // Wang et al., "AdaGC: Improving Training Stability for Large Language Model Pretraining",
 // arXiv 2502.11034.
 #include <algorithm>
+#include <unordered_map>
 
-#include "core/names.hpp"
 #include "core/require.hpp"
 #include "gradclip/partial_norm.hpp"
 #include "gradclip/rules.hpp"
@@ -10,8 +10,14 @@
 
 namespace gradclip {
 
+namespace {
+
+constexpr double kCutDecay = 0.95;
+
+}  // namespace
+
 AdaGC::AdaGC(std::size_t tensors, const Settings& settings)
-    : LearningRule(tensors + 1), settings_(settings) {
+    : LearningRule(tensors + 1), settings_(settings), cuts_(tensors) {
   require(usable(settings.relative_limit), "AdaGC: relative_limit must be positive and finite");
   require(settings.beta > 0 && settings.beta < 1, "AdaGC: beta must lie between 0 and 1");
   require(settings.warmup_steps >= 0, "AdaGC: warmup_steps must be zero or more");
@@ -33,7 +39,13 @@ std::vector<double> AdaGC::leading_factors(std::span<const double> norms, double
       if (usable(clipped)) average = started ? std::min(average, clipped) : clipped;
     } else if (norms[i] > 0 && norms[i] < kInfinity) {
       result[i] = clip_factor(norms[i], settings_.relative_limit * average, 0);
-      average = held(settings_.beta * average + (1 - settings_.beta) * result[i] * norms[i]);
+      cuts_[i] = kCutDecay * cuts_[i] + (1 - kCutDecay) * (1 - result[i]);
+      const double beta = settings_.beta;
+      if (cuts_[i] > kHarmfulShare) {
+        average = held(beta * average + (1 - beta) * std::min(norms[i], kLargestRise * average));
+      } else {
+        average = held(beta * average + (1 - beta) * result[i] * norms[i]);
+      }
     }
   }
   return result;
@@ -46,7 +58,7 @@ void AdaGC::put_first(std::span<const std::string> names) {
   }
   std::unordered_map<std::string, double> known;
   for (std::size_t i = 0; i < names_.size(); ++i) known[names_[i]] = values()[i];
-  Learned next{{steps()}, Learned::Averages()};
+  Learned next{{steps()}, Learned::Averages(), learned().extras};
   for (const std::string& name : names) {
     const auto entry = known.extract(name);
     next.averages->emplace_back(name, entry ? entry.mapped() : 0);
@@ -55,34 +67,11 @@ void AdaGC::put_first(std::span<const std::string> names) {
   restore(next);
 }
 
-// An average rises by (1 - beta) * (relative_limit - 1) a step at most, so one that started near
-// zero holds its tensor down for thousands of steps.
-std::string AdaGC::starving(std::span<const double> factors) {
-  constexpr double kStarvedFactor = 0.25;
-  std::vector<std::string> starved;
-  for (std::size_t i = 0; i < factors.size(); ++i) {
-    if (factors[i] >= kStarvedFactor) {
-      if (!starved_steps_.empty()) starved_steps_.erase(names_[i]);
-    } else if (++starved_steps_[names_[i]] >= kStarvedSteps) {
-      starved.push_back(names_[i]);
-    }
-  }
-  if (starved.empty()) return "";
-  return "AdaGC has cut the gradients of " + some_names(starved) + " to under a quarter for " +
-         std::to_string(kStarvedSteps) +
-         " steps in a row, so they hardly train. Their averages started from tiny norms, as those "
-         "of LoRA's A matrices do. Put them in a group with another rule, such as Norm";
-}
-
 Action AdaGC::decide(const Measurements& measured) {
   require(measured.tensor_norms.size() == measured.names.size(),
           "AdaGC needs one norm for each tensor");
   put_first(measured.names);
-  Action action{.factors = leading_factors(measured.tensor_norms, measured.norm)};
-  if (steps() > static_cast<double>(settings_.warmup_steps)) {
-    action.warning = starving(action.factors);
-  }
-  return action;
+  return {.factors = leading_factors(measured.tensor_norms, measured.norm)};
 }
 
 std::vector<Setting> AdaGC::settings() const {
@@ -96,6 +85,7 @@ Learned AdaGC::learned() const {
   Learned result{{steps()}, Learned::Averages()};
   for (std::size_t i = 0; i < names_.size(); ++i) {
     result.averages->emplace_back(names_[i], values()[i]);
+    if (cuts_[i] > 0) result.extras[names_[i]] = cuts_[i];
   }
   return result;
 }
@@ -105,6 +95,7 @@ void AdaGC::restore(const Learned& learned) {
   AdaGC next(learned.averages->size(), settings_);
   std::vector<double> state = learned.values;
   for (const auto& [name, average] : *learned.averages) {
+    next.cuts_[next.names_.size()] = extra_in(learned, name);
     next.names_.push_back(name);
     state.push_back(average);
   }

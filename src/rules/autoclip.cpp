@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/forecast.hpp"
 #include "core/require.hpp"
 #include "gradclip/partial_norm.hpp"
 #include "gradclip/rules.hpp"
@@ -25,21 +26,13 @@ AutoClip::AutoClip(double percentile, std::int64_t history, double order, double
 }
 
 double AutoClip::limit(double norm) {
-  const std::span<double> ring = values();
-  if (usable(norm)) ring[static_cast<std::size_t>(count_step() - 1) % ring.size()] = norm;
-  const auto count = std::min(static_cast<std::int64_t>(steps()), std::ssize(ring));
-  if (count == 0) return kInfinity;
-  // Linear interpolation between the two nearest norms.
-  std::vector<double> norms(ring.begin(), ring.begin() + count);
-  const double position = percentile_ / 100 * static_cast<double>(count - 1);
-  const auto below = norms.begin() + static_cast<std::int64_t>(position);
-  std::ranges::nth_element(norms, below);
-  if (below + 1 == norms.end()) return *below;
-  const double above = *std::min_element(below + 1, norms.end());
-  return std::lerp(*below, above, position - std::floor(position));
+  if (!usable(norm)) return kInfinity;
+  const double result = limit_for(curve(), norm);
+  values()[static_cast<std::size_t>(count_step() - 1) % values().size()] = norm;
+  return result;
 }
 
-std::optional<Forecast> AutoClip::forecast() const {
+Forecast::Percentile AutoClip::curve() const {
   // The norms that the next one will join. In a full history it takes the oldest's place.
   const std::span<const double> ring = values();
   const auto learned = static_cast<std::int64_t>(steps());
@@ -52,9 +45,12 @@ std::optional<Forecast> AutoClip::forecast() const {
     return norms[place];
   };
   const auto below = static_cast<std::int64_t>(position);
-  return Forecast{.eps = eps_,
-                  .percentile = {in_order(below - 1), in_order(below), in_order(below + 1),
-                                 position - std::floor(position)}};
+  return {in_order(below - 1), in_order(below), in_order(below + 1),
+          position - std::floor(position)};
+}
+
+std::optional<Forecast> AutoClip::forecast() const {
+  return Forecast{.eps = eps_, .percentile = curve()};
 }
 
 Action AutoClip::decide(const Measurements& measured) {

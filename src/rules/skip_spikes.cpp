@@ -1,6 +1,7 @@
 // The test is that of OLMo-core's skip-step optimizer. Here a skipped norm stays out of the window,
 // where it would widen the deviation and hide the next spike.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -13,6 +14,13 @@ namespace {
 
 // Norms that hardly vary would make a spike of any ripple.
 constexpr double kLeastRelativeDeviation = 0.01;
+// Chosen on recorded runs, and on drawn norms with heavy tails or two levels.
+constexpr double kLeastRatio = 2.2;
+constexpr double kFading = 0.998;
+
+double mean_of(const std::vector<double>& norms) {
+  return std::accumulate(norms.begin(), norms.end(), 0.0) / static_cast<double>(norms.size());
+}
 
 // The step count, the skips in a row, the least norm among those, and the window.
 std::size_t spike_state_size(std::int64_t window) {
@@ -28,47 +36,92 @@ SkipSpikes::SkipSpikes(std::int64_t window, double sigmas, double order)
   require(usable(sigmas), "SkipSpikes: sigmas must be positive and finite");
 }
 
-std::size_t SkipSpikes::recent_count() const {
-  return static_cast<std::size_t>(std::min(steps(), static_cast<double>(window_)));
+bool SkipSpikes::has_started() const {
+  return steps() >= static_cast<double>(std::max<std::int64_t>(2, window_ / 2));
 }
 
-double SkipSpikes::recent_mean() const {
-  const auto recent = values().subspan(2, recent_count());
-  return std::accumulate(recent.begin(), recent.end(), 0.0) / static_cast<double>(recent.size());
+// A spike from before the rule had started would hide others, so it counts as less.
+std::vector<double> SkipSpikes::recent() const {
+  const auto count = static_cast<std::size_t>(std::min(steps(), static_cast<double>(window_)));
+  std::vector<double> norms;
+  for (const double norm : values().subspan(2, count)) {
+    norms.push_back(ordinary_ > 0 ? std::min(norm, kLeastRatio * ordinary_) : norm);
+  }
+  return norms;
 }
 
 double SkipSpikes::threshold() const {
-  const auto recent = values().subspan(2, recent_count());
-  if (std::ssize(recent) < std::max<std::int64_t>(2, window_ / 2)) return kInfinity;
-  const double mean = recent_mean();
+  if (!has_started()) return kInfinity;
+  const std::vector<double> norms = recent();
+  const double mean = mean_of(norms);
   double squares = 0;
-  for (const double each : recent) squares += (each - mean) * (each - mean);
-  const double deviation = std::sqrt(squares / static_cast<double>(recent.size() - 1));
-  return mean + sigmas_ * std::max(deviation, kLeastRelativeDeviation * mean);
+  for (const double each : norms) squares += (each - mean) * (each - mean);
+  const double deviation = std::sqrt(squares / static_cast<double>(norms.size() - 1));
+  return std::max(mean + sigmas_ * std::max(deviation, kLeastRelativeDeviation * mean),
+                  kLeastRatio * ordinary_);
 }
 
 std::optional<Forecast> SkipSpikes::forecast() const { return Forecast{.skip_above = threshold()}; }
 
+void SkipSpikes::raise_levels(double norm) {
+  ordinary_ = std::max(ordinary_, std::min(highest_, norm));
+  highest_ = std::max(highest_, norm);
+}
+
+void SkipSpikes::note_spike(double norm) {
+  double& skips = values()[0];
+  double& least_skipped = values()[1];
+  // A level that was ordinary once has come back, as hard batches do among solved ones.
+  if (norm <= held(kLeastRatio * highest_ever_)) {
+    highest_ = std::max(highest_, norm);
+    raise_levels(norm);
+  }
+  least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
+  if (++skips < kLongestSpike) return;
+  // The window moves up to the new level, and keeps its shape.
+  const std::vector<double> norms = recent();
+  const double mean = mean_of(norms);
+  for (std::size_t i = 0; mean > 0 && i < norms.size(); ++i) {
+    values()[2 + i] = held(norms[i] / mean * least_skipped);
+  }
+  highest_ = ordinary_ = std::max(ordinary_, least_skipped);
+  skips = 0;
+}
+
 Action SkipSpikes::decide(const Measurements& measured) {
   const double norm = measured.norm;
   if (norm == 0) return {};
-  double& skips = values()[0];
-  double& least_skipped = values()[1];
-  const std::span<double> ring = values().subspan(2);
   if (norm > threshold()) {
-    least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
-    if (++skips < kLongestSpike) return {.skip = true};
-    // The window moves up to the new level, and keeps its shape.
-    const double mean = recent_mean();
-    for (double& each : ring.first(recent_count())) {
-      each = mean > 0 ? held(each / mean * least_skipped) : each;
-    }
-    skips = 0;
+    note_spike(norm);
     return {.skip = true};
   }
-  skips = 0;
-  if (usable(norm)) ring[static_cast<std::size_t>(count_step() - 1) % ring.size()] = norm;
+  values()[0] = 0;
+  if (!usable(norm)) return {};
+  if (has_started()) highest_ever_ = std::max(highest_ever_, norm);
+  highest_ *= kFading;
+  ordinary_ *= kFading;
+  // A run's very first norms are often far above all later ones.
+  if (4 * steps() >= static_cast<double>(window_)) raise_levels(norm);
+  values()[2 + static_cast<std::size_t>(count_step() - 1) % window_] = norm;
   return {};
+}
+
+Learned SkipSpikes::learned() const {
+  Learned result = LearningRule::learned();
+  result.extras = {{"highest", highest_}, {"ordinary", ordinary_}, {"highest_ever", highest_ever_}};
+  return result;
+}
+
+// A state without the levels builds them up anew. Its window tells what has once been ordinary.
+void SkipSpikes::restore(const Learned& learned) {
+  SkipSpikes next = *this;
+  next.LearningRule::restore(learned);
+  std::array<double, 2> largest{};
+  std::ranges::partial_sort_copy(next.values().subspan(2), largest, std::greater{});
+  next.highest_ = extra_in(learned, "highest");
+  next.ordinary_ = extra_in(learned, "ordinary");
+  next.highest_ever_ = extra_in(learned, "highest_ever", largest[1]);
+  *this = std::move(next);
 }
 
 std::vector<Setting> SkipSpikes::settings() const {

@@ -9,6 +9,12 @@
 
 namespace gradclip {
 
+namespace {
+
+constexpr double kShareDecay = 0.97;  // So 12 spikes in a row are a lasting rise.
+
+}  // namespace
+
 ZClip::ZClip(const Settings& settings) : LearningRule(3), settings_(settings) {
   require(settings.alpha > 0 && settings.alpha < 1, "ZClip: alpha must lie between 0 and 1");
   require(usable(settings.z_threshold), "ZClip: z_threshold must be positive and finite");
@@ -42,24 +48,29 @@ double ZClip::limit(double norm) {
   }
   const double spike_limit = limit_for(curve(), norm);
   const bool spike = spike_limit != kInfinity;
-  spikes_in_a_row_ = spike ? std::min(spikes_in_a_row_ + 1, kStarvedSteps) : 0;
-  const double kept = spike ? spike_limit : norm;
   const double alpha = settings_.alpha;
+  spike_share_ = kShareDecay * spike_share_ + (spike ? 1 - kShareDecay : 0);
+  double kept = spike ? spike_limit : norm;
+  if (spike_share_ > kHarmfulShare) kept = std::max(kept, std::min(norm, kLargestRise * mean));
   mean = alpha * mean + (1 - alpha) * kept;
   variance = held(alpha * variance + (1 - alpha) * (kept - mean) * (kept - mean));
   return std::min(spike_limit, settings_.max_norm);
 }
 
 Action ZClip::decide(const Measurements& measured) {
-  Action action{.limit = limit(measured.norm), .eps = settings_.eps};
-  if (spikes_in_a_row_ == kStarvedSteps) {
-    action.warning =
-        "ZClip has taken " + std::to_string(kStarvedSteps) +
-        " steps in a row for spikes: the norm has risen for good, and the paper's rule does not "
-        "follow it. Start the rule afresh (a new ZClip, without the saved state), raise "
-        "z_threshold, or use AutoClip or [SkipSpikes(), Norm(...)], which do follow";
-  }
-  return action;
+  return {.limit = limit(measured.norm), .eps = settings_.eps};
+}
+
+Learned ZClip::learned() const {
+  Learned result = LearningRule::learned();
+  result.extras = {{"spike_share", spike_share_}};
+  return result;
+}
+
+void ZClip::restore(const Learned& learned) {
+  const double spike_share = extra_in(learned, "spike_share");
+  LearningRule::restore(learned);
+  spike_share_ = spike_share;
 }
 
 std::vector<Setting> ZClip::settings() const {

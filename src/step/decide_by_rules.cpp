@@ -59,7 +59,7 @@ class RuleChains {
     }
     if (earlier != nullptr && !as_left) checkpoints.restore();
     // As left, only the main group's new rule is still to be applied.
-    if (!record_.skipped()) run_rules(as_left ? 1 : runners_.size(), checkpoints);
+    if (!record_.skipped()) run_rules(as_left, checkpoints);
     if (!record_.skipped() && overflows()) {
       checkpoints.restore();
       skip_as_nonfinite();
@@ -104,11 +104,11 @@ class RuleChains {
     return unscaled(finish(task.total(), question).norm, order, loss_scale());
   }
 
-  void run_rules(std::size_t groups, RuleCheckpoints& checkpoints) {
+  void run_rules(bool only_new, RuleCheckpoints& checkpoints) {
     try {
-      for (std::size_t g = 0; g < groups; ++g) {
+      for (std::size_t g = 0; g < (only_new ? 1 : runners_.size()); ++g) {
         const Rules& rules = measured_.groups[g].rules;
-        for (const auto& rule : rules) {
+        for (const auto& rule : std::span(rules).subspan(only_new ? measured_.groups[g].kept : 0)) {
           const bool learns = !rule->fixed_action();
           if (learns) checkpoints.add(rule);
           const Action action = runners_[g].run(*rule, &rule == &rules.back());

@@ -11,6 +11,25 @@
 
 namespace gradclip {
 
+namespace {
+
+void check_that_skips_can_act(const Rules& rules) {
+  std::map<double, double> limits;  // So far, by order.
+  for (const auto& rule : rules) {
+    const std::optional<Action> action = rule->fixed_action();
+    const Forecast its = action ? Forecast{action->limit} : rule->forecast().value_or(Forecast{});
+    double& limit = limits.try_emplace(rule->needs().order, kInfinity).first->second;
+    if (its.skip_above < kInfinity && its.skip_above >= limit) {
+      throw std::invalid_argument(rule->name() +
+                                  " would never skip, since an earlier rule has already clipped "
+                                  "the norm to less. Put it first");
+    }
+    limit = std::min(limit, its.max_norm);
+  }
+}
+
+}  // namespace
+
 Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
     : tracker(options.log, options.max_skips),
       specs_(std::move(groups)),
@@ -28,6 +47,7 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
     require(!spec.exempt || spec.rules.empty(), "an exempt group cannot have a rule");
     require(std::ranges::count(spec.rules, nullptr) == 0, "a rule is null");
     if (spec.exempt) continue;
+    check_that_skips_can_act(spec.rules);
     if (spec.rules.empty()) spec.rules.push_back(std::make_shared<Norm>(kInfinity));
     ruled_.push_back({spec.name, spec.rules});
     for (const auto& rule : spec.rules) fresh_.push_back(rule->learned());
@@ -83,7 +103,10 @@ bool Engine::needs_rows(int group) const {
 std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) const {
   if (options.override_rules.empty()) return {};
   std::vector<RuledGroup> groups = ruled_;
-  groups[0].rules = options.override_rules;
+  Rules& rules = groups[0].rules;
+  if (!only_skips()) rules.clear();
+  groups[0].kept = rules.size();
+  rules.insert(rules.end(), options.override_rules.begin(), options.override_rules.end());
   return groups;
 }
 
@@ -104,6 +127,12 @@ double Engine::learned_sum() {
     }
   }
   return sum;
+}
+
+bool Engine::only_skips() const {
+  return std::ranges::all_of(ruled_[0].rules, [](const auto& rule) {
+    return dynamic_cast<SkipAbove*>(rule.get()) || dynamic_cast<SkipSpikes*>(rule.get());
+  });
 }
 
 bool Engine::only_measures() const {

@@ -46,6 +46,8 @@ class Engine {
   [[nodiscard]] std::int64_t rule_digest(const CallOptions& options) const;
   double learned_sum();
   [[nodiscard]] bool only_measures() const;
+  // Whether the main group's rules set no limit. A call's own rule then follows them.
+  [[nodiscard]] bool only_skips() const;
   [[nodiscard]] bool may_learn() const { return gradclip::may_learn(ruled_); }
 
   // Measures, communicates and decides. The step stays open until `end_step`, or a new one.

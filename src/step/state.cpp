@@ -3,7 +3,8 @@
 //   version, steps, skips_in_a_row   integers
 //   rules        the rules' names: "A + B; C; exempt" for three groups
 //   learned      by "group/position", for each rule with state: its `settings`, as text; and its
-//                `values`, or for a per-tensor rule its `steps` and `averages`, by parameter
+//                `values`, or for a per-tensor rule its `steps` and `averages`, by parameter;
+//                and maybe `extras`, by name
 //   parameters   name to size, or to 0 where that is not known; empty unless a rule has averages
 //   staged       whether other ranks hold other parameters
 #include <nlohmann/json.hpp>
@@ -132,9 +133,11 @@ Learned learned_in(const StateJson& entry, const Place& place, bool per_tensor) 
     throw Misfit("it is from " + place.rule.name() + " with " + setting.name + "=" + text +
                  ", not " + setting_text(setting));
   }
-  if (!per_tensor) return {member(entry, "values").get<std::vector<double>>()};
-  const auto averages = member(entry, "averages").get<std::map<std::string, double>>();
-  return {{member(entry, "steps").get<double>()}, {{averages.begin(), averages.end()}}};
+  using Numbers = std::map<std::string, double>;
+  const auto extras = entry.contains("extras") ? entry["extras"].get<Numbers>() : Numbers();
+  if (!per_tensor) return {member(entry, "values").get<std::vector<double>>(), {}, extras};
+  const auto averages = member(entry, "averages").get<Numbers>();
+  return {{member(entry, "steps").get<double>()}, {{averages.begin(), averages.end()}}, extras};
 }
 
 }  // namespace
@@ -144,21 +147,24 @@ std::string Engine::save_state(const Plan& plan) {
   StateJson learned = StateJson::object();
   StateJson sizes = StateJson::object();
   for (const Place& place : places_of(specs_, plan)) {
-    const auto [values, averages] = place.rule.learned();
+    const auto [values, averages, extras] = place.rule.learned();
     if (values.empty()) continue;
     StateJson& entry = learned[place.key] = {{"settings", StateJson::object()}};
     for (const Setting& setting : place.rule.settings())
       entry["settings"][setting.name] = setting_text(setting);
     if (!averages) {
       entry["values"] = values;
+      if (!extras.empty()) entry["extras"] = extras;
       continue;
     }
     const std::map<std::string, double> known(averages->begin(), averages->end());
     entry["steps"] = values[0];
     entry["averages"] = StateJson::object();
     // The keys are those of the present model, also before the first step.
-    for (const std::string& name : place.names)
+    for (const std::string& name : place.names) {
       entry["averages"][name] = known.contains(name) ? known.at(name) : 0;
+      entry["extras"][name] = extras.contains(name) ? extras.at(name) : 0;
+    }
     if (!sizes.empty()) continue;
     for (const ParameterInfo& parameter : plan.parameters) {
       if (parameter.in_model) sizes[parameter.name] = parameter.size;

@@ -11,7 +11,8 @@ namespace gradclip {
 // The plan has these groups, and then one of exempt parameters.
 struct RuledGroup {
   std::string name;
-  Rules rules;  // At least one.
+  Rules rules;           // At least one.
+  std::size_t kept = 0;  // So many of them come before a call's own.
 };
 
 struct ReportSettings {
@@ -28,7 +29,7 @@ struct CallOptions {
   std::vector<std::int32_t> still_scaled{};
   double remaining_scale = 1;
 
-  Rules override_rules{};       // In place of the main group's.
+  Rules override_rules{};       // In place of the main group's, unless those only skip.
   bool has_user_rules = false;  // They may fail on one rank alone, so ranks compare outcomes.
   bool on_host = false;         // The caller needs the outcome at once.
   bool error_if_nonfinite = false;

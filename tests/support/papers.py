@@ -56,7 +56,8 @@ def agc(ratio):
 
 
 def adagc(warmup):
-    averages, steps = {}, []
+    """With gradclip's one difference, for a tensor that is cut by 30% on average."""
+    averages, cuts, steps = {}, {}, []
 
     def rule(grads, weights):
         steps.append(None)
@@ -66,8 +67,11 @@ def adagc(warmup):
             if len(steps) <= warmup:
                 averages[i] = min(averages.get(i, math.inf), norm_of([grad]))
             else:
+                before = norm_of([grad])
                 clip_to([grad], 1.05 * averages[i], eps=0)
-                averages[i] = 0.98 * averages[i] + 0.02 * norm_of([grad])
+                cuts[i] = 0.95 * cuts.get(i, 0) + 0.05 * (1 - norm_of([grad]) / before)
+                lesson = min(before, 16 * averages[i]) if cuts[i] > 0.3 else norm_of([grad])
+                averages[i] = 0.98 * averages[i] + 0.02 * lesson
 
     return rule
 

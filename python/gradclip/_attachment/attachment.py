@@ -35,8 +35,9 @@ class Attachment:
     Attributes:
         target: The object that was given to `attach`.
         report: The latest step's report, or None.
-        rule: The user's rule, or None if the framework's limit applies.
+        rule: The user's rule, or None.
         wants_limit: Whether that rule is text with ``auto`` in it, for the framework's limit.
+        keeps_limit: Whether the framework's limit applies: there is no rule, or it only skips.
         model: The user's model, or None.
         options: The user's keywords for each Clipper.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
@@ -77,7 +78,8 @@ class Attachment:
         self._has_replaced_limit = False
         self._has_loaded = self._expects_state = False  # Since the last step.
         trial: dict[str, Any] = {**self.options, "log": None}
-        Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)
+        engine = Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)._run.engine
+        self.keeps_limit = self.rule is None or (engine.only_skips() and not self.wants_limit)
         Clipper([] if self.model is None else self.model)
 
     # Clipping.
@@ -146,7 +148,7 @@ class Attachment:
         """Completes `keywords` with the rule and the fields."""
         given = keywords.get("fields")  # Not copied, since a closure may still add its loss.
         keywords["fields"] = self.fields if given is None else ChainMap(given, self.fields)
-        if self.rule is None:
+        if self.keeps_limit:
             if limit is not None or norm_type != 2:
                 keywords.setdefault("rule", self._framework_rule(limit, algorithm, norm_type))
         elif limit is None or limit == math.inf:  # An infinite limit only asks for the norm.

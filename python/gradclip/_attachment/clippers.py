@@ -31,6 +31,9 @@ class Clippers:
         """The first call makes it, with `keywords`, and restores its saved state."""
         clipper = self._live.get(key)
         if clipper is None:
+            for unused in self._live.values():  # Made for tracing, on a wrong guess at the key.
+                if unused._run.tracer is not None and not unused._run.has_traced:
+                    unused._run.tracer.close()
             clipper = Clipper(model, self._rule_for(self._caps.get(key, math.inf)), **keywords)
             clipper._run.is_attached = True
             self._totals[key] = clipper.totals()

@@ -48,8 +48,9 @@ class Clipper:
         per_parameter: Report each parameter's norm. All ranks must agree on it.
         layers: Report per-layer norms: with ``"auto"``, of the model's repeated blocks; or of the
             modules this many levels down, or of the parameters that match each of these patterns.
-        All ranks must agree on it. check_replicas: Compare the copies of replicated gradients in
-        every so-manyth step. log: A JSON Lines file, to which rank 0 appends each step.
+            All ranks must agree on it.
+        check_replicas: Compare the copies of replicated gradients in every so-manyth step.
+        log: A JSON Lines file, to which rank 0 appends each step.
         name: Written in each line of the log.
         strict: The default for `load_state_dict`.
         trace: Measure each rank's and each micro-batch's own gradient, and report the ``culprits``.
@@ -162,6 +163,7 @@ class Clipper:
             gradients: This rank's gradients by ``id(parameter)``, where they are kept apart.
             rule: The main group's rule for this call, such as a framework's present limit. It must
                 have no state, and need only the global norm. It holds for the rest of the step.
+                If the Clipper's own rules only skip, it follows them.
             same_step: If the last clip was applied, and its step has not ended, belong to that
                 step: one count and one log line. Unchanged gradients are then only checked, and a
                 `rule` that differs is applied as well. If they have changed on any rank, all ranks

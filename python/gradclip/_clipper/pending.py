@@ -226,6 +226,7 @@ class PendingClip:
             goes = not self.report.skipped
         else:
             goes = self._write_or_hand_over(undo)
+            self.report.ready = not undo or self._decided.native.skip is None
         if self._decided.loss_scale is not None:
             self._decided.loss_scale.note_stepping(optimizers)
         if not goes:

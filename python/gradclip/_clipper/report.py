@@ -21,6 +21,8 @@ class Report:
     Attributes:
         step: Counts from 1, skipped steps included.
         loss: What the closure returned, if there was one.
+        ready: False if a device was left to skip the step, unknown to the host. Reading whether it
+            has then makes the host wait. It does not depend on how far the device has got.
     """
 
     def __init__(
@@ -28,6 +30,7 @@ class Report:
     ) -> None:
         self.step: int = native.step
         self.loss: Any = None
+        self.ready = True
         self._native, self._norm, self._float64, self._device = native, norm, float64, device
 
     @property
@@ -38,11 +41,6 @@ class Report:
         elif self._norm.dim():
             self._norm = self._norm.reshape(()).to(self._device)
         return self._norm
-
-    @property
-    def ready(self) -> bool:
-        """Whether the other properties can be read without waiting for the device."""
-        return self._native.is_decided
 
     @property
     def grad_norm(self) -> float | None:
@@ -107,8 +105,6 @@ class Report:
 
 class _Copy:
     """Stands in for the engine's report in a copied or pickled one."""
-
-    is_decided = True
 
     def __init__(self, text: str) -> None:
         values = json.loads(text)

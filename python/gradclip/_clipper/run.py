@@ -271,6 +271,8 @@ class Run:
                     self._open = None
                 native = self.engine.decide(tensors, call)
         finally:
+            if native is None and self.tracer is not None:
+                self.tracer.drop_passes()
             if check is not None:
                 norm = math.nan if native is None else native.report.norm
                 check.finish(norm, self.engine.rule_digest(call), self.engine.learned_sum())
@@ -282,8 +284,11 @@ class Run:
             # The noise scale needs the norm of all that has been traced, averaged in a known way.
             is_whole = orders <= {2} and not any(group.exempt for group in settings.groups)
             is_whole = is_whole and not any(each.sharded_over for each in plan.shardings)
+            in_grad = (
+                options.gradients is None and settings.grad_attr == "grad" and not found.handles
+            )
             with on_own_card(found):
-                self._add_trace(self.tracer, native.report, scale, is_whole, earlier is None)
+                self._add_trace(self.tracer, native.report, scale, is_whole, in_grad, not earlier)
 
         if earlier is not None and native.is_repeat:
             report = earlier.report
@@ -307,14 +312,22 @@ class Run:
         return decided, found, gradients
 
     def _add_trace(
-        self, tracer: Tracer, report: Any, scale: Any, is_whole: bool, is_first_look: bool
+        self,
+        tracer: Tracer,
+        report: Any,
+        scale: Any,
+        is_whole: bool,
+        in_grad: bool,
+        is_first_look: bool,
     ) -> None:
         """A step is traced at its first decision. It waits for the device, and communicates."""
         is_overflow = report.skip_reason == "overflow"
+        if report.skip_reason == "refused":  # Another rank has raised, and will not join.
+            return tracer.drop_passes()
         if is_first_look or report.step != self._trace[0]:
             scale = 1.0 if scale is None else float(scale)
             norm = report.norm if is_whole else math.nan
-            entries = tracer.conclude(report.step, scale, norm, is_overflow)
+            entries = tracer.conclude(report.step, scale, norm, is_overflow, in_grad)
             self._trace = report.step, json.dumps(entries, separators=(",", ":"))
             self.start_tracing()
         else:
@@ -411,6 +424,10 @@ class Run:
         with on_own_card(found):
             gradients = Gradients(found, self.planner.plan(found), orders, writable=False)
             return self.engine.still_holds(decision, gradients.native, call)
+
+    @property
+    def has_traced(self) -> bool:
+        return self._trace[0] > 0
 
     def is_open(self, report: Report) -> bool:
         """Whether this is the report of the open step's latest decision."""

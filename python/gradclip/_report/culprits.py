@@ -59,9 +59,8 @@ def _culprit(entry: Record) -> Record:
 
 
 def blamed_steps(run: Run, window: slice) -> list[int]:
-    """Their places, apart from a loss scale's ordinary overflows."""
     places = [] if run.blamed is None else window.start + np.flatnonzero(run.blamed[window])
-    return [int(place) for place in places if run.skip_reason(place) != "overflow"]
+    return [int(place) for place in places]
 
 
 def suspect_rank(run: Run, places: list[int]) -> Record | None:

@@ -118,7 +118,8 @@ class SkipAbove(BuiltIn):
 
 @dataclass(frozen=True)
 class SkipSpikes(BuiltIn):
-    """Skips the step when ``norm > mean + sigmas * deviation``. It clips nothing.
+    """Skips the step when ``norm > mean + sigmas * deviation``, and the norm is also 2.2 times the
+    highest level that has lately been ordinary. It clips nothing.
 
     Mean and standard deviation are those of the latest `window` norms that were not skipped, and
     the deviation counts as at least 1% of the mean. The rule starts once it has seen half a
@@ -138,7 +139,7 @@ class ZClip(_Limiting):
     With ``z = (norm - mean) / deviation`` above `z_threshold`, the limit is
     ``mean + z_threshold**2 * deviation / z``. The averages keep a share `alpha` of their past, and
     start from the first `warmup_steps` norms. `max_norm` caps every step, during warm-up too;
-    ``math.inf`` sets no cap.
+    ``math.inf`` sets no cap. Unlike the paper's rule, it follows a lasting rise.
     """
 
     alpha: float = 0.97
@@ -183,7 +184,8 @@ class AdaGC(BuiltIn):
     norms (arXiv 2502.11034).
 
     The average keeps a share `beta` of its past. For the first `warmup_steps` steps the rule clips
-    the global norm to `warmup_norm` instead.
+    the global norm to `warmup_norm` instead. Unlike the paper's rule, it follows a tensor whose
+    norm has risen for good.
     """
 
     relative_limit: float = 1.05

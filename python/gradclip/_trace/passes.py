@@ -27,6 +27,9 @@ class Pass:
     inputs: Any
     # Of each gradient, with the number of pieces that tensor parallelism cuts it into.
     norms: list[tuple[float | Tensor, int]] = field(default_factory=list)
+    # As far as `.grad` tells: it was not added to it, or what came before it had been thrown away.
+    is_probe: bool = False
+    is_first: bool = False
 
     def sum_of_squares(self, ranks: int) -> float:
         """This rank's share, if so many work on one micro-batch. It waits for the device."""
@@ -50,23 +53,32 @@ class Passes:
         self._begin = begin
         self._passes: list[Pass] = []
         self._is_open = False
+        # The first parameter that the open pass has reached, and its gradient's mark from before.
+        self._witness: tuple[Tensor, Any] | None = None
+        self._last_written: Tensor | None = None
         self._mesh: Any = None
         # By id. Each is kept, so that no other object gets that id.
         self._hooked: dict[int, tuple[Any, Any]] = {}
         self._fsdp2_groups: list[Any] = []
+        self._wanted: set[int] = set()  # The parameters, as the optimizer knows them.
         weakref.finalize(self, _unhook, self._hooked)
 
     def watch(self, found: Found, modules: Sequence[Any]) -> None:
-        """Hooks the trained parameters that have no hook yet. `modules` are FSDP2's."""
+        """Hooks the trained parameters among these, and no others. `modules` are FSDP2's."""
         self._fsdp2_groups = list(fsdp.fsdp2_groups(modules))
-        entries = (entry for group in self._fsdp2_groups for entry in group.fsdp_params)
-        stand_ins = {id(entry.sharded_param) for entry in entries}
-        for handle in found.handles:
-            stand_ins.update(map(id, handle.flat_param._params or ()))
-            self._hook(handle.flat_param)
-        for parameter in found.tensors.parameters:
-            if id(parameter) not in stand_ins:
-                self._hook(parameter)
+        self._wanted = set(map(id, found.tensors.parameters))
+        wanted = {id(each): each for each in found.tensors.parameters}
+        for entry in (entry for group in self._fsdp2_groups for entry in group.fsdp_params):
+            if wanted.pop(id(entry.sharded_param), None) is not None:
+                unsharded = getattr(entry, "_unsharded_param", None)
+                wanted.update({} if unsharded is None else {id(unsharded): unsharded})
+        for flat in (handle.flat_param for handle in found.handles):
+            originals = [wanted.pop(id(each), None) for each in flat._params or ()]
+            wanted.update({id(flat): flat} if any(each is not None for each in originals) else {})
+        for key in self._hooked.keys() - wanted.keys() - set(map(id, modules)):
+            self._hooked.pop(key)[1].remove()
+        for parameter in wanted.values():
+            self._hook(parameter)
         for module in modules:
             if id(module) not in self._hooked:
                 hook = _weakly(self._hook_unsharded)
@@ -78,22 +90,26 @@ class Passes:
     def _hook(self, parameter: Tensor) -> None:
         is_lazy = torch.nn.parameter.is_lazy(parameter)
         if id(parameter) not in self._hooked and parameter.requires_grad and not is_lazy:
-            self._hooked[id(parameter)] = parameter, parameter.register_hook(_weakly(self._measure))
+            hook = _weakly(self._measure, id(parameter))
+            self._hooked[id(parameter)] = parameter, parameter.register_hook(hook)
 
     def _hook_unsharded(self, module: Any, _: Any) -> None:
         """FSDP2 makes them in its own hook, just before, and keeps them from then on."""
         for group in fsdp.fsdp2_groups([module]):
             for entry in group.fsdp_params:
-                if hasattr(entry, "_unsharded_param"):
+                if id(entry.sharded_param) in self._wanted and hasattr(entry, "_unsharded_param"):
                     self._hook(entry._unsharded_param)
 
-    def _measure(self, gradient: Tensor | None) -> None:
+    def _measure(self, key: int, gradient: Tensor | None) -> None:
         """It keeps no reference to the gradient, or autograd would copy it."""
         if gradient is None:
             return
         if not self._is_open:
             self._is_open = True
             self._passes.append(self._begin())
+            self._passes[-1].is_first = self._is_thrown_away()
+            parameter = self._hooked[key][0]
+            self._witness = parameter, _mark_of(parameter.grad)
             self._close_at_the_end()
         pieces = 1
         if is_dtensor(gradient):
@@ -107,10 +123,17 @@ class Passes:
     def _close(self) -> None:
         """Reentrant checkpointing runs a pass of its own inside a node of the real one."""
         node = torch._C._current_autograd_node()
-        if node is None:
-            self._is_open = False
-        else:
+        if node is not None:
             node.register_hook(self._close_at_the_end)
+        elif self._is_open and self._witness is not None:
+            self._is_open = False
+            parameter, before = self._witness
+            self._passes[-1].is_probe = _mark_of(parameter.grad) == before
+            if not self._passes[-1].is_probe:
+                self._last_written = parameter
+
+    def _is_thrown_away(self) -> bool:
+        return self._last_written is not None and self._last_written.grad is None
 
     def _pieces_of(self, gradient: Any) -> int:
         """The terms of a Partial gradient count as pieces: they come from different tokens."""
@@ -133,17 +156,38 @@ class Passes:
         factors = (getattr(group, "gradient_divide_factor", None) for group in self._fsdp2_groups)
         return float(next(filter(None, factors), replicas))
 
-    def take(self) -> list[Pass]:
+    def close_failed_pass(self) -> None:
+        """One that has raised, as for lack of memory, never comes to its end."""
+        self._is_open = self._is_open and torch._C._current_graph_task_id() != -1
+
+    def take(self, in_grad: bool = False) -> list[Pass]:
+        """With `in_grad`, only those that are still in `.grad`, where the step takes them from."""
         passes, self._passes, self._is_open = self._passes, [], False
-        return passes
+        is_thrown_away, self._last_written = self._is_thrown_away(), None
+        if not in_grad or self._fsdp2_groups:
+            return passes
+        kept: list[Pass] = []
+        probe = None
+        for each in () if is_thrown_away else passes:
+            if probe is not None:  # Its note was meant for this one.
+                each.fields = probe.fields | each.fields
+                each.inputs = probe.inputs if each.inputs is None else each.inputs
+            kept = [] if each.is_first else kept
+            probe = each if each.is_probe else None
+            kept += [] if each.is_probe else [each]
+        return kept
 
 
-def _weakly(method: Callable[..., None]) -> Callable[..., None]:
+def _mark_of(grad: Tensor | None) -> tuple[int, int] | None:
+    return None if grad is None else (id(grad), grad._version)
+
+
+def _weakly(method: Callable[..., None], *first: Any) -> Callable[..., None]:
     reference = weakref.WeakMethod(method)
 
     def hook(*arguments: Any) -> None:
         if (alive := reference()) is not None:
-            alive(*arguments)
+            alive(*first, *arguments)
 
     unserializable: Callable[..., None] = unserializable_hook(never_traced(hook))
     return unserializable

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from gradclip._compiled import never_traced
 from gradclip._find import fsdp
 from gradclip._find.parameters import Found, are_modules, is_distributed
 from gradclip._plan.groups import ReduceGroup, whole_scope
@@ -22,6 +21,7 @@ from gradclip._trace.culprits import Past, RankParts, culprits, is_suspect, join
 from gradclip._trace.noise import NoiseScale
 from gradclip._trace.passes import Pass, Passes
 
+_MOST_FORWARDS = 16
 _LEAST_COHERENCE = 1e-4  # A sum so far below its terms has been unscaled, unknown to gradclip.
 
 
@@ -51,6 +51,7 @@ class _Coming:
         self._fields: dict[str, Any] = {}
         self._inputs: Any = None
         self._is_given = False
+        self._forwards: list[Any] = []  # The inputs of each since the last pass.
 
     def note(self, inputs: Any, fields: Mapping[str, Any]) -> None:
         kept = notes.kept_fields(fields)
@@ -64,6 +65,7 @@ class _Coming:
         if torch.is_grad_enabled() and not is_recomputed and not self._is_given:
             alone = args[0] if len(args) == 1 and not kwargs else (args, kwargs)
             self._describe(alone if args else kwargs)
+            self._forwards = [*self._forwards[1 - _MOST_FORWARDS :], self._inputs]
 
     def _describe(self, inputs: Any) -> None:
         if self._options.describe is not None:
@@ -72,20 +74,20 @@ class _Coming:
             self._inputs = notes.kept_inputs(inputs)
 
     def begin(self) -> Pass:
-        begun = Pass(self._fields, self._inputs)
-        self._fields, self._inputs, self._is_given = {}, None, False
+        is_one_of_several = len(self._forwards) > 1 and not self._is_given
+        begun = Pass(self._fields, self._forwards if is_one_of_several else self._inputs)
+        self._fields, self._inputs, self._is_given, self._forwards = {}, None, False, []
         return begun
 
 
 class _ForwardHook:
-    """It does nothing in a copy of the model, or once its tracer has gone."""
+    """It does nothing in compiled code, in a copy of the model, or once its tracer has gone."""
 
     def __init__(self, coming: _Coming | None = None) -> None:
         self._coming = weakref.ref(coming) if coming else lambda: None
 
-    @never_traced
     def __call__(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (coming := self._coming()) is not None:
+        if not torch.compiler.is_compiling() and (coming := self._coming()) is not None:
             coming.see_forward(args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,8 +103,11 @@ class Tracer:
         self._saved = 0
         self._found_modules: tuple[int, list[Any]] = (-1, [])
         self._forward_hooks: dict[Any, Any] = {}
-        self.note = self._coming.note
         weakref.finalize(self, _remove, self._forward_hooks)
+
+    def note(self, inputs: Any, fields: Mapping[str, Any]) -> None:
+        self._passes.close_failed_pass()
+        self._coming.note(inputs, fields)
 
     def watch(self, items: list[Any], found: Found) -> None:
         """Hooks what is not hooked yet."""
@@ -126,19 +131,24 @@ class Tracer:
 
     def close(self) -> None:
         self._passes.unhook()
+        self.drop_passes()
         _remove(self._forward_hooks)
 
     def drop_passes(self) -> None:
         self._passes.take()
 
-    def conclude(self, step: int, scale: float, norm: float, is_overflow: bool) -> dict[str, Any]:
+    def conclude(
+        self, step: int, scale: float, norm: float, is_overflow: bool, in_grad: bool
+    ) -> dict[str, Any]:
         """The report's entries for the passes since the last step. It communicates.
 
         Args:
             scale: The loss scale of those passes.
             norm: That of their sum, of order 2; NaN if that is not known.
+            in_grad: Each pass has added to the parameters' own `.grad`, as it does without
+            sharding.
         """
-        passes, team = self._passes.take(), self._passes.together
+        passes, team = self._passes.take(in_grad), self._passes.together
         size = len(team) or 1
         squares = [each.sum_of_squares(size) / scale**2 for each in passes]
         level = self._past.level()
@@ -154,16 +164,20 @@ class Tracer:
 
         entries: dict[str, Any] = {"culprits": []}
         rank = dist.get_rank() if is_distributed() else 0
+        blamed: list[dict[str, Any]] = []
         if any_suspect:
             fields = {i: notes.as_json(passes[i].fields) for i in suspects}
             own = RankParts(min(team, default=rank), squares, level, fields)
             parts = joined(_gathered(own, groups))
-            entries["culprits"] = culprits(parts)
-            if entries["culprits"]:
+            # Where all parts overflow, the loss scale is too high, as it is meant to be at times.
+            if not is_overflow or any(math.isfinite(part.norm) for part in parts):
+                blamed = entries["culprits"] = culprits(parts)
+            if blamed:
                 entries["traced_ranks"] = round(replicas)
             elif len(parts) == 1 and parts[0].has_risen:
                 entries["only_batch"] = parts[0].fields
-        for each in () if is_overflow else entries["culprits"]:
+                blamed = [parts[0]._asdict()]
+        for each in () if is_overflow else blamed:
             self._save(step, each, passes[each["micro_batch"]] if each["rank"] == rank else None)
 
         square_of_sum = (norm * self._passes.reduction_divisor(round(replicas))) ** 2

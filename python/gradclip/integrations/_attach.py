@@ -79,7 +79,8 @@ def attach(
         obj: A Lightning, Transformers or torchtitan Trainer (before fitting), Fabric, an
             Accelerator, a DeepSpeed engine, an optimizer (any of torch's, Megatron's, TorchRec's
             or FairScale's OSS), or a list of optimizers that share one norm.
-        rule: Replaces the framework's limit: whatever `Clipper` takes. In a rule given as text,
+        rule: Whatever `Clipper` takes. It replaces the framework's limit, unless it only skips.
+            In a rule given as text,
             ``auto`` stands for the framework's limit, as in ``"zclip(max_norm=auto)"``.
         norm_type: The order of the norm for the framework's limit.
         eps: Added to the norm before dividing.

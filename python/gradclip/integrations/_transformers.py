@@ -49,7 +49,8 @@ class _LogEntries:
 class _Schedule:
     """The Trainer asks after each step whether it was skipped, and if so leaves the scheduler. To
     answer, the host would wait for the device. A LambdaLR, as nearly all the Trainer's own are,
-    goes by its count alone. So it is let step, and is set back before anything depends on it."""
+    goes by its count alone. So where no user's code could notice, it steps, and is set back before
+    anything depends on it."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -57,7 +58,7 @@ class _Schedule:
 
     def skipped(self, report: Report) -> bool:
         scheduler = self._trainer.lr_scheduler
-        if type(scheduler) is not LambdaLR:
+        if type(scheduler) is not LambdaLR or _users_code_runs_between_steps(self._trainer):
             return report.skipped
         self._unsettled = report, scheduler.last_epoch
         return False
@@ -83,6 +84,15 @@ def _users_code_sees_the_clip(trainer: Any) -> bool:
     callbacks = trainer.callback_handler.callbacks
     in_callback = any(_is_overridden(each, "on_pre_optimizer_step") for each in callbacks)
     return in_callback or any(_is_overridden(trainer, name) for name in _LOOP)
+
+
+def _users_code_runs_between_steps(trainer: Any) -> bool:
+    packages = {
+        type(each).__module__.partition(".")[0] for each in trainer.callback_handler.callbacks
+    }
+    methods = (*_LOOP, "training_step", "_maybe_log_save_evaluate")
+    in_subclass = any(_is_overridden(trainer, name) for name in methods)
+    return in_subclass or not packages <= {"transformers", "gradclip"}
 
 
 def _warn_if_overridden(attachment: Attachment, trainer: Any, name: str) -> None:

@@ -49,6 +49,15 @@ def note_batches(attachment: Attachment, trainer: Any, note: Callable[..., None]
     """The numbers travel inside each batch, so that workers, shuffling and resuming cannot part
     them from it. They are taken out before the model sees it."""
     handler = trainer.callback_handler
+    undo: list[Callable[[], None]] = []
+
+    def put_back() -> None:
+        while undo:
+            undo.pop()()
+
+    def on_train_end(original: Any, *args: Any) -> Any:
+        put_back()
+        return original(*args)
 
     def number_rows() -> None:
         """The Trainer makes this loader anew for each run."""
@@ -57,7 +66,7 @@ def note_batches(attachment: Attachment, trainer: Any, note: Callable[..., None]
             return
         if not isinstance(loader.dataset, IterableDataset | _Numbered):
             before = {"dataset": loader.dataset, "collate_fn": loader.collate_fn}
-            attachment.on_detach(lambda: vars(loader).update(before))
+            undo.append(lambda: vars(loader).update(before))
             vars(loader).update(
                 dataset=_Numbered(loader.dataset), collate_fn=_Collator(loader.collate_fn)
             )
@@ -74,5 +83,7 @@ def note_batches(attachment: Attachment, trainer: Any, note: Callable[..., None]
 
     if trainer.is_in_train:
         number_rows()
+    attachment.on_detach(put_back)
     attachment.wrap(handler, "on_train_begin", on_train_begin)
+    attachment.wrap(handler, "on_train_end", on_train_end)
     attachment.wrap(trainer, "training_step", training_step)

@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import statistics
 import warnings
 
 import pytest
@@ -12,7 +11,7 @@ from test_step import scaler_at
 from torch import nn
 
 from exact import DEVICE, assert_close, with_grad
-from gradclip import Action, AdaGC, Clipper, Norm, SkipAbove, SkipSpikes, ZClip
+from gradclip import Action, AdaGC, Attachment, Clipper, Norm, SkipAbove, SkipSpikes, ZClip
 
 pytestmark = pytest.mark.any_device
 
@@ -77,16 +76,12 @@ def test_the_scalers_own_step_heeds_a_rules_skip(fused):
 
 
 @quiet
-def test_skip_spikes_follows_its_formula():
-    choose, kept, expected = random.Random(1), [], []
-    norms = [torch.tensor(n * choose.choice([1] * 9 + [1.3, 1.5, 50])).item() for n in noise(400)]
-    for norm in norms:
-        recent = kept[-20:]
-        skips = len(recent) >= 10 and norm > statistics.fmean(recent) + 4 * statistics.stdev(recent)
-        kept += [] if skips else [norm]
-        expected.append(skips)
-    assert [report.skipped for report in reports(SkipSpikes(20, 4), norms)] == expected
-    assert 20 < sum(expected) < 200
+def test_skip_spikes_passes_ripples_and_is_not_blinded_by_an_early_spike():
+    for early in (9, 50):
+        norms = noise(300)
+        norms[early], norms[80], norms[90] = 100, 1.5, 2
+        norms[70:220:40] = [20] * 4
+        assert [r.step for r in reports(SkipSpikes(), norms) if r.skipped] == [71, 111, 151, 191]
 
 
 @quiet
@@ -113,25 +108,39 @@ def test_only_the_first_skip_warns_and_no_overflow_does():
     assert ["step 2, because the gradients of 'head'" in str(w.message) for w in caught] == [True]
 
 
-def test_zclip_says_when_it_starves_a_run():
-    with pytest.warns(UserWarning, match="risen for good") as caught:
-        assert list(reports(ZClip(), noise(100, 0.1) + noise(300, 0.5)))[-1].limit < 0.15
-    assert len(caught) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert sum(r.clipped for r in reports(ZClip(), [*noise(99, 0.1), 5, 5] * 30)) == 60
-
-
-def test_adagc_names_the_tensors_that_it_starves():
-    torch.manual_seed(0)
-    model = nn.ParameterDict({"lora_A": torch.randn(2, 8), "lora_B": torch.zeros(8, 2)}).to(DEVICE)
-    target, optimizer = torch.randn(8, 8).to(DEVICE), torch.optim.AdamW(model.parameters(), 1e-3)
-    clipper = Clipper(model, AdaGC())
-    with pytest.warns(UserWarning, match="gradients of 'lora_A' to under a quarter"):
-        for _ in range(200):
+def test_adagc_lets_loras_first_matrix_train():
+    def distance(rule):
+        torch.manual_seed(0)
+        first, second = (torch.randn(2, 8).to(DEVICE), torch.zeros(8, 2).to(DEVICE))
+        model = nn.ParameterDict({"lora_A": first.clone(), "lora_B": second})
+        target, clipper = torch.randn(8, 8).to(DEVICE), Clipper(model, rule)
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+        for _ in range(300):
             (model["lora_B"] @ model["lora_A"] - target).square().mean().backward()
             clipper.step(optimizer)
             optimizer.zero_grad()
+        return (model["lora_A"] - first).norm().item()
+
+    assert distance(AdaGC()) > 0.5 * distance(Norm(1))
+
+
+def test_a_skip_that_could_never_act_is_refused():
+    with pytest.raises(ValueError, match="SkipAbove would never skip"):
+        Clipper([], "norm(1) + skipabove(100)")
+
+
+@quiet
+def test_a_rule_that_only_skips_keeps_the_frameworks_limit():
+    parameter, attachment = with_grad([0]), Attachment("skipspikes(window=8)")
+    optimizer, seen = torch.optim.SGD([parameter], 0), []
+    for norm in [*noise(9, 5), 500]:
+        parameter.grad.fill_(norm)
+        for limit in (math.inf, 1):
+            attachment.prepare("0", [parameter], optimizer, limit=limit, same_step=True).apply()
+        seen.append(attachment.step("0", [parameter], optimizer))
+    assert [(each.limit, each.skipped) for each in seen[:9]] == [(1, False)] * 9
+    assert seen[9].skip_reason == "SkipSpikes"
+    assert attachment.state_dict()["clippers"]["0"]["learned"]["0/0"]["values"][0] == 9
 
 
 def blocks():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from gradclip import AdaGC, AutoClip, Clipper, Norm, Rule, ZClip
+from stored import assert_covers
 
 
 class Previous(Rule):
@@ -62,7 +63,7 @@ def test_version_1_still_loads():
     state = json.loads((Path(__file__).parent / "state_v1.json").read_text())
     clipper = Clipper(nn.Linear(2, 2), rules())
     clipper.load_state_dict(state)
-    assert clipper.state_dict()["learned"] == state["learned"]
+    assert_covers(clipper.state_dict()["learned"], state["learned"])
     assert clipper.clip().step == 7
 
 

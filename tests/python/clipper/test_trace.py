@@ -200,3 +200,50 @@ def test_auto_layers():
     model = nn.ModuleDict({"base": nn.Sequential(nn.Linear(1, 1), Net(head=False))})
     model.base[1].blocks[0].requires_grad_(False)
     assert layers(model) == ["base.0", "base.1.blocks.1"]
+
+
+def test_each_clipper_traces_only_its_own_parameters():
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    for weight in (1, 99):
+        model.zero_grad()
+        model.head(batch(0, 0)).sum().mul(weight).backward()
+        for its_weight in (1, 1, weight):
+            model.blocks[0](batch(0, 0)).sum().mul(its_weight).backward()
+        report = clipper.prepare(parameters=list(model.blocks.parameters())).apply().as_dict()
+    assert [each["micro_batch"] for each in report["culprits"]] == [2]
+
+
+def test_a_step_that_raises_leaves_no_pass_behind():
+    model = Net()
+    clipper = Clipper(model, trace=True, error_if_nonfinite=True)
+    model(batch(0, 0), math.nan).backward()
+    with pytest.raises(RuntimeError, match="non-finite"):
+        clipper.clip()
+    model.zero_grad()
+    model(batch(0, 0)).backward()
+    assert clipper.clip().as_dict()["culprits"] == []
+
+
+def test_passes_that_never_reach_the_step_are_no_parts():
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    model(batch(0, 0), math.nan).backward()
+    model.zero_grad()
+    for index, weight in enumerate((1, 1, 50)):
+        clipper.note(index=index)
+        torch.autograd.grad(model(batch(0, index), 1e4), list(model.parameters()))
+        model(batch(0, index), weight).backward()
+    (culprit,) = clipper.clip().as_dict()["culprits"]
+    assert (culprit["micro_batch"], culprit["fields"]) == (2, {"index": 2})
+
+
+def test_a_whole_graph_compiles(tmp_path):
+    model = nn.Linear(8, 1).to(DEVICE)
+    clipper = Clipper(model, trace=True, save_inputs=tmp_path)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for size in (1, 1, 99):
+        clipper.note(x := size * torch.ones(8, device=DEVICE))
+        compiled(x).backward()
+    clipper.clip()
+    assert torch.load(tmp_path / "step1-rank0-micro_batch2.pt").tolist() == [99] * 8

@@ -55,16 +55,17 @@ def accelerate(run):
 
 
 def transformers(run):
-    class EndsStep(TrainerCallback):
-        def on_step_end(self, *args, **kwargs):
-            run.end_step()
+    def on_step_end(args, state, control):  # With a callback of the user's, the host would wait.
+        run.end_step()
+        return own_step_end(args, state, control)
 
     with tempfile.TemporaryDirectory() as folder:
         trainer = trainer_for("single", folder, save_strategy="no")
         trainer.args.max_steps, trainer.args.logging_steps = len(run.steps), 100
         trainer.train_dataset = run.samples
         trainer.optimizer = run.optimizer(trainer.model.parameters())
-        trainer.add_callback(EndsStep())
+        own_step_end = trainer.callback_handler.on_step_end
+        trainer.callback_handler.on_step_end = on_step_end
         accelerated.use_scaler(trainer.accelerator, run.scaler)
         run.attach(trainer)
         trainer.train()
@@ -130,7 +131,23 @@ def test_as_stock(loop, case):
     assert_as_stock(loop, CASES[case], ADDED_WAITS[loop][list(CASES).index(case)], reads)
 
 
-@pytest.mark.parametrize("kind", ["LambdaLR", "StepLR"])
+def test_a_subclass_that_measures_first_still_gets_the_trainers_limit(tmp_path):
+    trainer = trainer_for("single", tmp_path, save_strategy="no")
+    trainer.args.max_steps, trainer.args.max_grad_norm = 1, 1e-3
+    training_step = trainer.training_step
+
+    def measuring_step(model, *args):
+        loss = training_step(model, *args)
+        trainer.accelerator.clip_grad_norm_(model.parameters(), float("inf"))
+        return loss
+
+    trainer.training_step = measuring_step
+    handle = gradclip.attach(trainer)
+    trainer.train()
+    assert handle.report.clipped and handle.report.limit == 1e-3
+
+
+@pytest.mark.parametrize("kind", ["LambdaLR", "StepLR", "callback"])
 def test_a_fused_skip_holds_back_the_schedule_of_transformers(kind, tmp_path):
     run, rates = Run(CASES["rule, fused"], attached=True), []
     trainer = trainer_for("single", tmp_path, save_strategy="no")
@@ -138,17 +155,23 @@ def test_a_fused_skip_holds_back_the_schedule_of_transformers(kind, tmp_path):
     trainer.train_dataset = run.samples
     optimizer = trainer.optimizer = run.optimizer(trainer.model.parameters())
     first = optimizer.param_groups[0]["lr"]
-    if kind == "LambdaLR":
+    if kind != "StepLR":
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step)
     else:
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
     trainer.lr_scheduler = scheduler
 
-    class NotesRate(TrainerCallback):
-        def on_optimizer_step(self, *args, **kwargs):
-            rates.append(optimizer.param_groups[0]["lr"])
+    class Watches(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            assert scheduler.last_epoch == state.global_step - (state.global_step > BAD_STEP)
 
-    trainer.add_callback(NotesRate())
+    def on_optimizer_step(args, state, control):
+        rates.append(optimizer.param_groups[0]["lr"])
+        return control
+
+    trainer.callback_handler.on_optimizer_step = on_optimizer_step
+    if kind == "callback":
+        trainer.add_callback(Watches())
     gradclip.attach(trainer, rule=f"norm({LIMIT})")
     trainer.train()
     assert rates == [first * 0.5 ** (step - (step > BAD_STEP)) for step in run.steps]

@@ -18,7 +18,7 @@ from gradclip.integrations.lightning import GradClip
 from gradclip.integrations.transformers import GradClipCallback
 from ranks import on_ranks
 
-BAD_ROW = 41
+BAD_ROW = 43
 
 
 def rows():
@@ -91,7 +91,7 @@ def test_lightning(tmp_path):
     trainer = lightning.Trainer(**QUIET, callbacks=callbacks, accumulate_grad_batches=4)
     trainer.fit(module, DataLoader(rows(), 2))
     culprit = the_culprit(tmp_path / "log")
-    assert (culprit["micro_batch"], culprit["fields"]["batch_idx"]) == (0, BAD_ROW // 2)
+    assert (culprit["micro_batch"], culprit["fields"]["batch_idx"]) == (1, BAD_ROW // 2)
     assert saved_inputs(tmp_path)["x"].max() > 99
 
 
@@ -135,7 +135,7 @@ def test_deepspeed(stage):
         engine.step()
         culprits += handle.report.as_dict()["culprits"] if index % 4 == 3 else []
     assert [(each["rank"], each["micro_batch"], [*each["fields"]]) for each in culprits] == [
-        (1, 0, ["loss"])
+        (1, 1, ["loss"])
     ]
 
 

@@ -35,7 +35,7 @@ class Clips:
         self._open: dict[str, PendingClip] = {}  # By key; "" is for no prepared optimizer.
         self._shared: list[PendingClip] = []  # One optimizer has taken each; others may follow.
         self._scaler_updates = ScalerUpdates()
-        self.put_off: list[Tensor] | None = None  # The parameters that the next step is to clip.
+        self.is_put_off = False  # The next step is to make a trainer's clip.
 
     def clip(self, parameters: list[Tensor], **settings: Any) -> Tensor:
         call, strays, is_subset = self._call(parameters, self._accelerator._optimizers, settings)
@@ -51,6 +51,14 @@ class Clips:
             if not call["optimizer"]:
                 self._open.pop("").close()
         return report.norm
+
+    def put_off(self, model: Any, optimizer: Any) -> bool:
+        """Leaves a clip of this model to the optimizer's step, if that would be the same clip."""
+        trained = {id(each) for each in model.parameters() if each.requires_grad}
+        stepped = {id(each) for each in parameters_of([optimizer]) if each.requires_grad}
+        is_alone = self._accelerator._optimizers == [optimizer] and not self._open
+        self.is_put_off = is_alone and trained == stepped
+        return self.is_put_off
 
     def start_tracing(self) -> None:
         """Makes the Clipper before the first backward pass, if it is clear which that will be."""
@@ -82,8 +90,8 @@ class Clips:
         elif clips and closure is None:
             report = self._step_on(clips, inner, step)
         else:
-            parameters, self.put_off = self.put_off or parameters_of([inner]), None
-            call = self._call(parameters, [optimizer], {"limit": limit})[0]
+            self.is_put_off = False
+            call = self._call(parameters_of([inner]), [optimizer], {"limit": limit})[0]
             try:
                 report = self._attachment.step(
                     **call,

@@ -109,10 +109,7 @@ class AcceleratorHooks:
     def put_off_clip(self, model: Any, optimizer: Any) -> bool:
         """Leaves the clip to this optimizer's step, which then reads the gradients only once.
         Returns whether it can."""
-        if self._deepspeed or self._accelerator._optimizers != [optimizer]:
-            return False
-        self._clips.put_off = list(model.parameters())
-        return True
+        return not self._deepspeed and self._clips.put_off(model, optimizer)
 
     def _clip_grad_norm(
         self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2
@@ -140,7 +137,7 @@ class AcceleratorHooks:
         report = self._attachment.report
         if self._engine is None or report is None:
             return None
-        asks = 0 < settings[0] < math.inf and self._attachment.rule is None
+        asks = 0 < settings[0] < math.inf and self._attachment.keeps_limit
         if asks and settings != self._engine.settings:
             raise ValueError(
                 f"DeepSpeed has already stepped, with the limit {self._engine.settings[0]} from "
@@ -152,7 +149,7 @@ class AcceleratorHooks:
         accelerator = self._accelerator
         if not accelerator.sync_gradients or optimizer not in accelerator._optimizers:
             return original(closure)
-        if closure is None and not self._clips.put_off and is_dummy_step(optimizer):
+        if closure is None and not self._clips.is_put_off and is_dummy_step(optimizer):
             return original(closure)
         self._before_step()
         limit = self._limit()

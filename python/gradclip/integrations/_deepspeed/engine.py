@@ -59,7 +59,7 @@ class EngineHooks:
         """Takes the limit of a trainer above the engine. None leaves the engine's."""
         configured = max(self._engine._config._param_dict.get("gradient_clipping") or 0, 0)
         asked = max(limit or 0, 0)
-        if asked and configured and asked != configured and self._attachment.rule is None:
+        if asked and configured and asked != configured and self._attachment.keeps_limit:
             raise ValueError(
                 f"the limit is {limit}, but gradient_clipping in the DeepSpeed config is "
                 f"{configured}; set only one of them"

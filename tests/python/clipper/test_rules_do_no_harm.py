@@ -1,0 +1,71 @@
+"""At its defaults no rule stalls or starves a sound run, and each still acts on a real spike."""
+
+import math
+import random
+import statistics
+
+import pytest
+
+from exact import with_grad
+from gradclip import Clipper, Rule
+
+pytestmark = [pytest.mark.filterwarnings("error", "ignore:gradclip skipped")]
+
+STEPS = 900
+# From a step and a random generator to a norm. Nearly all lie below ZClip's cap of 1.
+RUNS = {
+    "steady": lambda step, draw: 0.1 * draw.uniform(0.9, 1.1),
+    "declining": lambda step, draw: 0.5 * 0.997**step * draw.uniform(0.8, 1.2),
+    "rising": lambda step, draw: 0.01 * 1.004**step * draw.uniform(0.8, 1.2),
+    "rising at once": lambda step, draw: (0.1 if step < 300 else 0.5) * draw.uniform(0.9, 1.1),
+    "heavy-tailed": lambda step, draw: 0.02 * draw.lognormvariate(0, 0.9),
+    "two levels": lambda step, draw: (
+        (0.5 if draw.random() < max(0.1, 0.98**step) else 0.005) * draw.uniform(0.7, 1.3)
+    ),
+}
+# For each rule, the least that its median step and its mean step may keep of their gradients.
+# AutoClip's task is to cut nine steps in ten down to the tenth.
+RULES = {
+    "norm(1)": (1, 1),
+    "value(1)": (1, 1),
+    "skipabove(10)": (1, 1),
+    "skipspikes": (1, 0.99),
+    "zclip": (1, 0.85),
+    "adagc": (0.6, 0.6),
+    "autoclip": (0.03, 0.03),
+    "agc": (1, 1),
+}
+
+
+def shares_kept(rule, norms, resume_every):
+    parameter, shares = with_grad([0], weight=[100]), []
+    clipper = Clipper(parameter, rule)
+    for step, norm in enumerate(norms):
+        if step % resume_every == 0:
+            state, clipper = clipper.state_dict(), Clipper(parameter, rule)
+            clipper.load_state_dict(state)
+        before = parameter.grad.fill_(norm).item()
+        clipper.clip()
+        shares.append(parameter.grad.item() / before)
+    return shares
+
+
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("rule", RULES)
+def test_a_sound_run_and_then_a_spike(rule, run):
+    draw = random.Random(rule + run)
+    norms = [RUNS[run](step, draw) for step in range(STEPS)] + [1000]
+    *shares, of_the_spike = shares_kept(rule, norms, resume_every=40)
+    assert [*shares, of_the_spike] == shares_kept(rule, norms, resume_every=STEPS + 1)
+    late = shares[-300:]
+    assert statistics.median(late) >= RULES[rule][0] and statistics.fmean(late) >= RULES[rule][1]
+    assert shares.count(0) <= (8 if run == "rising at once" else 4)
+    assert of_the_spike < 0.002
+
+
+def test_skip_spikes_skips_next_to_nothing_of_a_heavy_tail():
+    from gradclip._rules.running import replay
+
+    draw = random.Random(0)
+    norms = [math.exp(draw.gauss(0, 0.9)) for _ in range(20_000)]
+    assert sum(skipped for _, skipped in replay(Rule.parse("skipspikes"), norms)) < 40
