@@ -12,6 +12,7 @@ from typing import Any
 
 from gradclip._attachment.clippers import Clippers, warn_afresh
 from gradclip._attachment.patches import Patches, holder_of, require
+from gradclip._attachment.versions import require_version
 from gradclip._checkpoints import was_absent
 from gradclip._clipper.clipper import Clipper
 from gradclip._clipper.pending import PendingClip
@@ -54,6 +55,8 @@ class Attachment:
         norm_type: float | str | None = None,
         eps: float | None = None,
         model: Any = None,
+        *,
+        check_version: bool = True,
         **options: Any,
     ) -> None:
         if rule is not None and (norm_type is not None or eps is not None):
@@ -70,6 +73,7 @@ class Attachment:
         parts = rule if isinstance(rule, list | tuple) else [rule]
         self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
         self._norm_type, self._eps = norm_type, 1e-6 if eps is None else eps
+        self._check_version = check_version
         self._patches = Patches(owner=self)
         if rule is None:
             rule = self._framework_rule(None, "norm", 2.0)
@@ -201,6 +205,16 @@ class Attachment:
     def require(self, target: Any, *names: str) -> None:
         """Raises RuntimeError, and names the attribute, unless `target` has all of `names`."""
         require(target, *names)
+
+    def require_version(self, distribution: str, oldest: str, newest: str) -> None:
+        """Raises RuntimeError unless the imported framework's version is in this range, or the
+        user has passed ``check_version=False``. Call it before changing anything.
+
+        Only major and minor count: ``require_version("megatron-core", "0.16", "0.21")`` takes
+        0.21.3 too.
+        """
+        if self._check_version:
+            require_version(distribution, oldest, newest)
 
     def claim(self, target: Any) -> None:
         """Detaches whichever other attachment holds `target`, so that nothing is clipped twice.

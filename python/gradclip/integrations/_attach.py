@@ -69,6 +69,7 @@ def attach(
     norm_type: float | str | None = None,
     eps: float | None = None,
     model: Any = None,
+    check_version: bool = True,
     **options: Any,
 ) -> Handle:
     """Makes a framework clip through gradclip, with the limit and algorithm already set there.
@@ -85,6 +86,7 @@ def attach(
         norm_type: The order of the norm for the framework's limit.
         eps: Added to the norm before dividing.
         model: For parameter names and FSDP1's layout, where `obj` does not know the model.
+        check_version: False tries a version of the framework that would be refused.
         **options: Keywords of `Clipper`.
 
     Raises:
@@ -93,7 +95,7 @@ def attach(
         RuntimeError: This mode or version of the framework cannot be served.
     """
     install = adapter_for(obj)
-    attachment = Attachment(rule, norm_type, eps, model, **options)
+    attachment = Attachment(rule, norm_type, eps, model, check_version=check_version, **options)
     attachment.target = obj
     try:
         install(attachment, obj)

@@ -1,6 +1,8 @@
 """Adapters use only public names, so that anybody can write one."""
 
 import ast
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -133,6 +135,36 @@ def test_a_failed_install_leaves_nothing_behind():
     with pytest.raises(RuntimeError, match="Loop has no 'renamed_hook'"):
         gradclip.attach(loop)
     assert sorted(vars(loop)) == ["limit", "model", "optimizer"]
+
+
+@pytest.mark.parametrize("module", ["some.loop", "some_loop"])
+@pytest.mark.parametrize(
+    ("version", "works"),
+    [
+        *((version, True) for version in ("0.9.0", "0.10", "0.21.7+a1b2", "0.21rc1")),
+        *((version, False) for version in ("0.8.9", "0.22.0.dev0", "1.10.0", None)),
+    ],
+)
+def test_other_versions_are_refused_unless_the_user_insists(module, version, works, monkeypatch):
+    def checked(attachment, loop):
+        attachment.require_version("some-loop", "0.9", "0.21")
+        install(attachment, loop)
+
+    monkeypatch.setitem(sys.modules, module, types.SimpleNamespace(__version__=version))
+    gradclip.register_adapter(__name__, "Loop", checked)
+    loop = Loop(Net())
+    if not works:
+        words = rf"some-loop 0.9 to 0.21, .* is {version or 'unknown'}.*check_version=False"
+        with pytest.raises(RuntimeError, match=words):
+            gradclip.attach(loop)
+    handle = gradclip.attach(loop, check_version=works)
+    next(loop.fit(batches()))
+    assert handle.report.clipped
+
+
+def test_the_installed_version_counts_where_no_module_gives_one():
+    with pytest.raises(RuntimeError, match=r"0.1 to 0.2, but this version is \d"):
+        gradclip.Attachment().require_version("pytest-timeout", "0.1", "0.2")
 
 
 @pytest.mark.parametrize(
