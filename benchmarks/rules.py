@@ -13,7 +13,7 @@ from functools import cache, partial
 from importlib import import_module
 from itertools import product
 from pydoc_data.topics import topics
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -39,9 +39,11 @@ RULES = [
 PROSE = torch.tensor(list(" ".join(" ".join(topics.values()).split()).encode("ascii", "ignore")))
 CODE = torch.tensor(list(inspect.getsource(argparse).encode("ascii", "ignore")))
 
-Loss = Callable[[Any, torch.Generator, bool, bool], Tensor]
-"""Takes the model, the source of chance, whether the batch is poisoned, and whether it is a
-test."""
+
+class Loss(Protocol):
+    def __call__(
+        self, model: Any, draw: torch.Generator, *, is_poisoned: bool, is_test: bool
+    ) -> Tensor: ...
 
 
 def _rows(text: Tensor, count: int, draw: torch.Generator, is_test: bool) -> Tensor:
@@ -114,7 +116,22 @@ TASKS = {
         _new_model, partial(_next_byte, PROSE), partial(torch.optim.SGD, lr=0.5, momentum=0.9)
     ),
 }
-COLUMNS = [*product(list(TASKS)[:3], (False, True)), ("SGD, too fast", False)]
+
+
+class Column(NamedTuple):
+    task: str
+    is_poisoned: bool = False
+
+
+COLUMNS = {
+    "pretraining": Column("pretraining"),
+    "pretraining, poisoned": Column("pretraining", is_poisoned=True),
+    "LoRA": Column("LoRA"),
+    "LoRA, poisoned": Column("LoRA", is_poisoned=True),
+    "DPO": Column("DPO"),
+    "DPO, poisoned": Column("DPO", is_poisoned=True),
+    "SGD, too fast": Column("SGD, too fast"),
+}
 
 
 def _trained(task: Task, rule: str, seed: int, steps: int, is_poisoned: bool) -> Any:
@@ -126,20 +143,22 @@ def _trained(task: Task, rule: str, seed: int, steps: int, is_poisoned: bool) ->
     )
     clipper = gradclip.Clipper(model, rule, max_skips=None)
     for step in range(steps):
-        task.loss(model, draw, is_poisoned and step in POISONED_STEPS, False).backward()
+        is_bad = is_poisoned and step in POISONED_STEPS
+        task.loss(model, draw, is_poisoned=is_bad, is_test=False).backward()
         clipper.step(optimizer)
         schedule.step()
         optimizer.zero_grad()
     return model
 
 
-def _test_loss(rule: str, column: tuple[str, bool], seed: int) -> float:
+def _test_loss(rule: str, column: Column, seed: int) -> float:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    task = TASKS[column[0]]
-    model = _trained(task, rule, seed, STEPS, column[1])
+    task = TASKS[column.task]
+    model = _trained(task, rule, seed, STEPS, column.is_poisoned)
     with torch.no_grad():
-        return float(task.loss(model, torch.Generator().manual_seed(0), False, True))
+        draw = torch.Generator().manual_seed(0)
+        return float(task.loss(model, draw, is_poisoned=False, is_test=True))
 
 
 def _cell(losses: list[float]) -> str:
@@ -152,14 +171,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, choices=range(2, 100), metavar="N")
     seeds = range(1, parser.parse_args().seeds + 1)
-    print_header("rule", *(name + ", poisoned" * is_poisoned for name, is_poisoned in COLUMNS))
+    print_header("rule", *COLUMNS)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         runs = {
-            (rule, column): [pool.submit(_test_loss, rule, column, seed) for seed in seeds]
-            for rule, column in product(RULES, COLUMNS)
+            (rule, name): [pool.submit(_test_loss, rule, COLUMNS[name], seed) for seed in seeds]
+            for rule, name in product(RULES, COLUMNS)
         }
         for rule in RULES:
-            cells = (_cell([run.result() for run in runs[rule, column]]) for column in COLUMNS)
+            cells = (_cell([run.result() for run in runs[rule, name]]) for name in COLUMNS)
             print_row(f"`{rule}`", *cells)
 
 

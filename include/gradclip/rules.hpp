@@ -94,7 +94,6 @@ class SkipSpikes : public LearningRule {
   [[nodiscard]] std::vector<double> recent() const;
   [[nodiscard]] double threshold() const;
   void note_spike(double norm);
-  void raise_levels(double norm);
 
   double highest_ = 0;       // Of the norms so far, each of which fades with every step.
   double ordinary_ = 0;      // The second highest, so that one early spike does not count.

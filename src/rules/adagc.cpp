@@ -40,12 +40,9 @@ std::vector<double> AdaGC::leading_factors(std::span<const double> norms, double
     } else if (norms[i] > 0 && norms[i] < kInfinity) {
       result[i] = clip_factor(norms[i], settings_.relative_limit * average, 0);
       cuts_[i] = kCutDecay * cuts_[i] + (1 - kCutDecay) * (1 - result[i]);
-      const double beta = settings_.beta;
-      if (cuts_[i] > kHarmfulShare) {
-        average = held(beta * average + (1 - beta) * std::min(norms[i], kLargestRise * average));
-      } else {
-        average = held(beta * average + (1 - beta) * result[i] * norms[i]);
-      }
+      double learned = result[i] * norms[i];
+      if (cuts_[i] > kHarmfulShare) learned = std::min(norms[i], kLargestRise * average);
+      average = held(settings_.beta * average + (1 - settings_.beta) * learned);
     }
   }
   return result;

@@ -26,9 +26,9 @@ AutoClip::AutoClip(double percentile, std::int64_t history, double order, double
 }
 
 double AutoClip::limit(double norm) {
-  if (!usable(norm)) return kInfinity;
+  if (!(norm > 0 && norm < kInfinity)) return kInfinity;
   const double result = limit_for(curve(), norm);
-  values()[static_cast<std::size_t>(count_step() - 1) % values().size()] = norm;
+  if (usable(norm)) values()[static_cast<std::size_t>(count_step() - 1) % values().size()] = norm;
   return result;
 }
 

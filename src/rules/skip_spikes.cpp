@@ -63,18 +63,13 @@ double SkipSpikes::threshold() const {
 
 std::optional<Forecast> SkipSpikes::forecast() const { return Forecast{.skip_above = threshold()}; }
 
-void SkipSpikes::raise_levels(double norm) {
-  ordinary_ = std::max(ordinary_, std::min(highest_, norm));
-  highest_ = std::max(highest_, norm);
-}
-
 void SkipSpikes::note_spike(double norm) {
   double& skips = values()[0];
   double& least_skipped = values()[1];
   // A level that was ordinary once has come back, as hard batches do among solved ones.
   if (norm <= held(kLeastRatio * highest_ever_)) {
-    highest_ = std::max(highest_, norm);
-    raise_levels(norm);
+    ordinary_ = std::max(ordinary_, std::min(norm, highest_ever_));
+    highest_ = std::max(highest_, ordinary_);
   }
   least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
   if (++skips < kLongestSpike) return;
@@ -101,7 +96,10 @@ Action SkipSpikes::decide(const Measurements& measured) {
   highest_ *= kFading;
   ordinary_ *= kFading;
   // A run's very first norms are often far above all later ones.
-  if (4 * steps() >= static_cast<double>(window_)) raise_levels(norm);
+  if (4 * steps() >= static_cast<double>(window_)) {
+    ordinary_ = std::max(ordinary_, std::min(highest_, norm));
+    highest_ = std::max(highest_, norm);
+  }
   values()[2 + static_cast<std::size_t>(count_step() - 1) % window_] = norm;
   return {};
 }
@@ -112,7 +110,8 @@ Learned SkipSpikes::learned() const {
   return result;
 }
 
-// A state without the levels builds them up anew. Its window tells what has once been ordinary.
+// A state without the levels builds them up anew, so that its next decision is the one it would
+// have made. Its window tells what has once been ordinary.
 void SkipSpikes::restore(const Learned& learned) {
   SkipSpikes next = *this;
   next.LearningRule::restore(learned);

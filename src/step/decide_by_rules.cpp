@@ -108,7 +108,8 @@ class RuleChains {
     try {
       for (std::size_t g = 0; g < (only_new ? 1 : runners_.size()); ++g) {
         const Rules& rules = measured_.groups[g].rules;
-        for (const auto& rule : std::span(rules).subspan(only_new ? measured_.groups[g].kept : 0)) {
+        for (const auto& rule :
+             std::span(rules).subspan(only_new ? measured_.groups[g].first_call_rule : 0)) {
           const bool learns = !rule->fixed_action();
           if (learns) checkpoints.add(rule);
           const Action action = runners_[g].run(*rule, &rule == &rules.back());

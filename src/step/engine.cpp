@@ -17,14 +17,15 @@ void check_that_skips_can_act(const Rules& rules) {
   std::map<double, double> limits;  // So far, by order.
   for (const auto& rule : rules) {
     const std::optional<Action> action = rule->fixed_action();
-    const Forecast its = action ? Forecast{action->limit} : rule->forecast().value_or(Forecast{});
+    const Forecast forecast =
+        action ? Forecast{action->limit} : rule->forecast().value_or(Forecast{});
     double& limit = limits.try_emplace(rule->needs().order, kInfinity).first->second;
-    if (its.skip_above < kInfinity && its.skip_above >= limit) {
+    if (forecast.skip_above < kInfinity && forecast.skip_above >= limit) {
       throw std::invalid_argument(rule->name() +
                                   " would never skip, since an earlier rule has already clipped "
                                   "the norm to less. Put it first");
     }
-    limit = std::min(limit, its.max_norm);
+    limit = std::min(limit, forecast.max_norm);
   }
 }
 
@@ -105,7 +106,7 @@ std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) co
   std::vector<RuledGroup> groups = ruled_;
   Rules& rules = groups[0].rules;
   if (!only_skips()) rules.clear();
-  groups[0].kept = rules.size();
+  groups[0].first_call_rule = rules.size();
   rules.insert(rules.end(), options.override_rules.begin(), options.override_rules.end());
   return groups;
 }

@@ -11,8 +11,8 @@ namespace gradclip {
 // The plan has these groups, and then one of exempt parameters.
 struct RuledGroup {
   std::string name;
-  Rules rules;           // At least one.
-  std::size_t kept = 0;  // So many of them come before a call's own.
+  Rules rules;                      // At least one.
+  std::size_t first_call_rule = 0;  // From here on, the rules are those given to one call.
 };
 
 struct ReportSettings {

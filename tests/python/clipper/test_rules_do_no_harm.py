@@ -63,6 +63,26 @@ def test_a_sound_run_and_then_a_spike(rule, run):
     assert of_the_spike < 0.002
 
 
+@pytest.mark.parametrize("run", ["steady", "declining", "rising", "rising at once"])
+@pytest.mark.parametrize("rule", ["skipspikes", "zclip(max_norm=inf)", "autoclip", "adagc"])
+def test_a_learning_rule_acts_on_a_spike_below_any_fixed_limit(rule, run):
+    draw = random.Random(rule + run)
+    norms = [RUNS[run](step, draw) for step in range(STEPS)]
+    assert shares_kept(rule, [*norms, 20 * max(norms[-100:])], resume_every=40)[-1] < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_growing_spikes_do_not_raise_skip_spikes_bar(seed):
+    draw = random.Random(seed)
+    norms = [RUNS["steady"](step, draw) for step in range(STEPS)]
+    norms[100] = 0.2
+    places = range(700, STEPS, 20)
+    for count, place in enumerate(places):
+        norms[place] = 0.43 * 1.5**count
+    shares = shares_kept("skipspikes", norms, resume_every=40)
+    assert [step for step, share in enumerate(shares) if share == 0] == [*places]
+
+
 def test_skip_spikes_skips_next_to_nothing_of_a_heavy_tail():
     from gradclip._rules.running import replay
 

@@ -129,6 +129,17 @@ def test_a_skip_that_could_never_act_is_refused():
         Clipper([], "norm(1) + skipabove(100)")
 
 
+def test_the_state_of_such_rules_loads_without_the_skip():
+    parameter = with_grad([0.5])
+    before = Clipper(parameter, "zclip(max_norm=inf) + skipabove(100)")
+    before.clip()
+    after = Clipper(parameter, "zclip(max_norm=inf)")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        after.load_state_dict(before.state_dict(), strict=False)
+    assert after.state_dict() == {**before.state_dict(), "rules": "ZClip"}
+
+
 @quiet
 def test_a_rule_that_only_skips_keeps_the_frameworks_limit():
     parameter, attachment = with_grad([0]), Attachment("skipspikes(window=8)")
