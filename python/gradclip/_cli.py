@@ -42,13 +42,16 @@ def _info(arguments: argparse.Namespace) -> None:
         print(f"{name}: {(', '.join(value) or 'none') if isinstance(value, list) else value}")
 
 
-def _report(arguments: argparse.Namespace) -> None:
+def _report(arguments: argparse.Namespace) -> int:
     from gradclip._report.command import report
 
-    try:
-        report(arguments)
-    except MemoryError:
-        raise ValueError(f"{arguments.log} is too large for the memory that is free") from None
+    return report(arguments)
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from gradclip._report.command import compare
+
+    return compare(arguments)
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -64,22 +67,42 @@ def _bench(arguments: argparse.Namespace) -> None:
     run({arguments.part: part}, arguments.rounds, arguments.json)
 
 
+def _add_shared_options(command: argparse.ArgumentParser) -> None:
+    option = command.add_argument
+    option("--from", dest="first", type=int, metavar="STEP", help="the first step to count")
+    option("--to", dest="last", type=int, metavar="STEP", help="the last step to count")
+    option("--json", action="store_true", help="print the result as JSON")
+    option("--plot", type=Path, metavar="FILE", help="draw the result")
+
+
 def _add_report_options(report: argparse.ArgumentParser) -> None:
     option = report.add_argument
     option(
         "log",
         type=Path,
         metavar="LOG",
-        help="gradclip's log, trainer_state.json, CSV, JSON Lines, TensorBoard events, a text log "
-        "of Megatron-LM or torchtitan, or a run or checkpoint folder",
+        help="gradclip's log, what a trainer printed, trainer_state.json, CSV, JSON Lines, "
+        "TensorBoard events, MLflow's metrics, or a run or checkpoint folder",
     )
     option("--key", metavar="NAME", help="the norm's column or the Clipper's name, if several fit")
-    option("--from", dest="first", type=int, metavar="STEP", help="the first step to count")
-    option("--to", dest="last", type=int, metavar="STEP", help="the last step to count")
     option("--limit", type=float, metavar="X", help="give the share of steps whose norm is above X")
     option("--rule", help="replay a rule, such as 'zclip' or 'SkipSpikes() + Norm(1)'")
-    option("--json", action="store_true", help="print the summary as JSON")
-    option("--plot", type=Path, metavar="FILE", help="draw the norm, the loss and the layers")
+    _add_shared_options(report)
+
+
+def _add_compare_options(compare: argparse.ArgumentParser) -> None:
+    option = compare.add_argument
+    option("a", type=Path, metavar="A", help="a log or a folder, as for `gradclip report`")
+    option("b", type=Path, metavar="B", help="another")
+    option("--key", action="append", metavar="NAME", help="picks the norm; twice for A, then B")
+    option(
+        "--tolerance",
+        type=float,
+        default=0.01,
+        metavar="X",
+        help="the relative difference that still counts as equal (default: 0.01)",
+    )
+    _add_shared_options(compare)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,6 +115,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     _add_report_options(report)
     report.set_defaults(run=_report)
 
+    compare = commands.add_parser(
+        "compare",
+        help="find where two runs' gradients part",
+        epilog="The exit status is 0 if they agree, 1 if they part, and 2 for an error.",
+    )
+    _add_compare_options(compare)
+    compare.set_defaults(run=_compare)
+
     bench = commands.add_parser("bench", help="time gradclip, its peers and the memory floor")
     bench.add_argument(
         "part", nargs="?", choices=("local", "gpu"), default="local", help="local is the CPU"
@@ -103,12 +134,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     arguments = parser.parse_args(argv)
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
     except (OSError, ValueError) as error:
         print(f"gradclip: {error}", file=sys.stderr)
-        return 1
+        return 2 if arguments.run is _compare else 1
     except KeyboardInterrupt:
         return 130
-    return 0

@@ -1,4 +1,5 @@
-"""Draws the norm with its spikes and skips, and the loss and the layers where the log has them."""
+"""Draws the norm with its spikes and skips, and the loss and the layers where the log has them;
+or two runs beside each other."""
 
 import io
 import math
@@ -13,6 +14,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from gradclip._report import blame
+from gradclip._report.comparison import Pair
 from gradclip._report.run import Array, Record, Run
 from gradclip._report.text import shown
 
@@ -42,6 +44,28 @@ def plot(run: Run, window: slice, summary: Record, replayed: Array | None, path:
         panel.set_xmargin(0.01)
     panels[0].set_title(shown(run.source.name), parse_math=False)
     panels[-1].set_xlabel("step")
+    _save(figure, path)
+
+
+def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    for name, norms, color in zip("ab", pair.norms(), ("C0", "C1"), strict=True):
+        label = f"{name.upper()}: {shown(result[name]['source'])[-30:]}".replace("$", r"\$")
+        _curve(top, pair.steps, _positive(norms), color, label)
+    _curve(bottom, pair.steps, _positive(pair.ratios()), "C2")
+    tolerance = min(result["tolerance"], 0.9)
+    bottom.axhspan(1 - tolerance, 1 / (1 - tolerance), color="grey", alpha=0.3, linewidth=0)
+    for panel, label in ((top, "gradient norm"), (bottom, "B / A")):
+        panel.set(yscale="log", ylabel=label)
+        if parting := result["parting"]:
+            panel.axvline(parting["step"], color="C3", linestyle=":", label="they part")
+    bottom.set_xlabel("step")
+    top.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     picture = io.BytesIO()  # A failure to draw leaves no half-written file.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -80,7 +104,16 @@ def _draw_norms(
     for limits, color, label in ((recorded, "C1", "limit"), (replayed, "C4", "replayed limit")):
         if limits is not None and np.isfinite(limits).any():
             _curve(axes, steps, limits, color, label)
-    if suggested := summary["suggested_limit"]:
+    if summary["warm_up_until"] is not None and summary["warm_up_until"] > steps[0]:
+        end = min(summary["warm_up_until"], steps[-1])
+        axes.axvspan(steps[0], end, color="grey", alpha=0.15, linewidth=0, label="warm-up")
+    if shifts := [shift["step"] for shift in summary["shifts"]]:
+        upright = axes.get_xaxis_transform()
+        axes.vlines(shifts, 0, 1, "C5", "dashed", transform=upright, label="lasting shift")
+    if level := summary["second_level"]:
+        start, end = np.clip([level["first_step"], level["last_step"]], steps[0], steps[-1])
+        axes.hlines([level["low"], level["high"]], start, end, "k", zorder=3, label="two levels")
+    if not summary["suggested_limit_doubt"] and (suggested := summary["suggested_limit"]):
         height = min(max(suggested, _DRAWABLE[0]), _DRAWABLE[1])
         axes.axhline(height, color="grey", linestyle=":", linewidth=1, label="suggested limit")
     if spikes := [spike["step"] for spike in summary["spikes"]]:

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from gradclip._report import blame, culprits
-from gradclip._report.run import Array, Record, Run
+from gradclip._report import advice, blame, culprits, health
+from gradclip._report.run import Record, Run
 from gradclip._report.spikes import Findings
 
-SUGGESTED_PERCENTILE = 95
+_LARGEST_SHOWN = 3
 MOST_DETAILED = 500  # Of each kind of event. Each one's line is read from the file again.
 
 
@@ -19,6 +19,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     every = max(1, int(np.median(np.diff(steps[:10_000])))) if len(steps) > 1 else 1
     spikes = sorted((i for i in findings.spikes if i in inside), key=lambda i: -findings.spikes[i])
     skips = None if run.skips is None else np.bincount(run.skips[window][run.skips[window] > 0])
+    health_notes = health.notes(run, window, limit)
     summary = {
         "source": str(run.source),
         "format": run.format,
@@ -37,9 +38,12 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
             if count
         },
         "nonfinite": int(np.count_nonzero(np.isnan(norms))),
-        "median_norm": _percentile(norms[~np.isnan(norms)], 50),
+        "median_norm": advice.percentile(norms[~np.isnan(norms)], 50),
         "warm_up_until": int(run.steps[findings.warm_up - 1]) if findings.warm_up else None,
-        "suggested_limit": _suggested_limit(run, findings, window),
+        **advice.advise(run, findings, window, is_pinned="pinned" in health_notes),
+        "trend": findings.trend and findings.trend._asdict(),
+        "second_level": _second_level(run, findings),
+        "largest_steps": _largest_steps(run, findings, window),
         "shifts": [
             {"step": int(run.steps[shift.at]), "before": shift.before, "after": shift.after}
             for shift in findings.shifts
@@ -53,6 +57,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
         **_blamed_steps(run, window),
         "replica_mismatches": _mismatches(run, window),
         "notes": run.notes,
+        "health": health_notes,
     }
     if limit is not None:
         above = int(np.count_nonzero(norms > limit))
@@ -60,22 +65,24 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     return summary
 
 
-def _percentile(values: Array, percent: int) -> float | None:
-    """One of the values, which it reorders."""
-    if not len(values):
+def _second_level(run: Run, findings: Findings) -> Record | None:
+    if not (level := findings.second_level):
         return None
-    rank = -(-len(values) * percent // 100) - 1
-    values.partition(rank)
-    return float(values[rank])
+    first, last = (int(run.steps[place]) for place in level.places[[0, -1]])
+    return {"low": level.low, "high": level.high, "first_step": first, "last_step": last}
 
 
-def _suggested_limit(run: Run, findings: Findings, window: slice) -> float | None:
-    ordinary = run.norms > 0
-    ordinary[list(findings.spikes)] = False
-    if ordinary[max(window.start, findings.warm_up) : window.stop].any():
-        ordinary[: findings.warm_up] = False
-    limit = _percentile(run.norms[window][ordinary[window]], SUGGESTED_PERCENTILE)
-    return limit and min(float(f"{limit:.3g}"), 1e308)
+def _largest_steps(run: Run, findings: Findings, window: slice) -> list[Record]:
+    """After the warm-up, which would hold them all."""
+    start = (
+        findings.warm_up if findings.warm_up in range(window.start, window.stop) else window.start
+    )
+    norms = np.nan_to_num(run.norms[start : window.stop])
+    largest: list[Record] = []
+    while len(largest) < _LARGEST_SHOWN and norms[place := int(norms.argmax())] > 0:
+        largest.append({"step": int(run.steps[start + place]), "grad_norm": float(norms[place])})
+        norms[place] = 0
+    return largest
 
 
 def _event(run: Run, index: int) -> Record:

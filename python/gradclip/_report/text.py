@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
+from gradclip._report import advice
 from gradclip._report.run import Record
-from gradclip._report.summary import MOST_DETAILED, SUGGESTED_PERCENTILE
+from gradclip._report.summary import MOST_DETAILED
 
 _MOST_LISTED = 20
 _MOST_CULPRITS = 8
 _REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
+_DOUBTS = {
+    "too_few_steps": f"there are too few steps; it takes {advice.FEWEST_STEPS} ordinary ones",
+    "pinned": "these norms have been clipped already",
+    "two_levels": "no one limit suits both levels: it would act on every high step, or on none",
+    "level_changes": "no one limit suits a level that changes so much; use a rule that follows it, "
+    "such as ZClip, or pick a stretch with --from and --to",
+}
 
 
 def shown(value: object) -> str:
@@ -147,11 +155,28 @@ def _levels(summary: Record) -> Iterator[str]:
         yield f"median norm: {summary['median_norm']:.3g}"
     if summary["warm_up_until"] is not None:
         yield f"warm-up: until step {summary['warm_up_until']}"
-    if limit := summary["suggested_limit"]:
+    if trend := summary["trend"]:
+        way = "decline" if trend["end"] < trend["start"] else "rise"
+        yield f"trend: a slow {way}, from {trend['start']:.3g} to {trend['end']:.3g}"
+    if level := summary["second_level"]:
         yield (
-            f"suggested limit: {limit:g} (the {SUGGESTED_PERCENTILE}th percentile, without the "
-            "warm-up and the spikes)"
+            f"two levels: near {level['high']:.3g} and {level['low']:.3g}, from step "
+            f"{level['first_step']} to {level['last_step']}; the higher is too frequent for spikes"
         )
+    if not (limit := summary["suggested_limit"]):
+        return
+    share = f"would clip {summary['suggested_limit_clips']:.1%} of all steps"
+    if doubt := summary["suggested_limit_doubt"]:
+        yield f"suggested limit: none, since {_DOUBTS[doubt]}"
+        yield f"  the {advice.PERCENTILE}th percentile, {limit:g}, {share}"
+    else:
+        yield f"suggested limit: {limit:g} (the {advice.PERCENTILE}th percentile), which {share}"
+
+
+def _largest(summary: Record) -> Iterator[str]:
+    if steps := summary["largest_steps"]:
+        which = "largest" if summary["warm_up_until"] is None else "largest after the warm-up"
+        yield f"{which}: " + ", ".join(f"{s['grad_norm']:.4g} at step {s['step']}" for s in steps)
 
 
 def _replay(replay: Record, summary: Record) -> Iterator[str]:
@@ -170,7 +195,7 @@ def _replay(replay: Record, summary: Record) -> Iterator[str]:
 
 def lines(summary: Record) -> Iterator[str]:
     yield f"log: {shown(summary['source'])} ({summary['format']}, {shown(summary['key'])})"
-    yield from (f"note: {shown(note)}" for note in summary["notes"])
+    yield from (f"note: {shown(note)}" for note in [*summary["notes"], *summary["health"].values()])
     yield from _counts(summary)
     yield from _levels(summary)
     yield from _section(
@@ -180,8 +205,11 @@ def lines(summary: Record) -> Iterator[str]:
     )
     spikes = summary["spikes"]
     yield from _section(f"spikes: {len(spikes):,}, worst first", spikes, _spike)
-    if not spikes:
-        yield "spikes: none"
+    if "unmeasured" in summary["health"]:
+        yield "spikes: unknown"
+    elif not spikes:
+        yield "spikes: none" + " that these norms can show" * ("pinned" in summary["health"])
+        yield from _largest(summary)
     elif summary["format"] == "gradclip log" and not any(s.get("layers") for s in spikes):
         yield "  no recorded layer grew; the Clipper's layers= option records them all"
     spike_steps = {spike["step"] for spike in spikes}

@@ -55,8 +55,7 @@ def test_a_format_as_a_file_and_in_a_folder(tmp_path, summary, name):
     (tmp_path / name).write_bytes(LOGS[name].encode())
     fields = check(summary(tmp_path / name))["fields"]
     assert fields.get("loss", fields.get("lm loss")) == (2.5 if "loss" in LOGS[name] else None)
-    if name not in ("tabs.txt", "deepspeed.json"):
-        check(summary(tmp_path))
+    check(summary(tmp_path))
 
 
 def test_lightnings_own_loggers(tmp_path, summary):
@@ -113,7 +112,7 @@ def test_samples_are_called_samples(tmp_path, report):
 
 
 def test_a_folder_gives_its_latest_and_most_telling_log(tmp_path, summary, report):
-    assert "holds no log" in report(tmp_path) and "Megatron-LM" in report(tmp_path)
+    assert "holds no log" in report(tmp_path) and "MLflow" in report(tmp_path)
     (tmp_path / "data.jsonl").write_text("normal text, not JSON\n")
     for count in (9, 10):
         trainer_state(tmp_path / f"checkpoint-{count}" / "trainer_state.json", [1] * count)
@@ -122,6 +121,7 @@ def test_a_folder_gives_its_latest_and_most_telling_log(tmp_path, summary, repor
     assert summary(tmp_path)["steps"] == 11
     write_log(tmp_path / "a.jsonl", [1] * 12)
     assert summary(tmp_path)["steps"] == 12
+    assert "not read" in summary(tmp_path)["notes"][0] and "trainer_state" in report(tmp_path)
     write_log(tmp_path / "b.jsonl", [1] * 13)
     assert "holds several logs; name one of" in report(tmp_path)
 
@@ -177,7 +177,8 @@ def test_the_columns_of_gradclips_adapters(tmp_path, summary):
     header = ",".join(["step", *(f"gradclip/{name}" for name in names)])
     (tmp_path / "log").write_text(header + "\n" + rows("{i},1,0,1,1,{n},2"))
     assert [summary(tmp_path / "log", "--key", key)["clipped"] for key in ("/a/", "/b/")] == [0, 40]
-    skips, largest = summary(tmp_path / "log", "--key", "/a/")["notes"]
+    other, skips, largest = summary(tmp_path / "log", "--key", "/a/")["notes"]
+    assert "also has 'gradclip/b/grad_norm'" in other
     assert "adds up to 80" in skips and "--key gradclip/largest_norm" in largest
     check(summary(tmp_path / "log", "--key", "largest"))
 

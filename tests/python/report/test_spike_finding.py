@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradclip._report.spikes import find
+from gradclip._report.spikes import Findings, find
 from step_logs import noisy, spike_steps, write_log
 
 WARM_UPS = {
@@ -29,9 +29,7 @@ def test_a_warm_up_is_no_spike_and_sets_no_limit(tmp_path, summary, warm_up):
     assert 1 <= found["suggested_limit"] <= 1.15
 
 
-@pytest.mark.parametrize(
-    "norms", [[5], [5] * 3, [0] * 50, [0, 1] * 50, [1, 3] * 50, [math.nan] * 9]
-)
+@pytest.mark.parametrize("norms", [[5], [5] * 3, [0, 1] * 50, [1, 3] * 50, [math.nan] * 9])
 def test_a_steady_run_has_no_spikes(tmp_path, report, norms):
     assert "spikes: none" in report(
         write_log(tmp_path / "log", norms), "--plot", tmp_path / "a.svg"
@@ -41,7 +39,7 @@ def test_a_steady_run_has_no_spikes(tmp_path, report, norms):
 @pytest.mark.parametrize("sigma", [0.01, 0.2, 0.35])
 @pytest.mark.parametrize("count", [50, 1000, 100_000])
 def test_noise_is_not_spikes(sigma, count):
-    assert find(np.random.default_rng(0).lognormal(0, sigma, count)) == ({}, 0, [])
+    assert find(np.random.default_rng(0).lognormal(0, sigma, count)) == Findings({}, 0, [])
 
 
 @pytest.mark.parametrize("place", [0, 1, 10, 19])
@@ -71,6 +69,58 @@ def test_a_later_rise_does_not_cut_the_warm_up_short(tmp_path, summary):
     found = summary(write_log(tmp_path / "log", noisy(levels)))
     assert [shift["step"] for shift in found["shifts"]] == [241]
     assert 40 < found["warm_up_until"] < 80
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("draw", ["exponential", "pareto", "chisquare"])
+def test_wide_or_skewed_noise_is_no_shift_and_no_trend(draw, seed):
+    found = find(getattr(np.random.default_rng(seed), draw)(2, 30_000))
+    assert (found.warm_up, found.shifts, found.trend) == (0, [], None)
+
+
+@pytest.mark.parametrize("level", [lambda i: 10 * (i + 5) ** -0.4, lambda i: 8 * 0.998**i])
+def test_a_slow_decline_is_no_warm_up_and_has_no_one_limit(tmp_path, summary, report, level):
+    log = write_log(tmp_path / "log", noisy(map(level, range(1000)), 0.2))
+    found = summary(log)
+    assert (found["warm_up_until"], found["shifts"], found["spikes"]) == (None, [], [])
+    assert found["trend"] == pytest.approx({"start": level(50), "end": level(950)}, rel=0.15)
+    assert found["suggested_limit_clips"] == pytest.approx(0.05, abs=0.005)
+    assert "a slow decline" in report(log) and "none, since no one limit suits" in report(log)
+    assert summary(log, "--from", 800)["suggested_limit_doubt"] is None
+
+
+def test_a_gradual_drop_in_a_noisy_decline_is_one_shift():
+    levels = [20 * 0.998**i / (1 + 4 * min(1, max(0, (i - 600) / 30))) for i in range(1300)]
+    found = find(np.array(noisy(levels, 0.4)))
+    assert [600 <= shift.at <= 630 for shift in found.shifts] == [True] and found.trend
+
+
+@pytest.mark.parametrize(("share", "high"), [(0.08, 5), (0.15, 1000), (0.4, 30)])
+def test_a_level_that_recurs_is_not_spikes(tmp_path, summary, share, high):
+    is_high = np.random.default_rng(0).random(3000) < share
+    norms = noisy(np.where(is_high, high, 1).tolist(), 0.1)
+    norms[1999] = 20 * high
+    found = summary(write_log(tmp_path / "log", norms), "--plot", tmp_path / "plot.svg")
+    assert (spike_steps(found), found["shifts"]) == ([2000], [])
+    level = found["second_level"]
+    assert (level["low"], level["high"]) == pytest.approx((1, high), rel=0.15)
+    assert found["suggested_limit_doubt"] == "two_levels"
+
+
+def test_the_share_that_a_limit_clips_counts_the_warm_up(tmp_path, summary, report):
+    norms = noisy([*WARM_UPS["exponential"], *[1] * 440])
+    found = summary(log := write_log(tmp_path / "log", norms))
+    share = sum(norm > found["suggested_limit"] for norm in norms) / 500
+    assert found["suggested_limit_clips"] == share > 0.1
+    assert f"which would clip {share:.1%} of all steps" in report(log)
+    assert "none, since there are too few steps" in report(log, "--from", 490)
+
+
+def test_the_largest_steps_show_without_a_spike(tmp_path, report):
+    norms = noisy([1] * 100)
+    norms[9], norms[49], norms[69] = 1.5, 2, 1.75
+    text = report(write_log(tmp_path / "log", norms))
+    assert "spikes: none\nlargest: 2 at step 50, 1.75 at step 70, 1.5 at step 10\n" in text
 
 
 def test_a_run_that_blows_up_at_its_end(tmp_path, summary):

@@ -27,6 +27,11 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
+def head(path: Path, size: int = 2**20) -> str:
+    with open_text(path) as file:
+        return file.read(size)
+
+
 @contextmanager
 def progress(path: Path) -> Iterator[Callable[[int], object]]:
     """Gives a function to call with each number of bytes read."""

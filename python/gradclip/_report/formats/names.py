@@ -1,21 +1,42 @@
 """What a column holds, going by the names that trainers and loggers give theirs."""
 
+import functools
 import re
 
 _GRAD_NORM = re.compile(
     r"(train)?(total|global)?(l2)?(grad(ient)?s?|g)(l?2|20)?norm(l2)?(total|global|step)?"
-    r"|totalnorm|l2normgradglobal"
+    r"|totalnorm|l2normgradglobal|gn"
 )
 # W&B's envelope of a curve, Megatron's second axis, and the setting max_grad_norm.
-_NEVER_THE_NORM = re.compile(r"__(min|max)$| vs (samples|tokens)$|(max|\bclip).?grad", re.I)
+_NEVER_THE_NORM = re.compile(
+    r"__(min|max)$| vs (samples|tokens)$|max.?grad|(^|/|use.)clip.?grad|grad.?clip.?norm", re.I
+)
+_BEFORE_CLIPPING = re.compile(
+    r"raw|unclipped|orig(inal)?|noclip|(pre|before)(grad)?(clip(ping|ped)?)?"
+)
+_AFTER_CLIPPING = re.compile(r"(post|after)(grad)?(clip(ping|ped)?)?|clipped")
 _LAYER = re.compile(r"(?:grad(?:_[\d.]+)?|layer)_norms?/(.+)|^layers/(.+)", re.I)
 _HELD_OUT = re.compile(r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z])", re.I)
 
-STEP = ("globalstep", "step", "trainstep", "iteration", "iter", "steps", "numupdates")
-LOSS = ("loss", "trainloss", "trainingloss", "lossstep", "trainlossstep", "lmloss", "globalavgloss")
+# Columns that the reader of free text adds.
+COUNTER, COUNTER_END = "(counter)", "(counter's end)"
+STEP_ABOVE, BAR_ABOVE = "(step above)", "(bar above)"
+
+_NAMED_STEP = (
+    *("globalstep", "step", "trainstep", "trainingstep", "iteration", "iter", "iterations"),
+    *("steps", "globalsteps", "currentsteps", "numupdates", "update"),
+)
+STEP = (*_NAMED_STEP, "counter", "stepabove", "barabove")
+LOSS = (
+    *("loss", "trainloss", "trainingloss", "lossstep", "trainlossstep", "lmloss", "celoss"),
+    *("globalavgloss", "reducedtrainloss", "trl"),
+)
 FIELDS = ("lr", "learningrate", "epoch", "batch", "batchid", "batchidx", "consumedsamples")
 FLAGS = ("clipped", "skipped")
-_OTHERS = ("limit", "skippedsteps", "largestnorm")
+_OTHERS = ("limit", "skippedsteps", "largestnorm", "countersend")
+
+# How surely a column is the gradient norm from before clipping.
+UNFIT, SOME_NORM, AFTER_CLIPPING, LIKELY, PLAIN, BEFORE_CLIPPING, OURS = range(7)
 
 
 def _plain(text: str) -> str:
@@ -31,15 +52,22 @@ def metric_of(name: str) -> str:
     return name.rpartition(" - ")[2]
 
 
+@functools.lru_cache(maxsize=4096)
 def last_word(name: str) -> str:
-    """ "run - train/Grad_Norm" gives "gradnorm"."""
-    return _plain(metric_of(name).rpartition("/")[2])
+    """ "run - train/Grad_Norm" gives "gradnorm", and "step/max_steps" gives "step"."""
+    return _plain(metric_of(name).lower().removesuffix("/max_steps").rpartition("/")[2])
+
+
+def is_step(name: str) -> bool:
+    return last_word(name) in _NAMED_STEP
 
 
 def layer_of(name: str) -> str | None:
     """The layer, in a name such as Lightning's "grad_2.0_norm/head.weight"."""
     match = _LAYER.search(metric_of(name))
-    return None if not match or _NEVER_THE_NORM.search(name) else match[1] or match[2]
+    if not match or _NEVER_THE_NORM.search(name) or norm_fit(name) > LIKELY:
+        return None
+    return None if norm_fit(name) == AFTER_CLIPPING else match[1] or match[2]
 
 
 def is_held_out(name: str) -> bool:
@@ -47,17 +75,25 @@ def is_held_out(name: str) -> bool:
 
 
 def norm_fit(name: str) -> int:
-    """How surely this is the global gradient norm, from 0 (it is not) to 4."""
-    whole, word = _plain(metric_of(name)), last_word(name)
-    if _NEVER_THE_NORM.search(metric_of(name)):
-        return 0
-    if whole == "gradclipgradnorm":  # The one that is surely from before clipping.
-        return 4
+    metric = metric_of(name).removesuffix(" (2)")
+    whole, word = _plain(metric), last_word(metric)
+
+    def is_plain_without(mark: re.Pattern[str]) -> bool:
+        return any(_GRAD_NORM.fullmatch(mark.sub("", each)) for each in (word, whole))
+
+    if _NEVER_THE_NORM.search(metric):
+        return UNFIT
+    if whole == "gradclipgradnorm":
+        return OURS
     if _GRAD_NORM.fullmatch(word) or _GRAD_NORM.fullmatch(whole):
-        return 3
-    if "grad" in whole and "norm" in whole:
-        return 2
-    return int(word == "norm")
+        return PLAIN
+    if is_plain_without(_BEFORE_CLIPPING):
+        return BEFORE_CLIPPING
+    if is_plain_without(_AFTER_CLIPPING):
+        return AFTER_CLIPPING
+    if ("grad" in whole and "norm" in whole) or word.endswith(("gnorm", "totalnorm")):
+        return LIKELY
+    return SOME_NORM if word == "norm" else UNFIT
 
 
 def matters(name: str) -> bool:

@@ -46,15 +46,19 @@ def _rows(text: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]
         raise ValueError(f"line {reader.line_num} is not valid CSV: {error}") from None
 
 
-def find_header(head: list[str], key: str | None) -> Header | None:
+def find_header(path: Path, key: str | None) -> Header | None:
     """The widest row of words that has numbers just below it; best of all, one with a norm."""
+    head = lines.head(path).split("\n", 1000)[:1000]
     found = []
     for delimiter in ",;\t|":
         rows = list(islice(_rows((line[: 2**17] for line in head), delimiter), _HEADER_WITHIN))
         numeric = [any(map(_marks, cells)) for _, cells in rows]
         for i, (line, cells) in enumerate(rows):
             if not numeric[i] and (any(numeric[i + 1 : i + 3]) or len(rows) == 1):
-                has_norm = any(names.norm_fit(cell) or cell == key for cell in cells)
+                has_norm = any(
+                    names.norm_fit(cell) or cell.lower() in (str(key).lower(), "value")
+                    for cell in cells
+                )
                 found.append(Header(has_norm, sum(map(bool, cells)), line, delimiter))
     return max(found, key=lambda header: (header.has_norm, header.width), default=None)
 
@@ -77,13 +81,28 @@ def _number_parser(sample: Iterable[str], delimiter: str) -> Callable[[str], flo
     return parse
 
 
-def read(path: Path, key: str | None, header: Header) -> Run:
+def _place_of(columns: list[str], *words: str) -> int | None:
+    return next((i for i, name in enumerate(columns) if name.lower() in words), None)
+
+
+def read(path: Path, key: str | None) -> Run:
+    """A column named "value" holds the metric that another column names, as in MLflow's download,
+    or that the file is named after, as in TensorBoard's."""
+    header = find_header(path, key)
+    assert header is not None
+
     def rows() -> Iterator[tuple[int, list[str]]]:
         text = (line for _, line in lines.lines(path))
         return (row for row in _rows(text, header.delimiter) if row[0] >= header.line)
 
-    table, columns = Table(key), next(rows())[1]
-    used = [(i, name) for i, name in enumerate(columns) if name and table.declare(name)]
+    table, first_row = Table(key), next(rows())[1]
+    columns = list(first_row)
+    value, metric = _place_of(columns, "value"), _place_of(columns, "metric", "key", "tag")
+    if value is not None and metric is None and names.norm_fit(path.stem):
+        columns[value] = path.stem
+    used = [
+        (i, name) for i, name in enumerate(columns) if name and (table.declare(name) or i == value)
+    ]
     for _, name in used:
         if columns.count(name) > 1 and names.norm_fit(name):
             raise ValueError(f"several columns are named {name!r}")
@@ -93,6 +112,10 @@ def read(path: Path, key: str | None, header: Header) -> Run:
         if any(cells[len(columns) :]):
             raise ValueError(f"line {number} has more cells than the header on line {header.line}")
         comment = cells[0].startswith("#") and not any(cells[1:])
-        if cells != columns and not comment:  # Joined files repeat the header.
-            table.add(number, {name: cells[i] for i, name in used if i < len(cells)})
+        if cells == first_row or comment:  # Joined files repeat the header.
+            continue
+        row = {name: cells[i] for i, name in used if i < len(cells)}
+        if value is not None and metric is not None and max(value, metric) < len(cells):
+            row[cells[metric]] = row.pop(columns[value])
+        table.add(number, row)
     return run_from(table)

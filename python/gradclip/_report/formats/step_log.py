@@ -48,8 +48,9 @@ _DECODER = msgspec.json.Decoder(_Step)
 _LENIENT_DECODER = json.JSONDecoder(parse_constant=lambda name: None)  # Reads a bare NaN.
 
 
-def is_step_log(path: Path, within: int = 2**24) -> bool:
-    """Whether a step lies within so many characters of the start. The writer asks the same."""
+def is_step_log(path: Path) -> bool:
+    """Whether a step lies within 16 MiB of the start. The writer asks the same."""
+    within = 2**24
     with lines.open_text(path) as file:
         while line := file.readline(min(within, 2**20)):
             if all(key in line for key in _TELLING_KEYS):

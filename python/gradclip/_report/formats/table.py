@@ -22,7 +22,7 @@ class BadNumberError(ValueError):
     """Its message says more than that a cell is not a number."""
 
 
-def _listed(columns: Iterable[str]) -> str:
+def listed(columns: Iterable[str]) -> str:
     shown = [f"{name!r:.120}" for name in columns]
     rest = len(shown) - _MOST_NAMES_SHOWN
     return ", ".join(shown[:_MOST_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
@@ -36,9 +36,14 @@ class Column:
 
 
 class Table:
-    """`place` is the word for a row in messages. `parse` reads a number that is written as text."""
+    """`place` is the word for a row in messages. `parse` reads a number that is written as text.
 
-    def __init__(self, key: str | None, place: str = "line") -> None:
+    Free text also holds lines that are about something else.
+    """
+
+    def __init__(self, key: str | None, place: str = "line", is_free_text: bool = False) -> None:
+        self.is_free_text = is_free_text
+        self.step_name = ""
         self.parse: Callable[[str], float] = float
         self.notes: list[str] = []
         self._key, self._place = key, place
@@ -72,6 +77,8 @@ class Table:
             return None
         if text in ("true", "false") and names.last_word(name) in names.FLAGS:
             return text == "true"
+        if "/" in text and names.is_step(name):  # As in "12/40".
+            text = text.partition("/")[0]
         value = self.parse(text)
         if math.isinf(value) and "inf" not in text:
             raise BadNumberError("it is too large")
@@ -81,25 +88,39 @@ class Table:
         return {name: c for name, c in self._columns.items() if c and (c.rows or c.damage)}
 
     def norm_name(self) -> str:
-        """Raises NoNormError if no column fits, and ValueError if several do."""
+        """Notes the other norms. Raises NoNormError if none fits, and ValueError if several do."""
 
         def fit(name: str) -> int:
             if self._key is None:
                 return names.norm_fit(name)
             key, lower = self._key.lower(), name.lower()
-            part = key in lower and 1 + names.norm_fit(name)
-            return 7 if name == self._key else 6 if key in (lower, names.metric_of(lower)) else part
+            if key in (lower, names.metric_of(lower)):
+                return names.OURS + 2 + (name == self._key)
+            return key in lower and 1 + names.norm_fit(name)
 
-        fits = {name: fit(name) for name in self.filled()}
+        filled = self.filled()
+        fits = {name: fit(name) for name in filled}
+        if self.is_free_text:  # A name that stands once or twice among many steps is a setting.
+            most = max((len(filled[name].rows) for name in fits if fits[name]), default=0)
+            fits = {n: f for n, f in fits.items() if most < 10 or len(filled[n].rows) > 2}
         best = max(fits.values(), default=0)
         if not best:
             what = "a gradient norm" if self._key is None else f"numbers for --key {self._key!r}"
-            seen = f"; its columns are {_listed(self._columns)}" if self._columns else ""
-            way = "; --key picks one" if self._columns and self._key is None else ""
+            columns = [name for name in self._columns if not name.startswith("(")]
+            seen = "; it has no named number" if self.is_free_text else ""
+            if columns:
+                word = "named numbers" if self.is_free_text else "columns"
+                seen = f"; its {word} are {listed(columns)}"
+            way = "; --key picks one" if columns and self._key is None else ""
             raise NoNormError(f"it holds no step with {what}{seen}{way}")
         chosen = [name for name, value in fits.items() if value == best]
         if len(chosen) > 1:
-            raise ValueError(f"several columns fit: {_listed(chosen)}; pick one with --key")
+            raise ValueError(f"several columns fit: {listed(chosen)}; pick one with --key")
+        others = [name for name in fits if names.norm_fit(name) and not names.layer_of(name)]
+        if others := [name for name in others if name != chosen[0]]:
+            self.notes.append(f"it also has {listed(others)}; --key picks another norm")
+        if names.norm_fit(chosen[0]) == names.AFTER_CLIPPING:
+            self.notes.append("by its name, this norm is from after clipping, which hides spikes")
         return chosen[0]
 
     def beside(self, norm: str, words: tuple[str, ...]) -> list[str]:

@@ -3,32 +3,11 @@
 import numpy as np
 
 from gradclip._report.formats import names
+from gradclip._report.formats.steps import step_of_each_row, without_repeats
 from gradclip._report.formats.table import Table
 from gradclip._report.run import Array, Record, Run
 
 _DEEPSPEED_OVERFLOW = -1
-
-
-def _step_of_each_row(table: Table, norm: str, rows: Array) -> Array:
-    def order(name: str) -> tuple[bool, bool, int, bool]:
-        absent = bool(np.isnan(table.by_row(name)[rows]).mean() > 0.5)
-        logger_own = name.startswith("_")  # W&B's _step counts calls to its logger.
-        return (
-            absent,
-            bool(names.run_of(name)),
-            names.STEP.index(names.last_word(name)),
-            logger_own,
-        )
-
-    if name := min(table.beside(norm, names.STEP), key=order, default=None):
-        steps = table.by_row(name, strict=True)
-        own = steps[rows]
-        table.refuse(name, rows, own, ~((own >= 0) & (own <= 2**53) & (own == np.floor(own))))
-        return steps
-    table.notes.append("the log has no step numbers, so its norms are counted from 1")
-    steps = np.full(len(table.row_numbers), np.nan)
-    steps[rows] = np.arange(1, len(rows) + 1)
-    return steps
 
 
 def _note_totals(table: Table, norm: str) -> None:
@@ -47,12 +26,19 @@ def run_from(table: Table) -> Run:
     norms, rows = table.by_row(norm, strict=True), np.asarray(filled[norm].rows)
     table.refuse(norm, rows, norms[rows], (norms[rows] < 0) & (norms[rows] != _DEEPSPEED_OVERFLOW))
     norms[norms < 0] = np.nan
-    step_of = _step_of_each_row(table, norm, rows)
+    step_of = step_of_each_row(table, norm, rows)
+    if len(stepless := rows[np.isnan(step_of[rows])]):
+        table.notes.append(
+            f"norms without a step are left out: {len(stepless):,}, from line "
+            f"{table.row_numbers[stepless[0]]} on"
+        )
+        rows = np.setdiff1d(rows, stepless)
     if skipped := table.beside(norm, ("skipped",)):  # A logger leaves out a NaN norm.
         others = (table.by_row(skipped[0]) == 1) & (step_of >= 0)
         rows = np.union1d(rows, np.flatnonzero(others & ~np.isin(step_of, step_of[rows])))
     elif filled[norm].nulls:
         table.notes.append(f"rows whose norm is null are left out: {filled[norm].nulls:,}")
+    rows = without_repeats(table, rows, step_of[rows], norms[rows])
     steps = step_of[rows]
 
     def at_steps(name: str) -> Array:

@@ -1,0 +1,110 @@
+"""Reads what trainers print: named numbers anywhere in a line, as in these.
+
+step: 14  loss: 3.2440  grad_norm: 0.8319
+iteration 30/ 1000 | lm loss: 2.6E+00 | grad norm: 0.734 |
+INFO {'epoch': 0.5, 'actor': {'grad_norm': tensor(2.1, device='cuda:0')}}
+"""
+
+import functools
+import re
+from pathlib import Path
+
+from gradclip._report.formats import lines, names
+from gradclip._report.formats.table import Table
+from gradclip._report.formats.table_run import run_from
+from gradclip._report.run import Record, Run
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*[a-zA-Z]|\[\d[\d;]*m")
+_WORD = r"(?!(?:nan|inf)\b)[a-z_][\w./@-]{0,200}"
+_TOKEN = re.compile(
+    rf"""
+    (?<![\w./@-]) (?P<name>{_WORD}(?:[ ]{_WORD}){{0,4}}?)
+    (?: ["']?[ ]?[:=][ ]? | [ ] )
+    (?: (?: (?<=[:=]) | (?<=[:=][ ]) ) (?P<opens>\{{)
+      | (?: [a-z][\w.]{{0,30}}\( (?:local_tensor=)? ){{0,2}} ["'\[]?    # np.float64(, tensor([
+        (?P<number> [-+]? (?: (?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)? | (?:nan|inf|infinity)\b ))
+    )
+    | \}}
+    """,
+    re.I | re.X,
+)
+# Words that belong to what stands before a name: a logger's level, or the last number's unit.
+_LEAD = re.compile(r"(?:.* )?(?:info|debug|warning|warn|m?s|sec|[mg]i?b|\w+/(?:s|sec|it)) ", re.I)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
+_PROGRESS_BAR = re.compile(r"\| ?(\d{1,15})/\d+ \[")
+_EPOCH = re.compile(r"epoch\D{0,12}(\d{1,15})(?: ?/ ?\d+)?", re.I)
+_DEEPEST = 8
+
+
+@functools.lru_cache(maxsize=4096)
+def _name(words: str) -> str:
+    lead = _LEAD.match(words)
+    return words[lead.end() :] if lead else words
+
+
+def _cleaned(line: str) -> str:
+    return " ".join(_COLOUR.sub("", line).split())
+
+
+def _named_numbers(line: str) -> Record:
+    """A name in a nested dict is "outer/inner". One that comes again is "name (2)"."""
+    row: Record = {}
+    outer: list[str] = []
+    for words, opens, number in _TOKEN.findall(line):
+        if opens:
+            outer.append(_name(words))
+        elif not words:
+            del outer[-1:]
+        else:
+            name = "/".join([*outer[-_DEEPEST:], _name(words)]) if outer else _name(words)
+            if "," in number and _THOUSANDS.fullmatch(number):
+                number = number.replace(",", "")
+            if row.get(name, number) != number:
+                name += " (2)"
+            row[name] = number
+    return row
+
+
+def has_norm(line: str) -> bool:
+    return any(map(names.norm_fit, _named_numbers(_cleaned(line))))
+
+
+def _mend_known_habits(row: Record, line: str) -> None:
+    if line.startswith("s:") and "s" in row:  # llm.c's word for the step.
+        row["step"] = row.pop("s")
+    # Megatron prints no norm for a step that overflowed, and some of its forks print 0.
+    skipped = row.get("number of skipped iterations", "0") != "0"
+    if skipped and not row.get("grad norm", "").strip("0."):
+        row["grad norm"] = "nan"
+    if row.get("loss", "").rstrip("0") == "-1.":  # torchtitan's, on an early pipeline stage.
+        del row["loss"]
+
+
+def _add_counter(row: Record, line: str) -> None:
+    """For "12/40" without a name, as in a progress bar or in "Epoch [3][12/40]"."""
+    if epoch := _EPOCH.search(line):
+        line = line[: epoch.start()] + line[epoch.end() :]
+    if counters := _COUNTER.findall(line):
+        row[names.COUNTER], row[names.COUNTER_END] = counters[-1]
+        if epoch and not any(names.last_word(name) == "epoch" for name in row):
+            row["epoch"] = epoch[1]
+
+
+def read(path: Path, key: str | None) -> Run:
+    table = Table(key, is_free_text=True)
+    above: Record = {}  # For a line that does not say which step it is about.
+    for number, line in lines.lines(path):
+        line = _cleaned(line)
+        row = _named_numbers(line)
+        _mend_known_habits(row, line)
+        step = next((row[name] for name in row if names.is_step(name)), None)
+        if step is not None:
+            above[names.STEP_ABOVE] = step
+        if bar := _PROGRESS_BAR.search(line):
+            above[names.BAR_ABOVE] = bar[1]
+        if row := {name: value for name, value in row.items() if table.declare(name)}:
+            if "/" in line:
+                _add_counter(row, line)
+            table.add(number, row | above)
+    return run_from(table)

@@ -1,0 +1,89 @@
+"""Notes on a run's health: what its norms say about how it measures and clips."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradclip._report import blame
+from gradclip._report.run import Array, Run
+
+_FEWEST_STEPS = 10
+_NEARLY_ALL = 0.9
+_PINNED_WITHIN = 0.005  # Gradients in bfloat16 are rounded after they are clipped.
+_SAMPLES = 50
+
+
+def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
+    """Each finding's sentence, by its name."""
+    norms = run.norms[window]
+    found = {}
+    zeros = np.count_nonzero(norms == 0)
+    if zeros and not (norms > 0).any():
+        found["unmeasured"] = (
+            "no norm was measured: each is 0. Some trainers print that while their clipping is "
+            "off; otherwise no gradient reaches the weights"
+        )
+    elif zeros > len(norms) / 2 and len(norms) >= _FEWEST_STEPS:
+        found["zeros"] = (
+            f"the gradient is zero in {zeros / len(norms):.0%} of the steps: look for rewards that "
+            "are equal within a group, labels that are all masked, or underflow"
+        )
+    if len(norms) < _FEWEST_STEPS:
+        return found
+    if pinned := _pinned(norms[norms > 0]):
+        found["pinned"] = pinned
+    clipped = 0.0 if run.clipped is None else float(run.clipped[window].mean())
+    above = 0.0 if limit is None else float((norms > limit).mean())
+    if max(clipped, above) >= _NEARLY_ALL:
+        what = f"{clipped:.0%} of the steps are clipped"
+        if clipped < _NEARLY_ALL:
+            what = f"a limit of {limit:g} clips {above:.0%} of the steps"
+        found["always_clipped"] = (
+            f"{what}, so the limit sets the gradient's size, and does not just catch outliers"
+        )
+    found.update(_layer_notes(run, window))
+    return found
+
+
+def _pinned(norms: Array) -> str | None:
+    """Norms that were clipped before they were measured crowd at the top."""
+    top = norms.max(initial=0)
+    at_top = np.count_nonzero(norms >= top * (1 - _PINNED_WITHIN))
+    just_below = np.count_nonzero(norms >= top * (1 - 2 * _PINNED_WITHIN)) - at_top
+    if at_top < max(_FEWEST_STEPS, len(norms) / 20) or at_top < 3 * just_below:
+        return None
+    return (
+        f"the norm is pinned at {top:.3g} in {at_top / len(norms):.0%} of the steps, so something "
+        "clipped before it was measured, and spikes cannot show; log the norm from before clipping"
+    )
+
+
+def _layer_notes(run: Run, window: slice) -> Iterator[tuple[str, str]]:
+    places = window.start + np.flatnonzero(run.norms[window] > 0)
+    leaders: Counter[str] = Counter()
+    zero_shares = []
+    sample = places[:: len(places) // _SAMPLES + 1]
+    for place in sample:
+        record = run.record(place)
+        if layers := blame.numbers(record, "layers"):
+            zero_shares.append([*layers.values()].count(0) / len(layers))
+        norms = layers or blame.numbers(record, "largest")
+        if len(norms) > 2:
+            leader = max(norms, key=norms.__getitem__)
+            whole = max(run.norms[place], np.hypot.reduce([*norms.values()]))
+            leaders[leader] += int((norms[leader] / whole) ** 2 >= _NEARLY_ALL)
+    for name, count in leaders.most_common(1):
+        if count > len(sample) / 2:
+            yield (
+                "one_layer",
+                f"{name!r} holds over {_NEARLY_ALL:.0%} of the squared norm in most steps, so it "
+                "alone decides when all layers are clipped; groups= gives it a limit of its own",
+            )
+    if zero_shares and (share := statistics.median(zero_shares)) > 0.5:
+        yield (
+            "zero_layers",
+            f"{share:.0%} of the layers have a gradient of zero in most steps: they are frozen, "
+            "unused or cut off from the loss",
+        )
