@@ -108,6 +108,7 @@ def _add_compare_options(compare: argparse.ArgumentParser) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gradclip", description="Exact gradient clipping.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+    parser.set_defaults(error_status=1)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="print what a bug report needs").set_defaults(run=_info)
 
@@ -121,7 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="The exit status is 0 if they agree, 1 if they part, and 2 for an error.",
     )
     _add_compare_options(compare)
-    compare.set_defaults(run=_compare)
+    compare.set_defaults(run=_compare, error_status=2)
 
     bench = commands.add_parser("bench", help="time gradclip, its peers and the memory floor")
     bench.add_argument(
@@ -139,6 +140,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (OSError, ValueError) as error:
         print(f"gradclip: {error}", file=sys.stderr)
-        return 2 if arguments.run is _compare else 1
+        return int(arguments.error_status)
     except KeyboardInterrupt:
         return 130

@@ -25,21 +25,22 @@ def advise(run: Run, findings: Findings, window: slice, is_pinned: bool) -> Reco
     if ordinary[max(window.start, findings.warm_up) : window.stop].any():
         ordinary[: findings.warm_up] = False
     norms = run.norms[window][ordinary[window]]
-    recurring = findings.second_level.places if findings.second_level else np.empty(0)
     doubt = None
     if len(norms) < FEWEST_STEPS:
         doubt = "too_few_steps"
     elif is_pinned:
         doubt = "pinned"
-    elif np.count_nonzero((recurring >= window.start) & (recurring < window.stop)) > 1:
+    elif findings.second_level:
         doubt = "two_levels"
     elif _level_changes(norms):
         doubt = "level_changes"
-    limit = percentile(norms, PERCENTILE)
-    limit = limit and min(float(f"{limit:.3g}"), 1e308)
+    limit, share = percentile(norms, PERCENTILE), None
+    if limit is not None:
+        limit = min(float(f"{limit:.3g}"), 1e308)
+        share = float((run.norms[window] > limit).mean())
     return {
         "suggested_limit": limit,
-        "suggested_limit_clips": limit and float((run.norms[window] > limit).mean()),
+        "suggested_limit_clips": share,
         "suggested_limit_doubt": doubt,
     }
 

@@ -9,6 +9,8 @@ from gradclip._report import blame
 from gradclip._report.run import Array, Record, Run
 
 _STEPS_FOR_A_FACTOR = 10
+_FEWEST_FOR_A_FACTOR = 3  # Where the logs end sooner.
+_LEAST_LEEWAY = 1e-4
 _MOST_DECIMALS = 6
 
 
@@ -31,6 +33,23 @@ class Pair(NamedTuple):
             return np.asarray(b / a)
 
 
+def _offset(a: Run, b: Run) -> int:
+    """What to add to B's steps, where one log counts from 0 and the other from 1."""
+    offset = int(a.steps[0] - b.steps[0])
+    if abs(offset) != 1:
+        return 0
+
+    def roughness(shift: int) -> float:
+        """Of the ratio of the first norms. It is least where the same steps are side by side."""
+        _, in_a, in_b = np.intersect1d(a.steps[:20], b.steps[:20] + shift, return_indices=True)
+        with np.errstate(all="ignore"):
+            changes = np.abs(np.diff(np.log(b.norms[in_b] / a.norms[in_a])))
+        changes = changes[np.isfinite(changes)]
+        return float(np.median(changes)) if len(changes) else math.inf
+
+    return offset if roughness(offset) <= roughness(0) else 0
+
+
 def align(a: Run, b: Run, first: int | None, last: int | None) -> Pair:
     """Raises ValueError if there is nothing to compare."""
     notes = []
@@ -38,14 +57,10 @@ def align(a: Run, b: Run, first: int | None, last: int | None) -> Pair:
         notes += [f"{name}: {note}" for note in run.notes]
         if not (np.diff(run.steps) > 0).all():
             raise ValueError(f"several runs wrote {run.source}; give each its own log= or name=")
-        if not (run.norms > 0).any():
-            raise ValueError(f"{run.source} has no norm but 0 or NaN, so nothing can be compared")
-    offset = int(a.steps[0] - b.steps[0])
-    starts_at_zero = min(a.steps[0], b.steps[0]) == 0
-    if abs(offset) == 1 and (starts_at_zero or not np.isin(a.steps, b.steps).any()):
+    if not ((a.norms > 0).any() or (b.norms > 0).any()):
+        raise ValueError("the logs have no norm but 0 or NaN, so nothing can be compared")
+    if offset := _offset(a, b):
         notes.append(f"B's step {b.steps[0]} is taken for A's step {a.steps[0]}, and so on")
-    else:
-        offset = 0
     window = a.between(first, last)
     steps, in_a, in_b = np.intersect1d(a.steps[window], b.steps + offset, return_indices=True)
     if not len(steps):
@@ -63,9 +78,9 @@ def align(a: Run, b: Run, first: int | None, last: int | None) -> Pair:
 def _rounding(norms: Array) -> float:
     """How far printing with few decimals may have moved each norm."""
     norms = norms[norms < 1e9]
-    if len(np.unique(norms[:1000])) < 3 or (np.round(norms, 1) == norms).all():
+    if len(np.unique(norms[:1000])) < 2:  # A lone 0.5 does not show that it was rounded.
         return 0.0
-    for decimals in range(2, _MOST_DECIMALS + 1):
+    for decimals in range(1, _MOST_DECIMALS + 1):
         if np.allclose(np.round(norms, decimals), norms, rtol=1e-12, atol=0):
             return 0.5 * 10.0**-decimals
     return 0.0
@@ -77,13 +92,13 @@ def _differ(a: Array, b: Array, tolerance: float, slack: float) -> Array:
     return np.asarray(is_far | (np.isnan(a) != np.isnan(b)))
 
 
-def _plain(value: float) -> float | None:
+def _finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
 def _difference(a: float, b: float) -> Record:
-    ratio = _plain(float(b) / float(a)) if a > 0 else None
-    return {"a": _plain(a), "b": _plain(b), "ratio": ratio}
+    ratio = _finite_or_none(float(b) / float(a)) if a > 0 else None
+    return {"a": _finite_or_none(a), "b": _finite_or_none(b), "ratio": ratio}
 
 
 def _shared_layers(pair: Pair, place: int) -> dict[str, tuple[float, float]]:
@@ -113,15 +128,17 @@ def _factor(pair: Pair, place: int, tolerance: float, slack: float) -> Record | 
     if not 0 < ratios[0] < math.inf or not _differ(a[:1], b[:1], tolerance, slack)[0]:
         return None
     factor = float(ratios[0])
-    tolerance = min(max(tolerance, 1e-4), abs(math.log(factor)) / 10)  # A drift is no factor.
-    misses = _differ(a * factor, b, tolerance, 2 * slack * max(1, factor))
-    count = int(misses.argmax()) if misses.any() else len(misses)
-    if count < max(3, min(_STEPS_FOR_A_FACTOR, len(misses))):
-        layers = np.array([*_shared_layers(pair, place).values()]).reshape(-1, 2)
-        if len(layers) < 2 or _differ(layers[:, 0] * factor, layers[:, 1], tolerance, 0).any():
-            return None
-    value = float(f"{np.nanmedian(ratios[: max(count, 1)]):.4g}")
-    return {"value": value, "steps": max(count, 1), "of_steps": len(misses)}
+    # A slow drift is no factor, so the ratio must vary by far less than it differs from 1.
+    leeway = min(max(tolerance, _LEAST_LEEWAY), abs(math.log(factor)) / 10)
+    misses = _differ(a * factor, b, leeway, 2 * slack * max(1, factor))
+    count = int(np.append(misses[1:], True).argmax()) + 1
+    holds_in_next_steps = count >= max(_FEWEST_FOR_A_FACTOR, min(_STEPS_FOR_A_FACTOR, len(misses)))
+    of_a, of_b = np.array([*_shared_layers(pair, place).values()]).reshape(-1, 2).T
+    holds_in_all_layers = len(of_a) > 1 and not _differ(of_a * factor, of_b, leeway, 0).any()
+    if not (holds_in_next_steps or holds_in_all_layers):
+        return None
+    value = float(f"{np.nanmedian(ratios[:count]):.4g}")
+    return {"value": value, "steps": count, "of_steps": len(misses)}
 
 
 def compare(pair: Pair, tolerance: float) -> Record:

@@ -19,11 +19,11 @@ def _meaning(factor: float) -> str:
     larger, size = ("B", factor) if factor > 1 else ("A", 1 / factor)
     if size < 1e7 and round(size) > 1 and math.isclose(size, round(size), rel_tol=0.005):
         return (
-            f"; so it is if {larger} sums over {round(size):,} ranks or micro-batches where the "
-            "other takes their mean, or keeps a loss scale"
+            f"; this happens when {larger} sums over {round(size):,} ranks or micro-batches "
+            "where the other takes their mean, or keeps a loss scale"
         )
     if size < 10 and round(size**2) > 1 and math.isclose(size**2, round(size**2), rel_tol=0.005):
-        return f"; so it is if {larger} counts each gradient {round(size**2)} times"
+        return f"; this happens when {larger} counts each gradient {round(size**2)} times"
     return ""
 
 

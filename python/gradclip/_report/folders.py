@@ -58,6 +58,7 @@ def read_folder(folder: Path, key: str | None) -> Run:
         return -len(path.parts), [int(digits) for digits in re.findall(r"\d+", str(path))]
 
     unread, refusal = _candidates(folder, key), ""
+    lone: list[Path] = []
     for kind in detect.FORMATS:
         runs: dict[str, Run] = {}
         for path in sorted((path for path in unread if unread[path] is kind), key=age)[::-1]:
@@ -71,15 +72,20 @@ def read_folder(folder: Path, key: str | None) -> Run:
             except NoNormError as error:
                 refusal = refusal or f"; {error}"
                 continue
-            # One number of that name is a setting, or a word in a vocabulary.
-            if len(run.steps) > 1 or kind is detect.STEP_LOG or path.stem == "trainer_state":
+            # One number of that name may be a setting, or a word in a vocabulary.
+            may_be_settings = kind in (detect.TEXT, detect.DOCUMENT, detect.JSON_LINES)
+            if len(run.steps) > 1 or not may_be_settings or path.stem == "trainer_state":
                 runs[family(path)] = run
+            else:
+                lone.append(path)
         if len(runs) > 1:
             found = ", ".join(sorted(str(run.source) for run in runs.values()))
             raise ValueError(f"{folder} holds several logs; name one of {found}")
-        for run in runs.values():
-            if unread:
-                others = listed(str(path.relative_to(folder)) for path in unread)
+        if runs:
+            (run,) = runs.values()
+            if others := listed(str(path.relative_to(folder)) for path in [*unread, *lone]):
                 run.notes.append(f"not read, though they may hold norms too: {others}")
             return run
+    if lone:
+        refusal = f"; {lone[0]} has only one, and is read if you name it"
     raise NoNormError(f"{folder} holds no log with a gradient norm{refusal}")

@@ -2,7 +2,6 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -34,15 +33,11 @@ def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
         return found
     if pinned := _pinned(norms[norms > 0]):
         found["pinned"] = pinned
-    clipped = 0.0 if run.clipped is None else float(run.clipped[window].mean())
-    above = 0.0 if limit is None else float((norms > limit).mean())
-    if max(clipped, above) >= _NEARLY_ALL:
-        what = f"{clipped:.0%} of the steps are clipped"
-        if clipped < _NEARLY_ALL:
-            what = f"a limit of {limit:g} clips {above:.0%} of the steps"
-        found["always_clipped"] = (
-            f"{what}, so the limit sets the gradient's size, and does not just catch outliers"
-        )
+    effect = "of the steps, so it sets the gradient's size, and does not just catch outliers"
+    if run.clipped is not None and (share := run.clipped[window].mean()) >= _NEARLY_ALL:
+        found["always_clipped"] = f"the run's limit clips {share:.0%} {effect}"
+    elif limit is not None and (share := (norms > limit).mean()) >= _NEARLY_ALL:
+        found["always_clipped"] = f"a limit of {limit:g} clips {share:.0%} {effect}"
     found.update(_layer_notes(run, window))
     return found
 
@@ -60,7 +55,7 @@ def _pinned(norms: Array) -> str | None:
     )
 
 
-def _layer_notes(run: Run, window: slice) -> Iterator[tuple[str, str]]:
+def _layer_notes(run: Run, window: slice) -> dict[str, str]:
     places = window.start + np.flatnonzero(run.norms[window] > 0)
     leaders: Counter[str] = Counter()
     zero_shares = []
@@ -74,16 +69,16 @@ def _layer_notes(run: Run, window: slice) -> Iterator[tuple[str, str]]:
             leader = max(norms, key=norms.__getitem__)
             whole = max(run.norms[place], np.hypot.reduce([*norms.values()]))
             leaders[leader] += int((norms[leader] / whole) ** 2 >= _NEARLY_ALL)
-    for name, count in leaders.most_common(1):
-        if count > len(sample) / 2:
-            yield (
-                "one_layer",
-                f"{name!r} holds over {_NEARLY_ALL:.0%} of the squared norm in most steps, so it "
-                "alone decides when all layers are clipped; groups= gives it a limit of its own",
-            )
-    if zero_shares and (share := statistics.median(zero_shares)) > 0.5:
-        yield (
-            "zero_layers",
-            f"{share:.0%} of the layers have a gradient of zero in most steps: they are frozen, "
-            "unused or cut off from the loss",
+    found = {}
+    name = max(leaders, key=leaders.__getitem__, default="")
+    if leaders[name] > len(sample) / 2:
+        found["one_layer"] = (
+            f"{name!r} holds over {_NEARLY_ALL:.0%} of the squared norm in most steps, so it "
+            "alone decides when all layers are clipped; groups= gives it a limit of its own"
         )
+    if zero_shares and (share := statistics.median(zero_shares)) > 0.5:
+        found["zero_layers"] = (
+            f"{share:.0%} of the layers have a gradient of zero in most steps: they are frozen, "
+            "unused or cut off from the loss"
+        )
+    return found

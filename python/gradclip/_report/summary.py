@@ -6,7 +6,7 @@ import numpy as np
 
 from gradclip._report import advice, blame, culprits, health
 from gradclip._report.run import Record, Run
-from gradclip._report.spikes import Findings
+from gradclip._report.spikes import Findings, SecondLevel
 
 _LARGEST_SHOWN = 3
 MOST_DETAILED = 500  # Of each kind of event. Each one's line is read from the file again.
@@ -19,6 +19,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     every = max(1, int(np.median(np.diff(steps[:10_000])))) if len(steps) > 1 else 1
     spikes = sorted((i for i in findings.spikes if i in inside), key=lambda i: -findings.spikes[i])
     skips = None if run.skips is None else np.bincount(run.skips[window][run.skips[window] > 0])
+    findings = findings._replace(second_level=_second_level_in(window, findings))
     health_notes = health.notes(run, window, limit)
     summary = {
         "source": str(run.source),
@@ -65,6 +66,13 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     return summary
 
 
+def _second_level_in(window: slice, findings: Findings) -> SecondLevel | None:
+    if not (level := findings.second_level):
+        return None
+    places = level.places[(level.places >= window.start) & (level.places < window.stop)]
+    return level._replace(places=places) if len(places) > 1 else None
+
+
 def _second_level(run: Run, findings: Findings) -> Record | None:
     if not (level := findings.second_level):
         return None
@@ -74,9 +82,9 @@ def _second_level(run: Run, findings: Findings) -> Record | None:
 
 def _largest_steps(run: Run, findings: Findings, window: slice) -> list[Record]:
     """After the warm-up, which would hold them all."""
-    start = (
-        findings.warm_up if findings.warm_up in range(window.start, window.stop) else window.start
-    )
+    start = window.start
+    if start < findings.warm_up < window.stop:
+        start = findings.warm_up
     norms = np.nan_to_num(run.norms[start : window.stop])
     largest: list[Record] = []
     while len(largest) < _LARGEST_SHOWN and norms[place := int(norms.argmax())] > 0:

@@ -157,7 +157,7 @@ def _levels(summary: Record) -> Iterator[str]:
         yield f"warm-up: until step {summary['warm_up_until']}"
     if trend := summary["trend"]:
         way = "decline" if trend["end"] < trend["start"] else "rise"
-        yield f"trend: a slow {way}, from {trend['start']:.3g} to {trend['end']:.3g}"
+        yield f"whole run: a slow {way}, from {trend['start']:.3g} to {trend['end']:.3g}"
     if level := summary["second_level"]:
         yield (
             f"two levels: near {level['high']:.3g} and {level['low']:.3g}, from step "
@@ -175,7 +175,9 @@ def _levels(summary: Record) -> Iterator[str]:
 
 def _largest(summary: Record) -> Iterator[str]:
     if steps := summary["largest_steps"]:
-        which = "largest" if summary["warm_up_until"] is None else "largest after the warm-up"
+        which = "largest"
+        if summary["first_step"] <= (summary["warm_up_until"] or -1) < summary["last_step"]:
+            which = "largest after the warm-up"
         yield f"{which}: " + ", ".join(f"{s['grad_norm']:.4g} at step {s['step']}" for s in steps)
 
 
@@ -208,7 +210,8 @@ def lines(summary: Record) -> Iterator[str]:
     if "unmeasured" in summary["health"]:
         yield "spikes: unknown"
     elif not spikes:
-        yield "spikes: none" + " that these norms can show" * ("pinned" in summary["health"])
+        is_pinned = "pinned" in summary["health"]
+        yield "spikes: none that these norms can show" if is_pinned else "spikes: none"
         yield from _largest(summary)
     elif summary["format"] == "gradclip log" and not any(s.get("layers") for s in spikes):
         yield "  no recorded layer grew; the Clipper's layers= option records them all"

@@ -89,6 +89,14 @@ def test_another_framework_rounds_and_counts_from_zero(tmp_path, compare):
     assert "only A has are left out: 10" in text and "norms only" in text
 
 
+def test_a_log_that_lacks_the_first_step_is_not_shifted(tmp_path, compare):
+    lines = [f"step {i} gnorm {n:.1f}\n" for i, n in enumerate(NORMS)]
+    (tmp_path / "a").write_text("".join(lines))
+    (tmp_path / "b").write_text("".join(lines[1:]))
+    assert compare(tmp_path / "a", tmp_path / "b")[0] == 0
+    assert compare(tmp_path / "a", write_log(tmp_path / "c", NORMS))[0] == 0
+
+
 def test_the_tolerance(tmp_path, compare):
     a, b = write_log(tmp_path / "a", NORMS), write_log(tmp_path / "b", [n * 1.001 for n in NORMS])
     assert [compare(a, b, "--tolerance", each)[0] for each in (0.01, 1e-4, -1)] == [0, 1, 2]
@@ -99,9 +107,10 @@ def test_nothing_to_compare_is_an_error(tmp_path, compare):
     (tmp_path / "late").write_text("step 100 gnorm 1\n")
     for other, words in (
         (tmp_path / "late", "share no step"),
-        (write_log(tmp_path / "zero", [0] * 60), "nothing can be compared"),
         (tmp_path / "absent", "No such file"),
     ):
         status, text = compare(a, other)
         assert status == 2 and words in text
+    zero = write_log(tmp_path / "zero", [0] * 60)
+    assert (compare(zero, zero)[0], compare(a, zero)[0]) == (2, 1)
     assert "names the log itself" in compare(a, a, "--plot", a)[1]

@@ -19,6 +19,8 @@ PRINTED = {
     "colons": "2026-01-05 10:00:00,123 INFO step: {i} time: 10 ms grad_norm: {n} loss: 1.5",
     "equals": "[rank0] global_step={i}, loss=1.5, grad_norm={n:e}, max_grad_norm=1.0",
     "spaces": "step {i:4}/40 | loss 1.5 (+nanz)| norm {n} (+nanz)| 9 tok/s | params norm 9",
+    "words": "mode: fit step: {i} status: ok{e} grad_norm: {n} clipped=True loss=1.5",
+    "norm twice": "INFO: step {i} | grad norm: {n} | grad norm: {n}",
     "llm.c": "s:{i} trl:1.5 lr:0.0006 norm:{n}",
     "numpy": "(pid=7) step:{i} - actor/loss:np.float64(1.5) - actor/grad_norm:np.float32({n})",
     "tensor": "Iter {i}: loss=tensor(1.5), grad_norm=tensor([{n}], device='cuda:0')",
@@ -71,6 +73,8 @@ def test_a_shape_as_people_save_it(tmp_path, summary, shape, saved):
     [
         ("step:{i} - critic/grad_norm:{other} - actor/grad_norm:{n}", "actor"),
         ("{{'step': {i}, 'critic': {{'gnorm': {other}}}, 'actor': {{'gnorm': {n}}}}}", "ACTOR"),
+        ("step={i} critic/raw_grad_norm={other} actor_grad_norm={n}", "actor"),
+        ("[critic] step: {i} grad_norm: {other}\n[actor] step: {i} grad_norm: {n}", "actor"),
         ("step {i} | G | grad_norm {other} | D | grad_norm {n}", "(2)"),
     ],
 )
@@ -102,6 +106,14 @@ def test_a_setting_of_the_norms_name_is_left_out(tmp_path, summary):
     (tmp_path / "log").write_text("grad_norm: 500\n" + rows("step: {i} grad_norm: {n}"))
     assert "left out: 1, from line 1" in check(summary(tmp_path / "log"))["notes"][0]
     (tmp_path / "log").write_text("grad_norm: 500\n" + rows("step: {i} norm: {n}"))
+    check(summary(tmp_path / "log"))
+
+
+@pytest.mark.parametrize(
+    "start", ['"a quote\n' + "and text\n" * 20_000, '{"lr": 1}\n' * 2], ids=len
+)
+def test_text_that_starts_like_another_format(tmp_path, summary, start):
+    (tmp_path / "log").write_text(start + rows("step: {i} grad_norm: {n}"))
     check(summary(tmp_path / "log"))
 
 

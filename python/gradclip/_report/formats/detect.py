@@ -62,7 +62,8 @@ def format_of(path: Path, key: str | None) -> Format:
     head = [line for line in text.split("\n", 1000)[:1000] if line.strip()]
     if _DOCUMENT.match(text) or (path.suffix.lower() == ".json" and re.match(r"\{\s*\n", text)):
         return DOCUMENT
-    if head and all(re.match(r'\s*\{\s*"', line) for line in head[:2]):
+    is_object = [bool(re.match(r'\s*\{\s*"', line)) for line in head]
+    if head and is_object[0] and sum(is_object) > 0.9 * len(head) - 1:
         return JSON_LINES
     if mlflow.LINE.match(text):
         return MLFLOW

@@ -3,6 +3,11 @@
 import functools
 import re
 
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
 _GRAD_NORM = re.compile(
     r"(train)?(total|global)?(l2)?(grad(ient)?s?|g)(l?2|20)?norm(l2)?(total|global|step)?"
     r"|totalnorm|l2normgradglobal|gn"
@@ -15,6 +20,10 @@ _BEFORE_CLIPPING = re.compile(
     r"raw|unclipped|orig(inal)?|noclip|(pre|before)(grad)?(clip(ping|ped)?)?"
 )
 _AFTER_CLIPPING = re.compile(r"(post|after)(grad)?(clip(ping|ped)?)?|clipped")
+_USUAL_WORDS = re.compile(
+    r"gradclip|train(ing|er)?|optim(izer)?|learning|total|global|grad(ient)?s?|g?norm|l2|step|raw"
+    r"|(un|no)?clip(ping|ped)?|orig(inal)?|pre|before|post|after"
+)
 _LAYER = re.compile(r"(?:grad(?:_[\d.]+)?|layer)_norms?/(.+)|^layers/(.+)", re.I)
 _HELD_OUT = re.compile(r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z])", re.I)
 
@@ -26,21 +35,17 @@ _NAMED_STEP = (
     *("globalstep", "step", "trainstep", "trainingstep", "iteration", "iter", "iterations"),
     *("steps", "globalsteps", "currentsteps", "numupdates", "update"),
 )
-STEP = (*_NAMED_STEP, "counter", "stepabove", "barabove")
+STEP = (*_NAMED_STEP, *map(_plain, (COUNTER, STEP_ABOVE, BAR_ABOVE)))
 LOSS = (
     *("loss", "trainloss", "trainingloss", "lossstep", "trainlossstep", "lmloss", "celoss"),
     *("globalavgloss", "reducedtrainloss", "trl"),
 )
 FIELDS = ("lr", "learningrate", "epoch", "batch", "batchid", "batchidx", "consumedsamples")
 FLAGS = ("clipped", "skipped")
-_OTHERS = ("limit", "skippedsteps", "largestnorm", "countersend")
+_OTHERS = ("limit", "skippedsteps", "largestnorm", _plain(COUNTER_END))
 
 # How surely a column is the gradient norm from before clipping.
 UNFIT, SOME_NORM, AFTER_CLIPPING, LIKELY, PLAIN, BEFORE_CLIPPING, OURS = range(7)
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.lower())
 
 
 def run_of(name: str) -> str:
@@ -75,7 +80,7 @@ def is_held_out(name: str) -> bool:
 
 
 def norm_fit(name: str) -> int:
-    metric = metric_of(name).removesuffix(" (2)")
+    metric = re.sub(r" \(\d+\)$", "", metric_of(name))
     whole, word = _plain(metric), last_word(metric)
 
     def is_plain_without(mark: re.Pattern[str]) -> bool:
@@ -94,6 +99,11 @@ def norm_fit(name: str) -> int:
     if ("grad" in whole and "norm" in whole) or word.endswith(("gnorm", "totalnorm")):
         return LIKELY
     return SOME_NORM if word == "norm" else UNFIT
+
+
+def owner_of(name: str) -> str:
+    """What is left of a norm's name without the usual words: "actor", or "" for the whole model."""
+    return _USUAL_WORDS.sub("", _plain(name))
 
 
 def matters(name: str) -> bool:

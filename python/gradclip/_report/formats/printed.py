@@ -30,6 +30,13 @@ _TOKEN = re.compile(
 )
 # Words that belong to what stands before a name: a logger's level, or the last number's unit.
 _LEAD = re.compile(r"(?:.* )?(?:info|debug|warning|warn|m?s|sec|[mg]i?b|\w+/(?:s|sec|it)) ", re.I)
+_KEY_END = re.compile(r"[a-z][:=] ?$", re.I)
+_STARTS_A_NAME = re.compile(
+    r".*/|(grad|gradient|total|global|max|lm|eval|val|valid|validation|test|params?|weights?"
+    r"|actor|critic|raw|clipped|learning)$",
+    re.I,
+)
+_OWNER = re.compile(r"\[(actor|critic|policy|value|generator|discriminator|[gd])\]", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
 _PROGRESS_BAR = re.compile(r"\| ?(\d{1,15})/\d+ \[")
@@ -43,6 +50,17 @@ def _name(words: str) -> str:
     return words[lead.end() :] if lead else words
 
 
+def _follows_a_key(line: str, place: int) -> bool:
+    return bool(_KEY_END.search(line, max(0, place - 3), place))
+
+
+@functools.lru_cache(maxsize=4096)
+def _without_a_value(words: str) -> str:
+    """In "status: ok grad_norm: 1" the first word is a value. In "INFO: grad norm: 1" it is not."""
+    first, _, rest = words.partition(" ")
+    return words if _STARTS_A_NAME.match(first) else rest
+
+
 def _cleaned(line: str) -> str:
     return " ".join(_COLOUR.sub("", line).split())
 
@@ -51,18 +69,26 @@ def _named_numbers(line: str) -> Record:
     """A name in a nested dict is "outer/inner". One that comes again is "name (2)"."""
     row: Record = {}
     outer: list[str] = []
-    for words, opens, number in _TOKEN.findall(line):
-        if opens:
-            outer.append(_name(words))
-        elif not words:
+    repeats: dict[str, int] = {}
+    for token in _TOKEN.finditer(line):
+        words, opens, number = token.groups()
+        if not words:
             del outer[-1:]
-        else:
-            name = "/".join([*outer[-_DEEPEST:], _name(words)]) if outer else _name(words)
-            if "," in number and _THOUSANDS.fullmatch(number):
-                number = number.replace(",", "")
-            if row.get(name, number) != number:
-                name += " (2)"
-            row[name] = number
+            continue
+        if " " in words and _follows_a_key(line, token.start()):
+            words = _without_a_value(words)
+        name = _name(words)
+        if opens:
+            outer.append(name)
+            continue
+        if outer:
+            name = "/".join([*outer[-_DEEPEST:], name])
+        if "," in number and _THOUSANDS.fullmatch(number):
+            number = number.replace(",", "")
+        if name in row:
+            repeats[name] = repeats.get(name, 1) + 1
+            name += f" ({repeats[name]})"
+        row[name] = number
     return row
 
 
@@ -71,6 +97,9 @@ def has_norm(line: str) -> bool:
 
 
 def _mend_known_habits(row: Record, line: str) -> None:
+    if owner := _OWNER.search(line):  # Two models' lines take turns.
+        for name in [name for name in row if not names.is_step(name)]:
+            row[f"{owner[1]}/{name}"] = row.pop(name)
     if line.startswith("s:") and "s" in row:  # llm.c's word for the step.
         row["step"] = row.pop("s")
     # Megatron prints no norm for a step that overflowed, and some of its forks print 0.

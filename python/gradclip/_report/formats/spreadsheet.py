@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +52,10 @@ def find_header(path: Path, key: str | None) -> Header | None:
     head = lines.head(path).split("\n", 1000)[:1000]
     found = []
     for delimiter in ",;\t|":
-        rows = list(islice(_rows((line[: 2**17] for line in head), delimiter), _HEADER_WITHIN))
+        rows = []
+        with suppress(ValueError):  # It may well be no CSV.
+            for row in islice(_rows((line[: 2**17] for line in head), delimiter), _HEADER_WITHIN):
+                rows.append(row)
         numeric = [any(map(_marks, cells)) for _, cells in rows]
         for i, (line, cells) in enumerate(rows):
             if not numeric[i] and (any(numeric[i + 1 : i + 3]) or len(rows) == 1):

@@ -13,17 +13,19 @@ def _is_whole(steps: Array) -> Array:
 
 def _across_epochs(table: Table, norm: str, steps: Array, rows: Array) -> Array:
     """Steps that start again with each epoch are counted through."""
-    for name in table.beside(norm, ("epoch",))[:1]:
-        epochs = np.floor(table.by_row(name))
-        if np.isnan(epochs[rows]).any():
-            break
-        turns = np.diff(epochs[rows]) > 0
-        if turns.any() and (np.diff(steps[rows])[turns] < 0).mean() > 0.5:
-            length = np.nanmax(steps[rows]) + (np.nanmin(steps[rows]) == 0)
-            if names.COUNTER_END in table.filled():
-                length = np.nanmax(table.by_row(names.COUNTER_END)[rows], initial=length)
-            return np.asarray(steps + (epochs - min(1, epochs[rows].min())) * length)
-    return steps
+    columns = table.beside(norm, ("epoch",))
+    if not columns:
+        return steps
+    epochs = np.floor(table.by_row(columns[0]))
+    turns = np.diff(epochs[rows]) > 0
+    restarts = np.count_nonzero(np.diff(steps[rows])[turns] < 0)
+    if np.isnan(epochs[rows]).any() or restarts <= np.count_nonzero(turns) / 2:
+        return steps
+    length = np.nanmax(steps[rows]) + (np.nanmin(steps[rows]) == 0)
+    if names.COUNTER_END in table.filled():
+        length = np.nanmax(table.by_row(names.COUNTER_END)[rows], initial=length)
+    table.notes.append("its steps start again in each epoch, and are counted through")
+    return np.asarray(steps + (epochs - min(1, epochs[rows].min())) * length)
 
 
 def _may_be_steps(name: str, steps: Array, norms: Array) -> bool:
@@ -38,8 +40,8 @@ def _may_be_steps(name: str, steps: Array, norms: Array) -> bool:
     return name != names.COUNTER or int(np.count_nonzero(moves)) >= len(moves) // 3
 
 
-def step_of_each_row(table: Table, norm: str, rows: Array) -> Array:
-    """`rows` are those with a norm. In free text, a few of them may be left with NaN."""
+def step_of_each_row(table: Table, norm: str, rows: Array) -> tuple[Array, str]:
+    """Also gives the column. `rows` have a norm; in free text, a few may be left without a step."""
     norms = table.by_row(norm)[rows]
 
     def order(name: str) -> tuple[bool, bool, int, bool]:
@@ -56,13 +58,9 @@ def step_of_each_row(table: Table, norm: str, rows: Array) -> Array:
             continue
         if np.nanmin(steps[rows]) == np.nanmax(steps[rows]) and len(np.unique(norms)) > 2:
             continue  # Loggers write 0 where they are given no step.
-        counted = _across_epochs(table, norm, steps, rows)
-        if counted is not steps:
-            table.notes.append("its steps start again in each epoch, and are counted through")
         if name in (names.STEP_ABOVE, names.BAR_ABOVE):
             table.notes.append("each norm's step is the last one that was printed above it")
-        table.step_name = name
-        return counted
+        return _across_epochs(table, norm, steps, rows), name
     table.notes.append("the log has no step numbers, so its norms are counted from 1")
     is_new = np.append(True, np.diff(norms) != 0)
     lengths = np.diff(np.flatnonzero(is_new), append=len(rows))
@@ -71,10 +69,10 @@ def step_of_each_row(table: Table, norm: str, rows: Array) -> Array:
         table.notes.append(f"each row is there {copies} times, and counts once")
     steps = np.full(len(table.row_numbers), np.nan)
     steps[rows] = np.arange(len(rows)) // copies + 1
-    return steps
+    return steps, ""
 
 
-def without_repeats(table: Table, rows: Array, steps: Array, norms: Array) -> Array:
+def without_repeats(table: Table, rows: Array, steps: Array, norms: Array, column: str) -> Array:
     """The rows that are left once those that several ranks wrote are one.
 
     A run that resumes repeats rows too, but few of them, and not at once.
@@ -91,12 +89,12 @@ def without_repeats(table: Table, rows: Array, steps: Array, norms: Array) -> Ar
     else:
         kept = np.flatnonzero(np.append((np.diff(steps) != 0) | (sizes[1:] != sizes[:-1]), True))
     is_repeated = np.diff(steps[kept]) == 0
-    if table.step_name == names.COUNTER:  # A bar is drawn again when its numbers change.
+    if column == names.COUNTER:  # A bar is drawn again when its numbers change.
         kept = kept[np.append(~is_repeated, True)]
     elif np.count_nonzero(is_repeated) > distinct / 2:
         table.notes.append(
-            "most steps have several different norms, of which the largest is shown; if ranks "
-            "printed them, each has clipped by a norm of its own"
+            "most steps have several different norms, of which the largest is shown; they may "
+            "be those of several models or updates, or of ranks that disagree"
         )
         kept = order[is_last_of_step]
     return np.asarray(rows[kept])

@@ -43,7 +43,6 @@ class Table:
 
     def __init__(self, key: str | None, place: str = "line", is_free_text: bool = False) -> None:
         self.is_free_text = is_free_text
-        self.step_name = ""
         self.parse: Callable[[str], float] = float
         self.notes: list[str] = []
         self._key, self._place = key, place
@@ -113,15 +112,32 @@ class Table:
                 seen = f"; its {word} are {listed(columns)}"
             way = "; --key picks one" if columns and self._key is None else ""
             raise NoNormError(f"it holds no step with {what}{seen}{way}")
+        norms = [name for name in filled if names.norm_fit(name) and not names.layer_of(name)]
         chosen = [name for name, value in fits.items() if value == best]
+        if self._key is None and best < names.OURS and (owner := names.owner_of(chosen[0])):
+            # The critic's norm does not win over the actor's by the form of its name.
+            rivals = [name for name in norms if fits.get(name, 0) >= names.AFTER_CLIPPING]
+            rivals = [name for name in rivals if not names.owner_of(name).startswith(owner)]
+            chosen += [name for name in rivals if name not in chosen]
+        if len(chosen) > 1 and self._are_copies(chosen):
+            del chosen[1:]
         if len(chosen) > 1:
             raise ValueError(f"several columns fit: {listed(chosen)}; pick one with --key")
-        others = [name for name in fits if names.norm_fit(name) and not names.layer_of(name)]
-        if others := [name for name in others if name != chosen[0]]:
+        if others := [name for name in norms if name != chosen[0]]:
             self.notes.append(f"it also has {listed(others)}; --key picks another norm")
         if names.norm_fit(chosen[0]) == names.AFTER_CLIPPING:
             self.notes.append("by its name, this norm is from after clipping, which hides spikes")
         return chosen[0]
+
+    def _are_copies(self, columns: list[str]) -> bool:
+        """As when ranks print into one line, or a progress bar repeats the norm."""
+        first = self.by_row(columns[0])
+        for name in columns[1:]:
+            rows = np.asarray(self.filled()[name].rows)
+            is_same = np.array_equal(first[rows], self.by_row(name)[rows], equal_nan=True)
+            if not (self.is_free_text and name.startswith(f"{columns[0]} (") and is_same):
+                return False
+        return True
 
     def beside(self, norm: str, words: tuple[str, ...]) -> list[str]:
         """The columns with one of these names that belong to the norm's run.

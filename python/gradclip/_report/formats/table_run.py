@@ -26,7 +26,7 @@ def run_from(table: Table) -> Run:
     norms, rows = table.by_row(norm, strict=True), np.asarray(filled[norm].rows)
     table.refuse(norm, rows, norms[rows], (norms[rows] < 0) & (norms[rows] != _DEEPSPEED_OVERFLOW))
     norms[norms < 0] = np.nan
-    step_of = step_of_each_row(table, norm, rows)
+    step_of, step_column = step_of_each_row(table, norm, rows)
     if len(stepless := rows[np.isnan(step_of[rows])]):
         table.notes.append(
             f"norms without a step are left out: {len(stepless):,}, from line "
@@ -38,7 +38,7 @@ def run_from(table: Table) -> Run:
         rows = np.union1d(rows, np.flatnonzero(others & ~np.isin(step_of, step_of[rows])))
     elif filled[norm].nulls:
         table.notes.append(f"rows whose norm is null are left out: {filled[norm].nulls:,}")
-    rows = without_repeats(table, rows, step_of[rows], norms[rows])
+    rows = without_repeats(table, rows, step_of[rows], norms[rows], step_column)
     steps = step_of[rows]
 
     def at_steps(name: str) -> Array:
