@@ -74,7 +74,7 @@ class LearningRule : public Rule {
 };
 
 // Skips the step when the norm lies more than `sigmas` standard deviations above the mean of the
-// latest `window` norms that were not skipped, and is also 2.2 times the highest level that has
+// latest `window` norms that were not skipped, and is also 2.3 times the highest level that has
 // lately been ordinary. It starts once it has seen half a window.
 class SkipSpikes : public LearningRule {
  public:
@@ -94,9 +94,10 @@ class SkipSpikes : public LearningRule {
   [[nodiscard]] std::vector<double> recent() const;
   [[nodiscard]] double threshold() const;
   void note_spike(double norm);
+  void raise_levels(double norm);
 
   double highest_ = 0;       // Of the norms so far, each of which fades with every step.
-  double ordinary_ = 0;      // The second highest, so that one early spike does not count.
+  double ordinary_ = 0;      // The highest level that has come twice within a short time.
   double highest_ever_ = 0;  // Of those that have passed the test.
   std::int64_t window_;
   double sigmas_;

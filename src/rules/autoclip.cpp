@@ -12,6 +12,8 @@
 namespace gradclip {
 namespace {
 
+constexpr std::int64_t kLatest = 32;
+
 std::size_t state_size(std::int64_t history) {
   require(history >= 1 && history <= AutoClip::kLongestHistory,
           "AutoClip: history must lie between 1 and 1,000,000");
@@ -39,10 +41,19 @@ Forecast::Percentile AutoClip::curve() const {
   std::vector<double> norms(ring.begin(), ring.begin() + std::min(learned, std::ssize(ring)));
   if (learned >= std::ssize(ring)) norms.erase(norms.begin() + learned % std::ssize(ring));
   const double position = percentile_ / 100 * static_cast<double>(norms.size());
-  const auto in_order = [&norms](std::int64_t place) {
-    if (place < 0 || place >= std::ssize(norms)) return place < 0 ? 0 : kInfinity;
+  // A low percentile would lag behind a lasting rise for most of the history. So the limit is at
+  // least half of the least of the latest norms.
+  double floor = 0;
+  if (std::ssize(norms) >= kLatest) {
+    floor = kInfinity;
+    for (std::int64_t step = learned - kLatest; step < learned; ++step) {
+      floor = std::min(floor, ring[step % std::ssize(ring)] / 2);
+    }
+  }
+  const auto in_order = [&norms, floor](std::int64_t place) {
+    if (place < 0 || place >= std::ssize(norms)) return place < 0 ? floor : kInfinity;
     std::ranges::nth_element(norms, norms.begin() + place);
-    return norms[place];
+    return std::max(floor, norms[place]);
   };
   const auto below = static_cast<std::int64_t>(position);
   return {in_order(below - 1), in_order(below), in_order(below + 1),

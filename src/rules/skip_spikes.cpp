@@ -15,8 +15,10 @@ namespace {
 // Norms that hardly vary would make a spike of any ripple.
 constexpr double kLeastRelativeDeviation = 0.01;
 // Chosen on recorded runs, and on drawn norms with heavy tails or two levels.
-constexpr double kLeastRatio = 2.2;
-constexpr double kFading = 0.998;
+constexpr double kLeastRatio = 2.3;
+constexpr double kFading = 0.9985;
+// Faster, so that spikes which come a hundred steps apart do not keep each other ordinary.
+constexpr double kFadingOfHighest = 0.99;
 
 double mean_of(const std::vector<double>& norms) {
   return std::accumulate(norms.begin(), norms.end(), 0.0) / static_cast<double>(norms.size());
@@ -63,14 +65,16 @@ double SkipSpikes::threshold() const {
 
 std::optional<Forecast> SkipSpikes::forecast() const { return Forecast{.skip_above = threshold()}; }
 
+void SkipSpikes::raise_levels(double norm) {
+  ordinary_ = std::max(ordinary_, std::min(highest_, norm));
+  highest_ = std::max(highest_, norm);
+}
+
 void SkipSpikes::note_spike(double norm) {
   double& skips = values()[0];
   double& least_skipped = values()[1];
   // A level that was ordinary once has come back, as hard batches do among solved ones.
-  if (norm <= held(kLeastRatio * highest_ever_)) {
-    ordinary_ = std::max(ordinary_, std::min(norm, highest_ever_));
-    highest_ = std::max(highest_, ordinary_);
-  }
+  if (norm <= held(kLeastRatio * highest_ever_)) raise_levels(std::min(norm, highest_ever_));
   least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
   if (++skips < kLongestSpike) return;
   // The window moves up to the new level, and keeps its shape.
@@ -93,13 +97,10 @@ Action SkipSpikes::decide(const Measurements& measured) {
   values()[0] = 0;
   if (!usable(norm)) return {};
   if (has_started()) highest_ever_ = std::max(highest_ever_, norm);
-  highest_ *= kFading;
+  highest_ *= kFadingOfHighest;
   ordinary_ *= kFading;
   // A run's very first norms are often far above all later ones.
-  if (4 * steps() >= static_cast<double>(window_)) {
-    ordinary_ = std::max(ordinary_, std::min(highest_, norm));
-    highest_ = std::max(highest_, norm);
-  }
+  if (4 * steps() >= static_cast<double>(window_)) raise_levels(norm);
   values()[2 + static_cast<std::size_t>(count_step() - 1) % window_] = norm;
   return {};
 }

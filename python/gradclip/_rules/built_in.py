@@ -118,7 +118,7 @@ class SkipAbove(BuiltIn):
 
 @dataclass(frozen=True)
 class SkipSpikes(BuiltIn):
-    """Skips the step when ``norm > mean + sigmas * deviation``, and the norm is also 2.2 times the
+    """Skips the step when ``norm > mean + sigmas * deviation``, and the norm is also 2.3 times the
     highest level that has lately been ordinary. It clips nothing.
 
     Mean and standard deviation are those of the latest `window` norms that were not skipped, and

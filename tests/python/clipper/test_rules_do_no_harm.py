@@ -83,6 +83,22 @@ def test_growing_spikes_do_not_raise_skip_spikes_bar(seed):
     assert [step for step, share in enumerate(shares) if share == 0] == [*places]
 
 
+@pytest.mark.parametrize("early", [[40, 50], range(300, 310)], ids=["two early", "a burst"])
+def test_spikes_that_were_accepted_do_not_blind_skip_spikes_for_good(early):
+    draw = random.Random(0)
+    norms = [RUNS["steady"](step, draw) for step in range(3000)]
+    for step in early:
+        norms[step] = 3
+    norms[400::100] = [2] * 26
+    assert shares_kept("skipspikes", norms, resume_every=500)[1400::100] == [0] * 16
+
+
+def test_autoclip_follows_a_lasting_rise():
+    draw = random.Random(0)
+    norms = [RUNS["steady"](step, draw) * (1e-6 if step < 300 else 1) for step in range(400)]
+    assert min(shares_kept("autoclip", norms, resume_every=40)[333:]) > 0.4
+
+
 def test_skip_spikes_skips_next_to_nothing_of_a_heavy_tail():
     from gradclip._rules.running import replay
 
