@@ -10,7 +10,7 @@ from gradclip._report.run import Array, Record, Run
 
 _STEPS_FOR_A_FACTOR = 10
 _FEWEST_FOR_A_FACTOR = 3  # Where the logs end sooner.
-_LEAST_LEEWAY = 1e-4
+_LEEWAY = 0.05
 _MOST_DECIMALS = 6
 
 
@@ -37,17 +37,17 @@ def _offset(a: Run, b: Run) -> int:
     """What to add to B's steps, where one log counts from 0 and the other from 1."""
     offset = int(a.steps[0] - b.steps[0])
     if abs(offset) != 1:
-        return 0
+        offset = int(b.steps[0] == 0) - int(a.steps[0] == 0)
 
     def roughness(shift: int) -> float:
         """Of the ratio of the first norms. It is least where the same steps are side by side."""
-        _, in_a, in_b = np.intersect1d(a.steps[:20], b.steps[:20] + shift, return_indices=True)
+        _, in_a, in_b = np.intersect1d(a.steps[:9999], b.steps[:9999] + shift, return_indices=True)
         with np.errstate(all="ignore"):
-            changes = np.abs(np.diff(np.log(b.norms[in_b] / a.norms[in_a])))
+            changes = np.abs(np.diff(np.log(b.norms[in_b[:20]] / a.norms[in_a[:20]])))
         changes = changes[np.isfinite(changes)]
         return float(np.median(changes)) if len(changes) else math.inf
 
-    return offset if roughness(offset) <= roughness(0) else 0
+    return offset if roughness(offset) < roughness(0) / 2 else 0
 
 
 def align(a: Run, b: Run, first: int | None, last: int | None) -> Pair:
@@ -59,10 +59,17 @@ def align(a: Run, b: Run, first: int | None, last: int | None) -> Pair:
             raise ValueError(f"several runs wrote {run.source}; give each its own log= or name=")
     if not ((a.norms > 0).any() or (b.norms > 0).any()):
         raise ValueError("the logs have no norm but 0 or NaN, so nothing can be compared")
-    if offset := _offset(a, b):
-        notes.append(f"B's step {b.steps[0]} is taken for A's step {a.steps[0]}, and so on")
+    steps_of_b = b.steps
+    if not (a.has_steps and b.has_steps):
+        notes.append("the logs' norms are paired in their order")
+        steps_of_b = a.steps[: len(b.steps)]
+    elif offset := _offset(a, b):
+        notes.append(
+            f"B's step {b.steps[0]} is taken for A's step {b.steps[0] + offset}, and so on"
+        )
+        steps_of_b = b.steps + offset
     window = a.between(first, last)
-    steps, in_a, in_b = np.intersect1d(a.steps[window], b.steps + offset, return_indices=True)
+    steps, in_a, in_b = np.intersect1d(a.steps[window], steps_of_b, return_indices=True)
     if not len(steps):
         raise ValueError(
             f"the logs share no step: A has {a.steps[window][0]} to {a.steps[window][-1]}, and B "
@@ -129,7 +136,7 @@ def _factor(pair: Pair, place: int, tolerance: float, slack: float) -> Record | 
         return None
     factor = float(ratios[0])
     # A slow drift is no factor, so the ratio must vary by far less than it differs from 1.
-    leeway = min(max(tolerance, _LEAST_LEEWAY), abs(math.log(factor)) / 10)
+    leeway = min(max(tolerance, _LEEWAY), abs(math.log(factor)) / 10)
     misses = _differ(a * factor, b, leeway, 2 * slack * max(1, factor))
     count = int(np.append(misses[1:], True).argmax()) + 1
     holds_in_next_steps = count >= max(_FEWEST_FOR_A_FACTOR, min(_STEPS_FOR_A_FACTOR, len(misses)))

@@ -17,7 +17,7 @@ def _both(difference: Record) -> str:
 
 def _meaning(factor: float) -> str:
     larger, size = ("B", factor) if factor > 1 else ("A", 1 / factor)
-    if size < 1e7 and round(size) > 1 and math.isclose(size, round(size), rel_tol=0.005):
+    if size < 1e7 and round(size) > 1 and math.isclose(size, round(size), rel_tol=0.01):
         return (
             f"; this happens when {larger} sums over {round(size):,} ranks or micro-batches "
             "where the other takes their mean, or keeps a loss scale"

@@ -31,6 +31,11 @@ def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
         )
     if len(norms) < _FEWEST_STEPS:
         return found
+    alive = np.flatnonzero(norms != 0)
+    if len(alive) and len(norms) - 1 - alive[-1] >= max(
+        _FEWEST_STEPS, 5 * np.diff(alive).max(initial=0)
+    ):
+        found["zeros"] = f"the gradient is zero in every step after {run.steps[window][alive[-1]]}"
     if pinned := _pinned(norms[norms > 0]):
         found["pinned"] = pinned
     effect = "of the steps, so it sets the gradient's size, and does not just catch outliers"
@@ -46,7 +51,9 @@ def _pinned(norms: Array) -> str | None:
     """Norms that were clipped before they were measured crowd at the top."""
     top = norms.max(initial=0)
     at_top = np.count_nonzero(norms >= top * (1 - _PINNED_WITHIN))
-    just_below = np.count_nonzero(norms >= top * (1 - 2 * _PINNED_WITHIN)) - at_top
+    # A log with few digits has nothing just below the top but the next value that it can print.
+    next_value = norms[norms < top * (1 - _PINNED_WITHIN)].max(initial=0)
+    just_below = np.count_nonzero(norms >= next_value * (1 - _PINNED_WITHIN)) - at_top
     if at_top < max(_FEWEST_STEPS, len(norms) / 20) or at_top < 3 * just_below:
         return None
     return (

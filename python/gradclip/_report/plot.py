@@ -53,6 +53,7 @@ def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
     for name, norms, color in zip("ab", pair.norms(), ("C0", "C1"), strict=True):
         label = f"{name.upper()}: {shown(result[name]['source'])[-30:]}".replace("$", r"\$")
         _curve(top, pair.steps, _positive(norms), color, label)
+        _mark_nonfinite(top, pair.steps[np.isnan(norms)], color)
     _curve(bottom, pair.steps, _positive(pair.ratios()), "C2")
     tolerance = min(result["tolerance"], 0.9)
     bottom.axhspan(1 - tolerance, 1 / (1 - tolerance), color="grey", alpha=0.3, linewidth=0)
@@ -60,6 +61,7 @@ def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
         panel.set(yscale="log", ylabel=label)
         if parting := result["parting"]:
             panel.axvline(parting["step"], color="C3", linestyle=":", label="they part")
+    bottom.yaxis.set_major_formatter("{x:g}")
     bottom.set_xlabel("step")
     top.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     _save(figure, path)
@@ -86,6 +88,12 @@ def _curve(axes: Axes, steps: Array, values: Array, color: str, label: str = "")
     x, low, high = steps[starts][known], low[known], high[known]
     axes.fill_between(x, low, high, color=color, alpha=0.4, linewidth=0)
     axes.plot(x, high, color=color, linewidth=0.8, marker="." * (len(x) < 100), label=label)
+
+
+def _mark_nonfinite(axes: Axes, steps: Array, color: str) -> None:
+    if len(steps):
+        heights, top = np.full(len(steps), 0.98), axes.get_xaxis_transform()
+        axes.plot(steps, heights, "v", color=color, ms=4, transform=top, label="non-finite")
 
 
 def _positive(values: Array) -> Array:
@@ -122,9 +130,7 @@ def _draw_norms(
     nonfinite = np.isnan(run.norms[window])
     if run.skips is not None and (skipped := (run.skips[window] > 0) & ~nonfinite).any():
         axes.plot(steps[skipped], norms[skipped], "x", color="k", markersize=4, label="skipped")
-    if nonfinite.any():
-        top, x = axes.get_xaxis_transform(), steps[nonfinite]
-        axes.plot(x, np.full(len(x), 0.98), "v", color="k", ms=4, transform=top, label="non-finite")
+    _mark_nonfinite(axes, steps[nonfinite], "k")
     axes.set_ylabel("gradient norm")
     axes.margins(y=0.08)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

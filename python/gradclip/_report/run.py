@@ -32,6 +32,7 @@ class Run:
     skip_reasons: list[str] = field(default_factory=list)
     mismatched: Array | None = None  # Whether replicas differed.
     blamed: Array | None = None  # Whether tracing found culprits.
+    has_steps: bool = True  # Or else `steps` only counts the norms.
     format: str = ""
     source: Path = Path()
     notes: list[str] = field(default_factory=list)

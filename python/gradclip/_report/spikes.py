@@ -22,6 +22,7 @@ _SETTLED_RATIO = 1.25
 _FEWEST_TO_JUDGE_NOISE = 20
 _NOISE_STRETCH = 1000
 _FLAT_RATIO = 1.1
+_LEVEL_WIDTH = 1.6  # Spikes of all heights are no level, however often they come.
 _FEWEST_FOR_A_SHIFT = 7
 _RECURRENCES, _RECURRING_WITHIN = 25, 500
 _CHUNK = 2**14
@@ -116,11 +117,22 @@ def _noise(logs: Array) -> Array:
 
 def _spikes(logs: Array, before: Array, after: Array) -> dict[int, float]:
     excess = logs - np.maximum(before, after)
-    found = excess >= _noise(logs).clip(math.log(_LEAST_RATIO), math.log(_SURE_RATIO))
+    bar = _noise(logs).clip(math.log(_LEAST_RATIO), math.log(_SURE_RATIO))
+    found = excess >= bar
     # The first value has nothing before it. A warm-up would not fall so far at once.
     excess[0] = logs[0] - np.median(logs[1:NEIGHBOURS])
     found[0] = logs[0] - logs[1:4].max() >= math.log(_SURE_RATIO)
-    return {int(i): _exp(excess[i]) for i in np.flatnonzero(found)}
+    # The ends of a long burst have the burst for their neighbours, so they take its middle's level.
+    spikes: dict[int, float] = {}
+    levels = logs - excess
+    for middle in sorted(np.flatnonzero(found).tolist(), key=levels.__getitem__):
+        spikes.setdefault(middle, _exp(excess[middle]))
+        for way in (-1, 1):
+            for i in range(middle + way, middle + way * NEIGHBOURS, way):
+                if i in spikes or not 0 <= i < len(logs) or logs[i] - levels[middle] < bar[i]:
+                    break
+                spikes[i] = _exp(logs[i] - levels[middle])
+    return dict(sorted(spikes.items()))
 
 
 def _take_second_level(spikes: dict[int, float], logs: Array, before: Array) -> SecondLevel | None:
@@ -133,7 +145,7 @@ def _take_second_level(spikes: dict[int, float], logs: Array, before: Array) -> 
     is_dense = np.ptp(sliding_window_view(starts, _RECURRENCES), axis=1) <= _RECURRING_WITHIN
     recurs = np.convolve(is_dense, np.ones(_RECURRENCES)) > 0
     places = places[recurs[np.cumsum(is_first_of_burst) - 1]]
-    if not len(places):
+    if not len(places) or np.ptp(np.percentile(logs[places], [70, 90])) > math.log(_LEVEL_WIDTH):
         return None
     heights = []
     for group in np.array_split(places, max(1, len(places) // (4 * _RECURRENCES))):

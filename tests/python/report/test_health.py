@@ -14,8 +14,10 @@ from step_logs import line, noisy, write_log
         (noisy([0, 0, 1] * 40), ["zeros"]),
         ([min(norm, 1.2) for norm in noisy([1] * 500, 0.2)], ["pinned"]),
         (noisy([9] * 50), ["always_clipped"]),
+        (noisy([1] * 60 + [0] * 40), ["zeros"]),
+        ([round(norm, 2) for norm in noisy([0.3] * 500, 0.015)], []),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_the_norms_alone(tmp_path, summary, report, norms, expected):
     health = summary(write_log(tmp_path / "log", norms))["health"]

@@ -4,12 +4,12 @@ import pytest
 
 from step_logs import noisy, spike_steps
 
-NORMS = {step: round(norm, 3) for step, norm in enumerate(noisy([2] * 40), 1)} | {25: 20.0}
+NORMS = {step: round(norm, 5) for step, norm in enumerate(noisy([2] * 40), 1)} | {25: 20.0}
 
 
 def rows(template):
     values = [
-        {"i": i, "n": n, "e": (i - 1) // 10 + 1, "j": (i - 1) % 10 + 1, "other": 30 + i % 3}
+        dict(i=i, k=i + 1, n=n, e=(i - 1) // 10 + 1, j=(i - 1) % 10 + 1, other=30 + i % 3)  # noqa: C408
         for i, n in NORMS.items()
     ]
     return "".join(template.format(**each) + "\n" for each in values)
@@ -33,7 +33,15 @@ PRINTED = {
     "counter": "01/05 10:00:00 - INFO - Iter(train) [{i:3}/40]  grad_norm: {n}  loss: 1.5",
     "epochs": "2026/01/05 Epoch(train) [{e}][{j:3}/10]  lr: 1e-03  grad_norm: {n}  loss: 1.5",
     "named epochs": "epoch {e} step {j} loss 1.5 grad_norm {n}",
-    "bar": "5%| | {i}/40 [00:01, grad_norm=1]\rEpoch 0: 5%| | {i}/40 [00:01, grad_norm={n}]",
+    "bar": "Steps: 5%| | {i}/40 [00:01, grad_norm={n}]\rSteps: 6%| | {k}/40 [00:01, grad_norm={n}]",
+    "dict above a bar": "5%| | {e}/40 [00:01]\r \r{{'grad_norm': {n}}}\n5%| | {i}/40 [00:01]\n"
+    "9%| | 8/8 [00:01]",
+    "step below": "{{'grad_norm': {n},\n 'step': {i}}}",
+    "table": "-----\n| grad_norm | {n} |\n| step | {i} |",
+    "remark": "step：{i} grad norm (before clipping)：{n} grad norm (after clipping)：1.0",
+    "thousands": "step: {i} grad_norm: {n}e-3K",
+    "epochs by their end": "Train: [{e}/300][{j}/10] loss 1.5 (1.6) grad_norm {n} (2.1)",
+    "epoch above": "Epoch {e}/4\nstep {j} grad_norm {n}",
     "before clipping": "step={i} grad_norm=1.0 grad_norm_pre_clip={n} loss=1.5",
     "after clipping": "step={i} clipped_grad_norm=1.0 grad_norm={n} loss=1.5",
     "raw": '{{"step": {i}.0, "learning/grad_norm": 1.0, "learning/raw_grad_norm": {n}}}',
@@ -95,6 +103,26 @@ def test_ranks_that_lag_are_one_run_and_a_resume_is_a_rollback(tmp_path, summary
     check(summary(tmp_path / "log"))
     (tmp_path / "log").write_text("".join(lines[:15] + lines[10:]))
     assert summary(tmp_path / "log")["rollbacks"] == [{"after_step": 15, "resumed_at": 11}]
+
+
+@pytest.mark.parametrize(
+    ("place", "stray"),
+    [(40, [20]), (30, [1, 2, 3, 4]), (30, [28]), (10, [10])],
+    ids=["summary", "evaluation", "late", "epoch's mean"],
+)
+def test_a_line_about_an_earlier_step_is_no_rollback(tmp_path, summary, place, stray):
+    lines = rows("step: {i} grad_norm: {n}").splitlines(keepends=True)
+    lines[place:place] = [f"step: {step} grad_norm: 0.5\n" for step in stray]
+    (tmp_path / "log").write_text("".join(lines))
+    assert f"from line {place + 1} on" in check(summary(tmp_path / "log"))["notes"][0]
+
+
+def test_a_table_in_another_order_or_of_two_runs(tmp_path, summary, report):
+    lines = rows("a,{i},{n}").splitlines(keepends=True)
+    (tmp_path / "log").write_text("run,step,grad_norm\n" + "".join(lines[::-1]))
+    check(summary(tmp_path / "log"))
+    (tmp_path / "log").write_text("run,step,grad_norm\n" + "".join(lines) + rows("bb,{i},{other}"))
+    assert "'a - grad_norm', 'bb - grad_norm'" in report(tmp_path / "log")
 
 
 def test_ranks_that_differ_are_noted(tmp_path, summary):

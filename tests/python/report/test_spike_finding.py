@@ -123,6 +123,19 @@ def test_the_largest_steps_show_without_a_spike(tmp_path, report):
     assert "spikes: none\nlargest: 2 at step 50, 1.75 at step 70, 1.5 at step 10\n" in text
 
 
+@pytest.mark.parametrize("start", [500, 982])
+def test_a_long_burst_is_found_whole(start):
+    norms = np.array(noisy([1] * 1000))
+    norms[start : start + 18] *= 50
+    assert list(find(norms).spikes) == list(range(start, start + 18))
+
+
+def test_frequent_spikes_of_all_heights_stay_spikes():
+    norms = np.array(noisy([1] * 1500))
+    norms[7::15] = np.random.default_rng(0).permutation(np.geomspace(5, 100, 100))
+    assert list(find(norms).spikes) == list(range(7, 1500, 15))
+
+
 def test_a_run_that_blows_up_at_its_end(tmp_path, summary):
     found = summary(write_log(tmp_path / "log", [1] * 200 + [9, 80, 700, math.nan, math.nan]))
     assert (spike_steps(found), found["nonfinite"], found["suggested_limit"]) == (

@@ -71,6 +71,6 @@ def format_of(path: Path, key: str | None) -> Format:
         if path.suffix.lower() in (".csv", ".tsv"):
             return CSV
         is_table = header.width > 1 and (header.has_norm or header.line == 1)
-        if is_table and sum(map(printed.has_norm, head)) < 2:
+        if is_table and not any(map(printed.has_norm, head[header.line - 1 :] or head)):
             return CSV
     return TEXT

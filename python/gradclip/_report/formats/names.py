@@ -10,7 +10,7 @@ def _plain(text: str) -> str:
 
 _GRAD_NORM = re.compile(
     r"(train)?(total|global)?(l2)?(grad(ient)?s?|g)(l?2|20)?norm(l2)?(total|global|step)?"
-    r"|totalnorm|l2normgradglobal|gn"
+    r"|totalnorm|globalnorm|(train)?l2normgradglobal|gn|grdn"
 )
 # W&B's envelope of a curve, Megatron's second axis, and the setting max_grad_norm.
 _NEVER_THE_NORM = re.compile(
@@ -27,15 +27,24 @@ _USUAL_WORDS = re.compile(
 _LAYER = re.compile(r"(?:grad(?:_[\d.]+)?|layer)_norms?/(.+)|^layers/(.+)", re.I)
 _HELD_OUT = re.compile(r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z])", re.I)
 
-# Columns that the reader of free text adds.
+# Columns that the reader of free text adds, for "12/40" without a name.
 COUNTER, COUNTER_END = "(counter)", "(counter's end)"
-STEP_ABOVE, BAR_ABOVE = "(step above)", "(bar above)"
 
 _NAMED_STEP = (
-    *("globalstep", "step", "trainstep", "trainingstep", "iteration", "iter", "iterations"),
-    *("steps", "globalsteps", "currentsteps", "numupdates", "update"),
+    *("globalstep", "step", "trainstep", "trainingstep", "optimizerstep", "optstep", "curstep"),
+    *("currentstep", "completedstep", "iteration", "trainingiteration", "iter", "niter", "itr"),
+    *(
+        "iterations",
+        "steps",
+        "globalsteps",
+        "currentsteps",
+        "numupdates",
+        "update",
+        "updates",
+        "it",
+    ),
 )
-STEP = (*_NAMED_STEP, *map(_plain, (COUNTER, STEP_ABOVE, BAR_ABOVE)))
+STEP = (*_NAMED_STEP, _plain(COUNTER))
 LOSS = (
     *("loss", "trainloss", "trainingloss", "lossstep", "trainlossstep", "lmloss", "celoss"),
     *("globalavgloss", "reducedtrainloss", "trl"),

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     (?: (?: (?<=[:=]) | (?<=[:=][ ]) ) (?P<opens>\{{)
       | (?: [a-z][\w.]{{0,30}}\( (?:local_tensor=)? ){{0,2}} ["'\[]?    # np.float64(, tensor([
         (?P<number> [-+]? (?: (?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)? | (?:nan|inf|infinity)\b ))
+        (?P<unit> % | [kmgb]\b )?
     )
     | \}}
     """,
@@ -39,8 +40,10 @@ _STARTS_A_NAME = re.compile(
 _OWNER = re.compile(r"\[(actor|critic|policy|value|generator|discriminator|[gd])\]", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
-_PROGRESS_BAR = re.compile(r"\| ?(\d{1,15})/\d+ \[")
+_PROGRESS_BAR = re.compile(r"\| ?\d+/\d+ \[")
 _EPOCH = re.compile(r"epoch\D{0,12}(\d{1,15})(?: ?/ ?\d+)?", re.I)
+_REMARK = re.compile(r"norm \(((?:pre|post|before|after|raw|(?:un)?clipped)[a-z -]{0,12})\)", re.I)
+_POWERS = {"K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
 _DEEPEST = 8
 
 
@@ -62,7 +65,21 @@ def _without_a_value(words: str) -> str:
 
 
 def _cleaned(line: str) -> str:
-    return " ".join(_COLOUR.sub("", line).split())
+    line = " ".join(_COLOUR.sub("", line).replace("：", ":").split())
+    if line.startswith("|") and line.count("|") == 3:  # A table with one name to a row.
+        return line.strip("| ").replace(" |", ":")
+    return _REMARK.sub(r"norm \1", line)
+
+
+def _number(name: str, digits: str, unit: str | None) -> str:
+    """What cannot be read, such as a decimal comma or a step of "1K", is left to be refused."""
+    if "," in digits and _THOUSANDS.fullmatch(digits):
+        digits = digits.replace(",", "")
+    if not unit:
+        return digits
+    if names.is_step(name) or "," in digits:
+        return digits + unit
+    return str(float(digits) * _POWERS[unit.upper()])
 
 
 def _named_numbers(line: str) -> Record:
@@ -71,7 +88,7 @@ def _named_numbers(line: str) -> Record:
     outer: list[str] = []
     repeats: dict[str, int] = {}
     for token in _TOKEN.finditer(line):
-        words, opens, number = token.groups()
+        words, opens, number, unit = token.groups()
         if not words:
             del outer[-1:]
             continue
@@ -83,12 +100,12 @@ def _named_numbers(line: str) -> Record:
             continue
         if outer:
             name = "/".join([*outer[-_DEEPEST:], name])
-        if "," in number and _THOUSANDS.fullmatch(number):
-            number = number.replace(",", "")
+        if unit == "%":
+            continue
         if name in row:
             repeats[name] = repeats.get(name, 1) + 1
             name += f" ({repeats[name]})"
-        row[name] = number
+        row[name] = _number(name, number, unit)
     return row
 
 
@@ -122,18 +139,19 @@ def _add_counter(row: Record, line: str) -> None:
 
 def read(path: Path, key: str | None) -> Run:
     table = Table(key, is_free_text=True)
-    above: Record = {}  # For a line that does not say which step it is about.
+    in_last_bar: Record = {}
     for number, line in lines.lines(path):
         line = _cleaned(line)
         row = _named_numbers(line)
         _mend_known_habits(row, line)
-        step = next((row[name] for name in row if names.is_step(name)), None)
-        if step is not None:
-            above[names.STEP_ABOVE] = step
-        if bar := _PROGRESS_BAR.search(line):
-            above[names.BAR_ABOVE] = bar[1]
-        if row := {name: value for name, value in row.items() if table.declare(name)}:
-            if "/" in line:
-                _add_counter(row, line)
-            table.add(number, row | above)
+        row = {name: value for name, value in row.items() if table.declare(name)}
+        is_bar = bool(_PROGRESS_BAR.search(line))
+        if is_bar and (norms := {name: row[name] for name in row if names.norm_fit(name)}):
+            if norms == in_last_bar:  # A bar is drawn again, with the numbers that it had.
+                continue
+            in_last_bar = norms
+        if "/" in line and (row or is_bar):
+            _add_counter(row, line)
+        if row:
+            table.add(number, row)
     return run_from(table)

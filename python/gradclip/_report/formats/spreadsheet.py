@@ -102,6 +102,7 @@ def read(path: Path, key: str | None) -> Run:
     table, first_row = Table(key), next(rows())[1]
     columns = list(first_row)
     value, metric = _place_of(columns, "value"), _place_of(columns, "metric", "key", "tag")
+    run = _place_of(columns, "run", "run_name")
     if value is not None and metric is None and names.norm_fit(path.stem):
         columns[value] = path.stem
     used = [
@@ -121,5 +122,7 @@ def read(path: Path, key: str | None) -> Run:
         row = {name: cells[i] for i, name in used if i < len(cells)}
         if value is not None and metric is not None and max(value, metric) < len(cells):
             row[cells[metric]] = row.pop(columns[value])
+        if run is not None and run < len(cells):  # Named as W&B would, so that --key picks one.
+            row = {n if names.is_step(n) else f"{cells[run]} - {n}": v for n, v in row.items()}
         table.add(number, row)
     return run_from(table)

@@ -1,4 +1,4 @@
-"""Finds the step that each row of another tool's log is about, and one row for each step."""
+"""Finds the step that each row of another tool's log is about."""
 
 import numpy as np
 
@@ -6,95 +6,118 @@ from gradclip._report.formats import names
 from gradclip._report.formats.table import Table
 from gradclip._report.run import Array
 
-
-def _is_whole(steps: Array) -> Array:
-    return np.asarray((steps >= 0) & (steps <= 2**53) & (steps == np.floor(steps)))
+_MOST_WITHOUT_A_STEP = 2  # Where steps stand on other lines than the norms.
 
 
-def _across_epochs(table: Table, norm: str, steps: Array, rows: Array) -> Array:
-    """Steps that start again with each epoch are counted through."""
-    columns = table.beside(norm, ("epoch",))
-    if not columns:
-        return steps
-    epochs = np.floor(table.by_row(columns[0]))
-    turns = np.diff(epochs[rows]) > 0
-    restarts = np.count_nonzero(np.diff(steps[rows])[turns] < 0)
-    if np.isnan(epochs[rows]).any() or restarts <= np.count_nonzero(turns) / 2:
-        return steps
-    length = np.nanmax(steps[rows]) + (np.nanmin(steps[rows]) == 0)
-    if names.COUNTER_END in table.filled():
-        length = np.nanmax(table.by_row(names.COUNTER_END)[rows], initial=length)
-    table.notes.append("its steps start again in each epoch, and are counted through")
-    return np.asarray(steps + (epochs - min(1, epochs[rows].min())) * length)
-
-
-def _may_be_steps(name: str, steps: Array, norms: Array) -> bool:
-    """In free text, a number of that name may also be a time, a setting or another loop's count."""
-    known = ~np.isnan(steps)
-    if known.mean() <= 0.5 or not _is_whole(steps[known]).all():
-        return False
-    moves = np.diff(steps[known])[np.diff(norms[known]) != 0]
-    if name in (names.STEP_ABOVE, names.BAR_ABOVE):
-        # Lines of two streams may reach a file out of order.
-        return bool((moves != 0).all() and (moves < 0).sum() <= len(moves) // 10)
-    return name != names.COUNTER or int(np.count_nonzero(moves)) >= len(moves) // 3
-
-
-def step_of_each_row(table: Table, norm: str, rows: Array) -> tuple[Array, str]:
-    """Also gives the column. `rows` have a norm; in free text, a few may be left without a step."""
+def step_of_each_row(table: Table, norm: str, rows: Array) -> Array | None:
+    """`rows` are those with a norm. In free text, a few of them may be left with NaN."""
     norms = table.by_row(norm)[rows]
 
-    def order(name: str) -> tuple[bool, bool, int, bool]:
-        absent = bool(np.isnan(table.by_row(name)[rows]).mean() > 0.5)
+    def is_absent(name: str) -> bool:
+        return bool(np.isnan(table.by_row(name)[rows]).mean() > 0.5)
+
+    def order(name: str) -> tuple[bool, bool, bool, int, bool]:
+        has_gaps = table.is_free_text and bool(np.isnan(table.by_row(name)[rows]).mean() > 0.05)
         logger_own = name.startswith("_")  # W&B's _step counts calls to its logger.
         place = names.STEP.index(names.last_word(name))
-        return absent, bool(names.run_of(name)), place, logger_own
+        return is_absent(name), has_gaps, bool(names.run_of(name)), place, logger_own
 
     for name in sorted(table.beside(norm, names.STEP), key=order):
         steps = table.by_row(name, strict=not table.is_free_text)
         if not table.is_free_text:
             table.refuse(name, rows, steps[rows], ~_is_whole(steps[rows]))
-        elif not _may_be_steps(name, steps[rows], norms):
+        elif table.filled()[name].damage:
+            continue
+        elif is_absent(name):
+            steps = _from_other_lines(table, name, rows)
+        if table.is_free_text and not _may_be_steps(steps[rows], norms, is_absent(name)):
             continue
         if np.nanmin(steps[rows]) == np.nanmax(steps[rows]) and len(np.unique(norms)) > 2:
             continue  # Loggers write 0 where they are given no step.
-        if name in (names.STEP_ABOVE, names.BAR_ABOVE):
-            table.notes.append("each norm's step is the last one that was printed above it")
-        return _across_epochs(table, norm, steps, rows), name
+        if is_absent(name):
+            table.notes.append("each norm's step is taken from a line next to it")
+        return _across_epochs(table, norm, steps, rows[~np.isnan(steps[rows])])
+    return None
+
+
+def counted_steps(table: Table, norms: Array, rows: Array) -> Array:
+    """For a log without steps. A row that each of several ranks has printed counts once."""
     table.notes.append("the log has no step numbers, so its norms are counted from 1")
-    is_new = np.append(True, np.diff(norms) != 0)
+    is_new = np.append(True, np.diff(norms[rows]) != 0)
     lengths = np.diff(np.flatnonzero(is_new), append=len(rows))
     copies = int(np.gcd.reduce(lengths)) if len(lengths) > 5 else 1
     if copies > 1:
         table.notes.append(f"each row is there {copies} times, and counts once")
     steps = np.full(len(table.row_numbers), np.nan)
     steps[rows] = np.arange(len(rows)) // copies + 1
-    return steps, ""
+    return steps
 
 
-def without_repeats(table: Table, rows: Array, steps: Array, norms: Array, column: str) -> Array:
-    """The rows that are left once those that several ranks wrote are one.
+def _is_whole(steps: Array) -> Array:
+    return np.asarray((steps >= 0) & (steps <= 2**53) & (steps == np.floor(steps)))
 
-    A run that resumes repeats rows too, but few of them, and not at once.
+
+def _filled_down(values: Array) -> Array:
+    """Each NaN gives way to the last number above it."""
+    return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
+
+
+def _commonest(values: Array) -> tuple[float, int]:
+    """The value, and how often it comes."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not len(counts):
+        return np.nan, 0
+    return distinct[counts.argmax()], counts.max()
+
+
+def _from_other_lines(table: Table, name: str, rows: Array) -> Array:
+    """From the lines above the norms, or from those below, whichever are more regular.
+
+    A progress bar lags behind its loop, but is drawn afresh below what is printed through it.
     """
-    if (np.diff(steps) > 0).all():
-        return rows
-    sizes = np.nan_to_num(norms, nan=np.inf, posinf=np.inf)
-    order = np.lexsort((sizes, steps))
-    is_last_of_step = np.append(np.diff(steps[order]) != 0, True)
-    is_last_of_kind = is_last_of_step | np.append(sizes[order][1:] != sizes[order][:-1], True)
-    distinct = np.count_nonzero(is_last_of_step)
-    if np.count_nonzero(~is_last_of_kind) > distinct / 2:
-        kept = np.sort(order[is_last_of_kind])
-    else:
-        kept = np.flatnonzero(np.append((np.diff(steps) != 0) | (sizes[1:] != sizes[:-1]), True))
-    is_repeated = np.diff(steps[kept]) == 0
-    if column == names.COUNTER:  # A bar is drawn again when its numbers change.
-        kept = kept[np.append(~is_repeated, True)]
-    elif np.count_nonzero(is_repeated) > distinct / 2:
-        table.notes.append(
-            "most steps have several different norms, of which the largest is shown; they may "
-            "be those of several models or updates, or of ranks that disagree"
-        )
-        kept = order[is_last_of_step]
-    return np.asarray(rows[kept])
+    steps = table.by_row(name)
+    if name == names.COUNTER:  # Evaluation has bars of its own.
+        ends = table.by_row(names.COUNTER_END)
+        steps[ends != _commonest(_filled_down(ends)[rows])[0]] = np.nan
+    above, below = _filled_down(steps), _filled_down(steps[::-1])[::-1]
+
+    def regularity(each: Array) -> int:
+        moves = np.diff(each[rows])
+        return _commonest(moves[moves > 0])[1]
+
+    return max(above, below, key=regularity)
+
+
+def _may_be_steps(steps: Array, norms: Array, is_from_other_lines: bool) -> bool:
+    """In free text, a number of that name may also be a time, a setting or another loop's count."""
+    known = ~np.isnan(steps)
+    if known.mean() <= 0.5 or not _is_whole(steps[known]).all():
+        return False
+    moves = np.diff(steps[known])[np.diff(norms[known]) != 0]
+    if not is_from_other_lines:  # Up to some tens of ranks may print their own norms.
+        return int(np.count_nonzero(moves)) >= len(moves) // 32
+    # Lines of two streams may reach a file out of order.
+    is_in_order = (moves != 0).all() and (moves < 0).sum() <= len(moves) // 10
+    return bool(is_in_order and (~known).sum() <= _MOST_WITHOUT_A_STEP)
+
+
+def _across_epochs(table: Table, norm: str, steps: Array, rows: Array) -> Array:
+    """Steps that start again with each epoch are counted through."""
+    own = steps[rows]
+    restarts = np.diff(own) < 0
+    if not restarts.any():
+        return steps
+    length, end = own.max() + (own.min() == 0), np.nan
+    if names.COUNTER_END in table.filled():
+        end = _commonest(table.by_row(names.COUNTER_END)[rows])[0]
+    if columns := table.beside(norm, ("epoch",)):
+        epochs = np.floor(_filled_down(table.by_row(columns[0])))
+    else:  # A counter that has reached its end, and starts again, begins an epoch.
+        stride = np.diff(own).max()
+        starts = rows[1:][restarts & (own[:-1] + stride >= end) & (own[1:] <= stride)]
+        epochs = np.searchsorted(starts, np.arange(len(steps)), side="right").astype(float)
+    turns = np.diff(epochs[rows]) > 0
+    if np.isnan(epochs[rows]).any() or (restarts & turns).sum() <= turns.sum() / 2:
+        return steps
+    table.notes.append("its steps start again in each epoch, and are counted through")
+    return np.asarray(steps + (epochs - min(1, epochs[rows].min())) * np.fmax(length, end))

@@ -114,6 +114,8 @@ class Table:
             raise NoNormError(f"it holds no step with {what}{seen}{way}")
         norms = [name for name in filled if names.norm_fit(name) and not names.layer_of(name)]
         chosen = [name for name, value in fits.items() if value == best]
+        fullest = max(chosen, key=lambda name: len(filled[name].rows))
+        chosen = [name for name in chosen if not self._sums_up(name, fullest)]
         if self._key is None and best < names.OURS and (owner := names.owner_of(chosen[0])):
             # The critic's norm does not win over the actor's by the form of its name.
             rivals = [name for name in norms if fits.get(name, 0) >= names.AFTER_CLIPPING]
@@ -128,6 +130,11 @@ class Table:
         if names.norm_fit(chosen[0]) == names.AFTER_CLIPPING:
             self.notes.append("by its name, this norm is from after clipping, which hides spikes")
         return chosen[0]
+
+    def _sums_up(self, name: str, other: str) -> bool:
+        """Whether it is the same norm, but given only now and then, as for each epoch."""
+        is_rare = 5 * len(self.filled()[name].rows) < len(self.filled()[other].rows)
+        return is_rare and names.owner_of(name) == names.owner_of(other)
 
     def _are_copies(self, columns: list[str]) -> bool:
         """As when ranks print into one line, or a progress bar repeats the norm."""

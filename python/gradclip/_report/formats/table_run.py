@@ -3,7 +3,8 @@
 import numpy as np
 
 from gradclip._report.formats import names
-from gradclip._report.formats.steps import step_of_each_row, without_repeats
+from gradclip._report.formats.repeats import one_row_for_each_step
+from gradclip._report.formats.steps import counted_steps, step_of_each_row
 from gradclip._report.formats.table import Table
 from gradclip._report.run import Array, Record, Run
 
@@ -26,7 +27,10 @@ def run_from(table: Table) -> Run:
     norms, rows = table.by_row(norm, strict=True), np.asarray(filled[norm].rows)
     table.refuse(norm, rows, norms[rows], (norms[rows] < 0) & (norms[rows] != _DEEPSPEED_OVERFLOW))
     norms[norms < 0] = np.nan
-    step_of, step_column = step_of_each_row(table, norm, rows)
+    step_of = step_of_each_row(table, norm, rows)
+    has_steps = step_of is not None
+    if step_of is None:
+        step_of = counted_steps(table, norms, rows)
     if len(stepless := rows[np.isnan(step_of[rows])]):
         table.notes.append(
             f"norms without a step are left out: {len(stepless):,}, from line "
@@ -38,7 +42,7 @@ def run_from(table: Table) -> Run:
         rows = np.union1d(rows, np.flatnonzero(others & ~np.isin(step_of, step_of[rows])))
     elif filled[norm].nulls:
         table.notes.append(f"rows whose norm is null are left out: {filled[norm].nulls:,}")
-    rows = without_repeats(table, rows, step_of[rows], norms[rows], step_column)
+    rows = one_row_for_each_step(table, rows, step_of[rows], norms[rows])
     steps = step_of[rows]
 
     def at_steps(name: str) -> Array:
@@ -72,6 +76,7 @@ def run_from(table: Table) -> Run:
 
     _note_totals(table, norm)
     run = Run(steps.astype(np.int64), norms[rows], record, norm, notes=table.notes)
+    run.has_steps = has_steps
     run.losses, run.limits = first_of(*names.LOSS), first_of("limit")
     if (clipped := first_of("clipped")) is not None:
         run.clipped = clipped == 1
