@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gradclip VERSION 0.1.0 LANGUAGES CXX)
+project(gradclip VERSION 0.2.0 LANGUAGES CXX)
 
 set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
 option(GRADCLIP_TESTS "Build the GoogleTest suite" OFF)

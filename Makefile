@@ -18,7 +18,7 @@ MAKEFLAGS += --no-print-directory
 NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bindings third_party -type f)
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
-.PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp packages \
+.PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp wheels packages \
 	test-hosts test-heavy test-pinned lint format bench gpu-check \
 	gpu-sim gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
 
@@ -72,7 +72,14 @@ build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name
 	$(BIN)/uv build --quiet --python $(BIN)/python -Ccmake.define.GRADCLIP_WERROR=$(WERROR)
 	mkdir -p build && touch $@
 
-packages: build/dist.done
+# One each for Python 3.10 and 3.11, and one on the stable ABI for 3.12 and later.
+wheels: $(foreach version,3.10 3.11 3.12,build/python$(version)/bin/python) | $(BIN)/uv
+	for python in $^; do $(BIN)/uv build --quiet --wheel --python $$python -o wheelhouse || exit 1; done
+
+build/python3.%/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/python3.$* --channel conda-forge python=3.$*
+
+packages: build/dist.done build/python3.10/bin/python build/python3.14/bin/python
 	sh tests/packaging/install.sh
 
 test-hosts: .venv/test.done .venv/gradclip.done

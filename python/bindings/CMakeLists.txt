@@ -1,4 +1,5 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # dlpack.h comes with apache-tvm-ffi, and with torch for a build without a network.
@@ -11,7 +12,8 @@ find_path(dlpack_dir dlpack.h PATHS ${packages} PATH_SUFFIXES include/dlpack inc
 # Only that header: torch's folder also holds names that would hide the system's.
 configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+# From Python 3.12 on, one build serves all later versions.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   cuda.cpp fingerprint.cpp
   engine.cpp find.cpp functions.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
   decide_on_host.cpp portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)

@@ -16,7 +16,8 @@ using namespace nb::literals;
 // A set of objects by identity, in open addressing.
 class Seen {
  public:
-  explicit Seen(std::size_t expected = 0) : slots_(std::bit_ceil(2 * expected + 16)) {}
+  Seen() : Seen(0) {}
+  explicit Seen(std::size_t expected) : slots_(std::bit_ceil(2 * expected + 16)) {}
 
   bool add(PyObject* object) {
     if (2 * count_ >= slots_.size()) grow();
@@ -53,8 +54,15 @@ struct Names {
   nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements, main_grad;
 } names;
 
-std::span<PyObject* const> items_of(const nb::list& list) {
-  return {PySequence_Fast_ITEMS(list.ptr()), list.size()};
+std::vector<PyObject*> items_of(const nb::list& list) {
+  std::vector<PyObject*> items;
+  items.reserve(list.size());
+  for (const nb::handle item : list) items.push_back(item.ptr());
+  return items;
+}
+
+std::string type_name_of(nb::handle object) {
+  return nb::cast<std::string>(object.type().attr("__name__"));
 }
 
 // A scripted module keeps its members in wrappers that only resemble a dict.
@@ -80,12 +88,20 @@ struct Found {
   bool any_gradient = false;
   bool in_main_grad = false;  // A parameter has no gradient where it was looked for, but one there.
   Signature signature;
+  Seen types;  // Of the modules so far.
+  Seen fsdp2_types;
 
   void refuse(const std::string& what, std::size_t position, nb::handle object) {
     if (!error.is_none()) return;
     const std::string message = "expected tensors, but " + what + std::to_string(position) +
-                                " is of type " + Py_TYPE(object.ptr())->tp_name;
+                                " is of type " + type_name_of(object);
     error = nb::handle(PyExc_TypeError)(message.c_str());
+  }
+
+  // A missing attribute is slow to look for, so each type is asked once.
+  bool is_fsdp2(nb::handle type) {
+    if (types.add(type.ptr()) && nb::hasattr(type, names.fsdp2)) fsdp2_types.add(type.ptr());
+    return fsdp2_types.contains(type.ptr());
   }
 
   // In torch's order. With `named`, the signature covers the tree's shape and names.
@@ -99,10 +115,7 @@ struct Found {
       signature.address(module.type());
       signature.number(own.size() << 32 | children.size());
     }
-    if (children.contains(names.fsdp1) ||
-        _PyType_Lookup(Py_TYPE(module.ptr()), names.fsdp2.ptr()) != nullptr) {
-      wrappers.append(module);
-    }
+    if (children.contains(names.fsdp1) || is_fsdp2(module.type())) wrappers.append(module);
     for (const auto [name, parameter] : own) {
       if (!parameter.is_none()) parameters.append(parameter);
       if (!named) continue;
@@ -125,7 +138,7 @@ struct Found {
         for (const nb::handle item : list) body(item);
       }
     };
-    const std::span<PyObject* const> items = items_of(parameters);
+    const std::vector<PyObject*> items = items_of(parameters);
     // Mostly both are the model's own parameters, in its order.
     const auto is_all = [&](nb::handle lists) {
       if (lists.is_none()) return true;
@@ -167,7 +180,7 @@ struct Found {
   // With no attribute, the tensors are themselves the gradients, unless `grads_by_id` has them.
   void fetch(nb::handle attribute, nb::handle grads_by_id, nb::handle dtensor,
              const nb::tuple& marks) {
-    const std::span<PyObject* const> items = items_of(parameters);
+    const std::vector<PyObject*> items = items_of(parameters);
     signature.number(items.size());
     signature.number(in_model);
     nb::object last_mesh;
@@ -204,7 +217,7 @@ struct Found {
       // Without a DTensor of its own, the gradient is taken to be placed as its parameter is.
       if (placed || placed_grad) watch_placements(placed_grad ? grad : parameter, last_mesh);
       if (placed_grad) grad = nb::getattr(grad, names.local);
-      if (std::string_view(Py_TYPE(grad.ptr())->tp_name) == "AsyncCollectiveTensor") {
+      if (!grad.is_none() && !is_plain(grad) && type_name_of(grad) == "AsyncCollectiveTensor") {
         grad = grad.attr("wait")();
       }
       locals.append(grad);

@@ -138,12 +138,11 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
   const std::size_t count = plan->parameters.size();
   if (tensors.size() != count) throw std::logic_error("the plan is for other tensors");
   const auto held = std::make_shared<Held>(Held{tensors, {}, {}});
-  const std::span<PyObject* const> items(PySequence_Fast_ITEMS(tensors.ptr()), count);
   std::map<int, std::vector<View>> by_device;
   nb::dict rest;
   std::vector<Dim> dims;
   for (std::size_t i = 0; i < count; ++i) {
-    const nb::handle tensor = items[i];
+    const nb::handle tensor = PyList_GetItem(tensors.ptr(), static_cast<Py_ssize_t>(i));
     if (tensor.is_none()) continue;
     if (use != Use::weights) gradients.present[i] = true;
     const std::optional<Exported> exported = Exported::from(tensor);

@@ -25,9 +25,8 @@ void Signature::argument(nb::handle object) {
     previous = each;
   };
   if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
-    const Py_ssize_t size = PySequence_Fast_GET_SIZE(object.ptr());
-    number(4 * size);
-    for (Py_ssize_t i = 0; i < size; ++i) element(PySequence_Fast_GET_ITEM(object.ptr(), i));
+    number(4 * nb::len(object));
+    for (const nb::handle each : object) element(each);
   } else if (PyDict_Check(object.ptr())) {
     number(4 * nb::len(object) + 1);
     for (const auto [key, each] : nb::borrow<nb::dict>(object)) {

@@ -17,7 +17,7 @@ struct Torch {
 nb::handle keep(nb::object object) { return object.release(); }
 
 nb::object call(nb::handle function, nb::handle argument) {
-  return nb::steal(PyObject_CallOneArg(function.ptr(), argument.ptr()));
+  return nb::steal(PyObject_CallFunctionObjArgs(function.ptr(), argument.ptr(), nullptr));
 }
 
 std::optional<DType> dtype_of(DLDataType dtype) {

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ import gradclip
 package = Path(gradclip.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+assert (package / "_native.abi3.so").exists() == (sys.version_info >= (3, 12))
 
 model = torch.nn.Linear(2, 1, bias=False)
 model(torch.tensor([3.0, 4.0])).backward()
@@ -18,7 +20,13 @@ assert gradclip.clip_grad_norm_(model, 2.5, eps=0).item() == 5
 assert model.weight.grad.tolist() == [[1.5, 2.0]]
 architectures = gradclip.build_info()["cuda_architectures"]
 assert not architectures or {"sm_75", "sm_80", "sm_89", "sm_90"} <= set(architectures)
-version = subprocess.check_output(
-    [Path(sys.executable).with_name("gradclip"), "--version"], text=True
-)
-print(version.strip(), "works with torch", torch.__version__, architectures)
+
+command = Path(sys.executable).with_name("gradclip")
+with tempfile.TemporaryDirectory() as folder:
+    log = Path(folder, "steps.jsonl")
+    clipper = gradclip.Clipper(model, "skipspikes + norm(1)", log=log, trace=True)
+    assert clipper.step(torch.optim.SGD(model.parameters(), 0.1)).clipped
+    clipper.flush()
+    assert "median norm: 2.5" in subprocess.check_output([command, "report", log], text=True)
+version = subprocess.check_output([command, "--version"], text=True).strip()
+print(version, "works on Python", sys.version.split()[0], "with", torch.__version__, architectures)
