@@ -1,6 +1,6 @@
 """Builds gradclip for this machine's GPU, then times and tests it. It needs no network.
 
-docs/cuda.md lists what must be installed.
+tests/gpu_check.md lists what must be installed.
 
 The timings come first, with the card to themselves. The tests then run side by side. A part that
 fails or runs out of time does not stop the others, unless it is the build.
