@@ -249,7 +249,7 @@ def test_refusals(tmp_path):
         optim = trainer.engine.optim
         for target, name, value, cause in (
             (optim, "_run_update", functools.partial(optim._update), "enable_cuda_graph"),
-            (optim, "gradient_clipper", Own(None), "with Own"),
+            (optim, "gradient_clipper", Own(None), "Own.clip_grad_norm_ has been replaced"),
             (trainer.engine, "checkpointer", object(), "default CheckpointManager"),
         ):
             with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match=cause):

@@ -12,6 +12,7 @@ from typing import Any
 
 from gradclip._attachment.clippers import Clippers, warn_afresh
 from gradclip._attachment.patches import Patches, holder_of, require
+from gradclip._attachment.stock import StockClip
 from gradclip._attachment.versions import require_version
 from gradclip._checkpoints import was_absent
 from gradclip._clipper.clipper import Clipper
@@ -57,6 +58,7 @@ class Attachment:
         model: Any = None,
         *,
         check_version: bool = True,
+        replace_clip: bool = False,
         **options: Any,
     ) -> None:
         if rule is not None and (norm_type is not None or eps is not None):
@@ -73,7 +75,8 @@ class Attachment:
         parts = rule if isinstance(rule, list | tuple) else [rule]
         self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
         self._norm_type, self._eps = norm_type, 1e-6 if eps is None else eps
-        self._check_version = check_version
+        self._check_version, self._replace_clip = check_version, replace_clip
+        self._stock_clips: list[StockClip] = []
         self._patches = Patches(owner=self)
         if rule is None:
             rule = self._framework_rule(None, "norm", 2.0)
@@ -170,6 +173,8 @@ class Attachment:
         return _from_settings(held, algorithm, order, self._eps)
 
     def _for_a_step(self, key: str, model: Any, keywords: Mapping[str, Any] | None) -> Clipper:
+        for clip in self._stock_clips:
+            clip.check()
         clipper = self.clipper(key, model, **keywords or {})
         if self._expects_state and not self._has_loaded and clipper.state_dict()["learned"]:
             self.warn_once(
@@ -215,6 +220,22 @@ class Attachment:
         """
         if self._check_version:
             require_version(distribution, oldest, newest)
+
+    def require_stock_clip(self, package: str | tuple[str, ...], target: Any, *names: str) -> None:
+        """Raises RuntimeError if one of these methods of `target`, which will no longer run, is
+        not `package`'s own; unless the user has passed ``replace_clip=True``. Call it before
+        changing anything. A method that this version lacks is passed over.
+
+        Some trainers patch a class only while they train, so each step checks the class again.
+        """
+        if self._replace_clip:
+            return
+        packages = (package,) if isinstance(package, str) else package
+        for name in names:
+            StockClip(target, name, packages).check()
+            of_class = StockClip(type(target), name, packages)
+            self._stock_clips.append(of_class)
+            self.on_detach(functools.partial(self._stock_clips.remove, of_class))
 
     def claim(self, target: Any) -> None:
         """Detaches whichever other attachment holds `target`, so that nothing is clipped twice.

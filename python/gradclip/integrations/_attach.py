@@ -70,6 +70,7 @@ def attach(
     eps: float | None = None,
     model: Any = None,
     check_version: bool = True,
+    replace_clip: bool = False,
     **options: Any,
 ) -> Handle:
     """Makes a framework clip through gradclip, with the limit and algorithm already set there.
@@ -87,15 +88,26 @@ def attach(
         eps: Added to the norm before dividing.
         model: For parameter names and FSDP1's layout, where `obj` does not know the model.
         check_version: False tries a version of the framework that would be refused.
+        replace_clip: True drops a clip that a subclass or a patch has put in place of the
+            framework's. Otherwise that is refused.
         **options: Keywords of `Clipper`.
 
     Raises:
         TypeError: There is no adapter for `obj`, or a keyword is unknown.
         ValueError: A setting is wrong.
-        RuntimeError: This mode or version of the framework cannot be served.
+        RuntimeError: This mode or version of the framework cannot be served, or its clip has been
+            replaced.
     """
     install = adapter_for(obj)
-    attachment = Attachment(rule, norm_type, eps, model, check_version=check_version, **options)
+    attachment = Attachment(
+        rule,
+        norm_type,
+        eps,
+        model,
+        check_version=check_version,
+        replace_clip=replace_clip,
+        **options,
+    )
     attachment.target = obj
     try:
         install(attachment, obj)

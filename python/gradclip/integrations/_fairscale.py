@@ -50,6 +50,7 @@ def _layout(attachment: Attachment, optimizer: Any) -> dict[str, Any]:
 
 def install(attachment: Attachment, optimizer: Any) -> None:
     attachment.require(optimizer, "_param_to_rank", "rank", "group")
+    attachment.require_stock_clip("fairscale", optimizer, "clip_grad_norm")
     layout = _layout(attachment, optimizer)
 
     def arguments() -> dict[str, Any]:

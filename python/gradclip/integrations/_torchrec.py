@@ -45,6 +45,7 @@ def _layout(attachment: Attachment, optimizer: Any, parameters: list[Tensor]) ->
 def install(attachment: Attachment, optimizer: Any) -> None:
     attachment.require(optimizer, "_clipping", "_max_gradient", "_norm_type", "_optimizer")
     attachment.require(optimizer, "_enable_global_grad_clip", "_sharded_params", "_step_num")
+    attachment.require_stock_clip("torchrec", optimizer, "step", "clip_grad_norm_")
     parameters = _dense(optimizer)
     dense = set(map(id, parameters))
     named = {name: p for name, p in optimizer.params.items() if id(p) in dense}

@@ -23,6 +23,7 @@ def install(attachment: Attachment, trainer: Any) -> None:
     optim = engine.optim
     attachment.claim(optim)
     attachment.require(optim, "_run_update", "_update", "gradient_clipper", "optimizers")
+    attachment.require_stock_clip("torchtitan", optim.gradient_clipper, "clip_grad_norm_")
     _check_supported(engine)
     pipeline_group = _group(optim, "pp")
     layout = {} if pipeline_group is None else {"sharded_over": pipeline_group}
@@ -70,16 +71,12 @@ def install(attachment: Attachment, trainer: Any) -> None:
 
 def _check_supported(engine: Any) -> None:
     optim, checkpointer = engine.optim, getattr(engine, "checkpointer", None)
-    clip = optim.gradient_clipper.clip_grad_norm_
     obstacles = {
         "optim.enable_cuda_graph: a captured update cannot skip a step": (
             optim._run_update != optim._update
         ),
         f"{type(optim).__name__}, which has an update of its own": (
             optim._update.__qualname__ != "Optim._update"
-        ),
-        f"{type(optim.gradient_clipper).__name__}, whose clipping it would replace": (
-            clip.__qualname__ != "GradientClipper.clip_grad_norm_"
         ),
         f"{type(checkpointer).__name__}; use torchtitan's default CheckpointManager": (
             checkpointer is not None and not is_a(checkpointer, "torchtitan", "CheckpointManager")

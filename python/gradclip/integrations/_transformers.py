@@ -10,6 +10,8 @@ from gradclip.integrations._accelerate.hooks import AcceleratorHooks
 from gradclip.integrations._objects import check_groups
 from gradclip.integrations._transformers_rows import note_batches
 
+# From version 5 on. Some layouts would bypass the Accelerator in them.
+_CLIPS = ("_clip_grad_norm", "_get_grad_norm")
 _LOOP = ("_inner_training_loop", "_run_epoch")
 
 
@@ -95,18 +97,10 @@ def _users_code_runs_between_steps(trainer: Any) -> bool:
     return in_subclass or not packages <= {"transformers", "gradclip"}
 
 
-def _warn_if_overridden(attachment: Attachment, trainer: Any, name: str) -> None:
-    if _is_overridden(trainer, name):
-        attachment.warn_once(
-            f"this {type(trainer).__name__} has its own {name}, which will not run, since "
-            "gradclip measures and clips in its place. Pass its logic as rule=, or move it to a "
-            "callback's on_pre_optimizer_step"
-        )
-
-
 def install(attachment: Attachment, trainer: Any) -> None:
     if getattr(trainer, "use_apex", False):
         raise RuntimeError("with Apex the Trainer clips by itself; use its native mixed precision")
+    attachment.require_stock_clip("transformers", trainer, *_CLIPS)
     check_groups(attachment, trainer.model)
     attachment.claim(trainer)
 
@@ -158,10 +152,8 @@ def install(attachment: Attachment, trainer: Any) -> None:
     attachment.wrap(trainer, "log", log)
     attachment.wrap(trainer, "_save_optimizer_and_scheduler", save)
     attachment.wrap(trainer, "_load_optimizer_and_scheduler", load)
-    # From version 5 on. Some layouts would bypass the Accelerator in them.
-    for name in ("_clip_grad_norm", "_get_grad_norm"):
+    for name in _CLIPS:
         if hasattr(trainer, name):
-            _warn_if_overridden(attachment, trainer, name)
             attachment.wrap(trainer, name, clip)
     if hasattr(trainer, "gaudi_config"):
         attachment.set(trainer.gaudi_config, "use_fused_clip_norm", False)

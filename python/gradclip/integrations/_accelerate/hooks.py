@@ -43,6 +43,8 @@ class AcceleratorHooks:
         kind = accelerator.distributed_type.value
         if kind in ("XLA", "MEGATRON_LM"):
             raise RuntimeError(f"gradclip cannot attach to Accelerate's {kind} mode; use a Clipper")
+        clips = ("clip_grad_norm_", "clip_grad_value_")
+        attachment.require_stock_clip("accelerate", accelerator, *clips)
         self._attachment = attachment
         self._accelerator = accelerator
         self._limit = limit
@@ -58,6 +60,7 @@ class AcceleratorHooks:
         attachment.wrap(accelerator, "prepare", self._prepare)
         attachment.wrap(accelerator, "prepare_optimizer", self._prepare)
         attachment.wrap(accelerator, "backward", self._backward)
+        self._own_clip = accelerator.clip_grad_norm_
         self._hook_prepared()
 
     def _prepare(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +112,9 @@ class AcceleratorHooks:
     def put_off_clip(self, model: Any, optimizer: Any) -> bool:
         """Leaves the clip to this optimizer's step, which then reads the gradients only once.
         Returns whether it can."""
-        return not self._deepspeed and self._clips.put_off(model, optimizer)
+        if self._deepspeed or self._accelerator.clip_grad_norm_ is not self._own_clip:
+            return False  # Whoever has wrapped that method since expects it to be called.
+        return self._clips.put_off(model, optimizer)
 
     def _clip_grad_norm(
         self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2

@@ -32,6 +32,8 @@ class EngineHooks:
         loss: StepLoss | None = None,
     ) -> None:
         check_supported(engine)
+        attachment.require_stock_clip("deepspeed", engine, "clip_fp32_gradients")
+        attachment.require_stock_clip("deepspeed", engine.optimizer, "unscale_and_clip_grads")
         self._attachment = attachment
         self._engine = engine
         self._key = key

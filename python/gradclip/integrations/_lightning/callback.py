@@ -7,8 +7,7 @@ from typing import Any, Literal
 import torch
 
 from gradclip import Attachment, Report, Rule
-from gradclip.integrations._lightning.fit import Fit, is_deepspeed
-from gradclip.integrations._lightning.steps import check_plugin
+from gradclip.integrations._lightning.fit import Fit, check_trainer, is_deepspeed
 
 
 class Hooks:
@@ -33,6 +32,8 @@ class Hooks:
         trace: bool | Callable[[Any], Mapping[str, Any]] = False,
         save_inputs: str | None = None,
         max_saved_inputs: int = 10,
+        check_version: bool = True,
+        replace_clip: bool = False,
     ) -> None:
         """Clips with the Trainer's gradient_clip_val and gradient_clip_algorithm, or with `rule`.
 
@@ -54,6 +55,8 @@ class Hooks:
             trace=trace,
             save_inputs=save_inputs,
             max_saved_inputs=max_saved_inputs,
+            check_version=check_version,
+            replace_clip=replace_clip,
         )
         self._undo_fit: Callable[[], None] | None = None
         self._algorithm: Any = None
@@ -67,7 +70,7 @@ class Hooks:
 
     @classmethod
     def install(cls, attachment: Attachment, trainer: Any) -> None:
-        check_plugin(trainer.precision_plugin)
+        check_trainer(attachment, trainer)
         attachment.claim(trainer)
         callback = cls()
         callback._attachment = attachment
@@ -80,9 +83,9 @@ class Hooks:
             return
         if sum(isinstance(callback, Hooks) for callback in trainer.callbacks) > 1:
             raise RuntimeError("this Trainer has more than one GradClip callback")
-        check_plugin(trainer.precision_plugin)
         self._unhook()
         self._undo_fit = self._attachment.undo_point()
+        check_trainer(self._attachment, trainer)
         self._algorithm = trainer.gradient_clip_algorithm
         if is_deepspeed(trainer):  # Its strategy would refuse to clip by value.
             self._attachment.set(trainer, "gradient_clip_algorithm", None)

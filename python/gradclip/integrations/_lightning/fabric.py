@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gradclip import Attachment
 from gradclip.integrations._deepspeed.engine import EngineHooks
-from gradclip.integrations._lightning.steps import Steps, check_plugin
+from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin
 from gradclip.integrations._objects import parameters_of
 
 KEY = Attachment.STATE_KEY
@@ -124,6 +124,9 @@ def _optimizers(state: Any) -> dict[str, Any]:
 
 def install(attachment: Attachment, fabric: Any) -> None:
     check_plugin(fabric.strategy.precision)
+    attachment.require_stock_clip(PACKAGES, fabric, "clip_gradients")
+    clips = ("clip_gradients_norm", "clip_gradients_value")
+    attachment.require_stock_clip(PACKAGES, fabric.strategy, *clips)
     hooks = _Hooks(attachment, fabric)
     for name in ("setup", "setup_module", "setup_optimizers"):
         attachment.wrap(fabric, name, hooks.setup)

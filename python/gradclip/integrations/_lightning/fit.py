@@ -6,8 +6,15 @@ import torch
 
 from gradclip import Attachment
 from gradclip.integrations._deepspeed.engine import EngineHooks
-from gradclip.integrations._lightning.steps import Steps
+from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin
 from gradclip.integrations._objects import is_a
+
+
+def check_trainer(attachment: Attachment, trainer: Any) -> None:
+    plugin = trainer.precision_plugin
+    check_plugin(plugin)
+    clips = ("clip_gradients", "clip_grad_by_norm", "clip_grad_by_value")
+    attachment.require_stock_clip(PACKAGES, plugin, *clips)
 
 
 def is_deepspeed(trainer: Any) -> bool:

@@ -13,6 +13,7 @@ from gradclip.integrations._loss_scale import (
 from gradclip.integrations._losses import StepLoss
 from gradclip.integrations._objects import is_dummy_step, parameters_of
 
+PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")
 # The classes whose optimizer_step is known, and can be replaced.
 PLUGINS = ("Precision", "MixedPrecision", "FSDPPrecision", "DeepSpeedPrecision")
 

@@ -142,16 +142,6 @@ def test_training_again_with_an_added_layer(way, tmp_path):
     assert [clipper["steps"] for clipper in state["clippers"].values()] == [2 * STEPS]
 
 
-def test_a_subclass_that_clips_by_itself_is_told(tmp_path):
-    class Own(InOrder):
-        def _clip_grad_norm(self, model):
-            raise NotImplementedError
-
-    trainer = Own(Net(), trainer_for("single", tmp_path).args, train_dataset=samples())
-    with pytest.warns(UserWarning, match="Own has its own _clip_grad_norm"):
-        gradclip.attach(trainer)
-
-
 @pytest.mark.filterwarnings("error:gradclip")
 @pytest.mark.parametrize("variation", ["plain", "limit off"])
 def test_an_attached_optimizer_under_a_trainer_that_clips_first(variation, tmp_path):
