@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
 from verl.utils import tensordict_utils
 from verl.utils.metric.utils import AggregationType, Metric
 
 from gradclip import Attachment, Handle, attach
 from gradclip.integrations._losses import StepLoss
+from gradclip.integrations._objects import is_a
 
 # The columns in which verl's trainers say where a sample comes from.
 _SAMPLE_COLUMNS = ("uid", "index", "data_source")
@@ -29,14 +31,18 @@ def attach_to_new_engines(registry: Any, keywords_by_role: dict[str, dict[str, A
 
 def _attach_once_initialized(engine: Any, keywords: dict[str, Any]) -> None:
     attachment = Attachment(**keywords)
-    step = type(engine).optimizer_step.__qualname__
-    if step not in ("FSDPEngine.optimizer_step", "MegatronEngine.optimizer_step"):
+    is_megatron = is_a(engine, "verl", "MegatronEngine")
+    stepping_class = next(
+        kind.__name__
+        for kind in type(engine).__mro__
+        if kind.__module__.startswith("verl.") and "optimizer_step" in vars(kind)
+    )
+    if stepping_class not in ("FSDPEngine", "MegatronEngine"):
         raise RuntimeError(
             f"gradclip cannot clip under verl's {type(engine).__name__}, which has an "
             "optimizer_step of its own. Use the strategy fsdp, fsdp2 or megatron, or unset "
             "GRADCLIP_VERL"
         )
-    is_megatron = step.startswith("Megatron")
     if is_megatron and attachment.traces:
         raise ValueError(
             "gradclip cannot trace under verl's Megatron engine, which accumulates its gradients "
@@ -62,11 +68,14 @@ def _attach_once_initialized(engine: Any, keywords: dict[str, Any]) -> None:
 
 
 def _install_fsdp(attachment: Attachment, engine: Any) -> None:
+    attachment.require_stock_clip("verl", engine, "optimizer_step")
     attachment.require(engine, "scaler", "_qat_enabled")
     attachment.clipper("0", engine.module).is_sharded()  # So that a bad layout or group fails now.
     loss = StepLoss()
 
-    def forward_step(original: Any, micro_batch: Any, loss_function: Any, forward_only: bool) -> Any:
+    def forward_step(
+        original: Any, micro_batch: Any, loss_function: Any, forward_only: bool
+    ) -> Any:
         if attachment.traces and not forward_only:
             _note_samples(attachment, micro_batch)
         result = original(micro_batch, loss_function=loss_function, forward_only=forward_only)
@@ -101,9 +110,22 @@ def _install_fsdp(attachment: Attachment, engine: Any) -> None:
 
 
 def _note_samples(attachment: Attachment, micro_batch: Any) -> None:
-    columns = {name: tensordict_utils.get(micro_batch, name) for name in micro_batch.keys()}  # noqa: SIM118
-    fields = {name: columns[name] for name in _SAMPLE_COLUMNS if name in columns}
-    attachment.note(columns, **fields)
+    names = [name for name in _SAMPLE_COLUMNS if name in micro_batch]
+    fields = {name: tensordict_utils.get(micro_batch, name) for name in names}
+    if attachment.options.get("save_inputs") is None:
+        attachment.note(**fields)
+        return
+    inputs = dict(fields)
+    for name, column in micro_batch.items():
+        if not isinstance(column, Tensor):
+            continue
+        if not column.is_nested:
+            inputs[name] = column
+        elif column.dim() == 2:  # torch.load refuses nested tensors by default.
+            inputs[name] = list(column.unbind())
+        else:
+            inputs[name] = column.values()
+    attachment.note(inputs, **fields)
 
 
 def _survive_skips(attachment: Attachment, engine: Any, handle: Handle) -> None:

@@ -24,7 +24,9 @@ def keywords_by_role(setting: str) -> dict[str, dict[str, Any]]:
     by_role = {}
     for role in _ROLES:
         if not isinstance(own[role], dict):
-            raise ValueError(f"{role} takes a mapping of attach's keywords, such as {{rule: zclip}}")
+            raise ValueError(
+                f"{role} takes a mapping of attach's keywords, such as {{rule: zclip}}"
+            )
         keywords = {"name": role, **shared}
         if keywords.get("log") is not None:
             log = Path(keywords["log"])
