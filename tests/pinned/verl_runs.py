@@ -52,8 +52,10 @@ def _log_probs(logits, original=transformer_impl.logprobs_from_logits, **keyword
 
 
 def _set_states(self, parameter, tensors, original=_SET_STATES):
-    """Megatron's checkpoints hold no count of steps for each parameter, as torch's Adam does."""
-    step = self._get_main_param_and_optimizer_states(parameter)["step"].clone()
+    """Megatron's checkpoints hold no count of steps for each parameter, as torch's Adam does.
+    Megatron loads one tensor for all, which that Adam would then raise once for each."""
+    own = self._get_main_param_and_optimizer_states(parameter)
+    step = self.optimizer.state[own["param"]]["step"] = own["step"].clone()
     original(self, parameter, {**tensors, "step": step})
 
 
