@@ -20,10 +20,8 @@ on_two_ranks = on_ranks(2, pool="verl")
 OFFLOAD = {"param_offload": True, "optimizer_offload": True}
 LAYOUTS = {
     "fsdp": ("fsdp", OFFLOAD),
-    "fsdp-lora": ("fsdp", {"lora_rank": 2}),
-    "fsdp-fp16": ("fsdp", {"mixed_precision": {"param_dtype": "fp16"}}),
-    "fsdp2": ("fsdp2", OFFLOAD),
-    "fsdp2-critic": ("fsdp2", {"role": "critic", "fsdp_size": 1}),
+    "fsdp-lora-fp16": ("fsdp", {"lora_rank": 2, "mixed_precision": {"param_dtype": "fp16"}}),
+    "fsdp2-critic": ("fsdp2", {"role": "critic", "fsdp_size": 1, **OFFLOAD}),
     "fsdp2-on-the-host": ("fsdp2", {"offload_policy": True}),
     "megatron": ("megatron", OFFLOAD),
     "megatron-tensor": ("megatron", {"tensor_model_parallel_size": 2}),
@@ -125,11 +123,11 @@ def test_actor_and_critic_have_their_own_rules_and_logs(tmp_path):
     actor = start(tmp_path, "fsdp2", setting)
     critic = start(tmp_path, "fsdp2", setting, role="critic")
     with pytest.warns(UserWarning, match="replaces the limit"):
-        losses = {"actor": actor.step(0)["loss"], "critic": critic.step(0)["loss"]}
+        norms = {"actor": actor.step(0)["grad_norm"], "critic": critic.step(0)["grad_norm"]}
     for role, limit in (("actor", 0.01), ("critic", 0.02)):
         (line,) = lines_of(tmp_path / f"log.{role}.jsonl")
         assert (line["name"], line["limit"]) == (role, pytest.approx(limit))
-        assert "loss" in line["fields"] and losses[role]
+        assert line["grad_norm"] == norms[role]
 
     reference = start(tmp_path, "fsdp2", setting, forward_only=True)
     assert "optimizer_step" not in vars(reference.engine)
@@ -144,6 +142,7 @@ def test_the_sft_trainer_gets_only_numbers_also_after_a_reset(tmp_path):
         run.worker.reset()
     lines = lines_of(tmp_path / "log.actor.jsonl")
     assert [(line["step"], line["grad_norm"]) for line in lines] == [(1, metrics["grad_norm"])] * 2
+    assert lines[1]["fields"]["loss"] == pytest.approx(metrics["loss"], rel=0.02)  # Rank 0's.
 
 
 @on_two_ranks

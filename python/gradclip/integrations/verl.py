@@ -31,15 +31,18 @@ class _RegistryFinder:
     ) -> ModuleSpec | None:
         if name != _REGISTRY_MODULE:
             return None
-        spec: Any = PathFinder.find_spec(name, path)
-        run_module = spec.loader.exec_module
+        spec = PathFinder.find_spec(name, path)
+        if spec is None:
+            return None
+        loader: Any = spec.loader
+        run_module = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
             run_module(module)
             self.hook(module)
 
-        spec.loader.exec_module = exec_module
-        return spec  # type: ignore[no-any-return]
+        loader.exec_module = exec_module
+        return spec
 
     def hook(self, module: ModuleType) -> None:
         from gradclip.integrations._verl.engines import attach_to_new_engines

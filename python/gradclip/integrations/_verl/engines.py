@@ -70,7 +70,7 @@ def _attach_once_initialized(engine: Any, keywords: dict[str, Any]) -> None:
 def _install_fsdp(attachment: Attachment, engine: Any) -> None:
     attachment.require_stock_clip("verl", engine, "optimizer_step")
     attachment.require(engine, "scaler", "_qat_enabled")
-    attachment.clipper("0", engine.module).is_sharded()  # So that a bad layout or group fails now.
+    attachment.clipper("0", engine.module).is_sharded()  # So that a bad layout fails now.
     loss = StepLoss()
 
     def forward_step(
