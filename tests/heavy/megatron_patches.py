@@ -12,9 +12,11 @@ import trainer_imports  # isort: skip  # noqa: F401
 
 import shared_groups
 import torch
-from megatron.core.dist_checkpointing.strategies import filesystem_async
-from megatron.core.optimizer import DistributedOptimizer, distrib_optimizer
+from megatron.core import process_groups_config
+from megatron.core.dist_checkpointing import strategies
+from megatron.core.optimizer import DistributedOptimizer, distrib_optimizer, optimizer_config
 from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
+from megatron.core.transformer import multi_token_prediction
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
@@ -97,6 +99,7 @@ def _map_cuda_to_the_cpu():
     torch.Tensor.record_stream = lambda self, stream: None
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.synchronize = lambda *args: None
+    torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.Stream = torch.cuda.Event = torch.cuda.current_stream = _Stream
     torch.cuda.stream = lambda stream: contextlib.nullcontext()
     torch.cuda.FloatTensor = torch.FloatTensor
@@ -115,7 +118,14 @@ CudaRNGStatesTracker.add = lambda *args: None
 CudaRNGStatesTracker.fork = lambda *args: contextlib.nullcontext()
 # Without Transformer Engine, the router reads this name and finds it undefined.
 moe_utils.te_general_gemm = None
+# Without Transformer Engine, this compares with classes that are missing.
+multi_token_prediction.is_inference_column_parallel_linear = lambda module: False
+# And this compares with a version that is None.
+optimizer_config.is_te_min_version = lambda version: False
+# In 0.21 this warns with a keyword of Python 3.12.
+process_groups_config.warn_process_group_deprecation = lambda *args, **kwargs: None
 # Saving would start a server process for this queue, which outlives its rank. The tests save
 # synchronously, and need none. Nor do they need the slow garbage collection after each save.
-filesystem_async._results_queue = queue.Queue()
+if hasattr(strategies, "filesystem_async"):
+    strategies.filesystem_async._results_queue = queue.Queue()
 distrib_optimizer.gc = SimpleNamespace(collect=lambda: None)

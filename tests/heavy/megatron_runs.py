@@ -4,6 +4,7 @@ import re
 import zlib
 
 import megatron_patches  # noqa: F401
+import megatron.core
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state
@@ -13,7 +14,7 @@ from megatron.core.distributed import (
     finalize_model_grads,
 )
 from megatron.core.models.gpt import GPTModel
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec, get_gpt_mtp_block_spec
 from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
@@ -22,6 +23,11 @@ from megatron.core.transformer.module import Float16Module
 from exact import DEVICE
 
 WIDTH, VOCABULARY, LENGTH, SEQUENCES, LAYERS, EXPERTS = 16, 32, 8, 8, 4, 4
+VERSION = tuple(map(int, megatron.core.__version__.split(".")[:2]))
+_SHARDINGS_OF_0_13 = {
+    "dp_reshardable": "dp_zero_gather_scatter",
+    "fully_reshardable": "fully_sharded_model_space",
+}
 _layout = None
 
 
@@ -29,6 +35,7 @@ def forget_layout():
     global _layout
     _layout = None
     parallel_state.destroy_model_parallel()
+    parallel_state._EMBEDDING_GLOBAL_RANKS = None  # 0.13 keeps them for the next layout.
 
 
 def _arrange(tp=1, pp=1, chunks=None, ep=1, expert_tp=None, instances=1):
@@ -61,6 +68,9 @@ class Run:
         overlap=False,
         frozen=None,
         dtype=torch.float32,
+        indexer=False,
+        model_settings=None,
+        reduction_settings=None,
         **optimizer_settings,
     ):
         _arrange(tp, pp, chunks, ep, expert_tp, instances)
@@ -87,19 +97,21 @@ class Run:
             moe_router_load_balancing_type="none",
             finalize_model_grads_func=finalize_model_grads,
             **precision,
+            **model_settings or {},
         )
         reduction = DistributedDataParallelConfig(
             use_distributed_optimizer=distributed,
             num_distributed_optimizer_instances=instances,
-            grad_reduce_in_fp32=True,
             overlap_grad_reduce=overlap,
             bucket_size=1000,
+            **{"grad_reduce_in_fp32": True, **(reduction_settings or {})},
         )
-        self.named, self._frozen = {}, frozen
-        self.model = [
-            DistributedDataParallel(self.config, reduction, self._chunk(i if chunks else None))
-            for i in range(chunks or 1)
-        ]
+        self.named, self._frozen, self._indexer = {}, frozen, indexer
+        bare = [self._chunk(i if chunks else None) for i in range(chunks or 1)]
+        if distributed and optimizer_settings.get("optimizer") == "muon":
+            self.model = [_wrapped_for_muon(self.config, reduction, bare, optimizer_settings)]
+        else:
+            self.model = [DistributedDataParallel(self.config, reduction, each) for each in bare]
         # With so large an eps, Adam's update shows the size of the gradients.
         settings = {"lr": 0.5, "adam_eps": 1.0, "params_dtype": dtype, **optimizer_settings}
         self.optimizer = get_megatron_optimizer(
@@ -111,16 +123,23 @@ class Run:
 
     def _chunk(self, index):
         where = {"ignore_virtual": False, "vp_stage": index}
+        layer, heads = get_gpt_layer_local_spec(self.config.num_moe_experts), None
+        if self.config.mtp_num_layers:
+            heads = get_gpt_mtp_block_spec(self.config, layer, False, vp_stage=index)
         chunk = GPTModel(
             self.config,
-            get_gpt_layer_local_spec(self.config.num_moe_experts),
+            layer,
             VOCABULARY,
             LENGTH,
             pre_process=parallel_state.is_pipeline_first_stage(**where),
             post_process=parallel_state.is_pipeline_last_stage(**where),
             share_embeddings_and_output_weights=True,
+            mtp_block_spec=heads,
             vp_stage=index,
-        ).to(DEVICE)
+        )
+        if self._indexer and chunk.pre_process:
+            _add_indexer(chunk.decoder.layers[0].self_attention)
+        chunk.to(DEVICE)
         for name, parameter in chunk.named_parameters():
             name = _name_in_one_process(name, chunk)
             self.named[name] = parameter
@@ -176,6 +195,8 @@ class Run:
         return {name: self._piece(name, weights[_TIED.get(name, name)]) for name in self.named}
 
     def _state(self, sharding, **keywords):
+        if VERSION == (0, 13):
+            sharding = _SHARDINGS_OF_0_13.get(sharding)
         metadata = {"distrib_optim_sharding_type": sharding, "chained_optim_avoid_prefix": True}
         metadata["dp_cp_group"] = parallel_state.get_data_parallel_group(with_context_parallel=True)
         state = {
@@ -202,7 +223,8 @@ class Run:
             chunk.module.load_state_dict(state[f"model{i}"])
         self.optimizer.load_state_dict(state["optimizer"])
         for each in (each for part in parts for each in part.optimizer.state.values()):
-            each["step"] = each["step"].clone()  # It also gives all parameters one count to raise.
+            if "step" in each:  # It also gives all parameters one count to raise.
+                each["step"] = each["step"].clone()
 
     def spoil(self):
         """Puts NaN into the last rank's gradients, and into their data-parallel copies."""
@@ -220,6 +242,32 @@ class Run:
 _TIED = {"output_layer.weight": "embedding.word_embeddings.weight"}
 
 
+def _add_indexer(attention):
+    """Megatron's own needs Transformer Engine. Its optimizer knows an indexer by this name."""
+    attention.indexer = torch.nn.Linear(WIDTH, WIDTH)
+    attention.register_forward_pre_hook(lambda module, args: (module.indexer(args[0]), *args[1:]))
+
+
+def _wrapped_for_muon(config, reduction, chunks, settings):
+    from megatron.core.optimizer.layer_wise_optimizer import configure_ddp_for_layer_wise_optimizer
+
+    (chunk,) = chunks
+    lay_out = configure_ddp_for_layer_wise_optimizer(
+        chunks,
+        reduction,
+        use_layer_wise_distributed_optimizer=True,
+        layer_wise_param_layout=settings.get("layer_wise_param_layout", "padded"),
+    )
+    layout = lay_out(
+        list(chunk.parameters()),
+        None,
+        parallel_state.get_data_parallel_world_size(),
+        reduction,
+        expert_data_parallel_world_size=parallel_state.get_expert_data_parallel_world_size(),
+    )
+    return DistributedDataParallel(config, reduction, chunk, full_param_layout=layout)
+
+
 def _tensor_group(name):
     if ".experts." in name:
         return parallel_state.get_expert_tensor_parallel_group()
@@ -228,7 +276,7 @@ def _tensor_group(name):
 
 def _name_in_one_process(name, chunk):
     layers = chunk.decoder.layers
-    name = re.sub(r"(?<=layers\.)\d+", lambda i: str(layers[int(i[0])].layer_number - 1), name)
+    name = re.sub(r"(?<=decoder\.layers\.)\d+", lambda i: str(layers[int(i[0])].layer_number - 1), name)
     each = EXPERTS // parallel_state.get_expert_model_parallel_world_size()
     first = each * parallel_state.get_expert_model_parallel_rank()
     return re.sub(r"(?<=local_experts\.)\d+", lambda i: str(first + int(i[0])), name)

@@ -1,6 +1,9 @@
 """Megatron-Core on four ranks, against one process that has no gradclip in it."""
 
+import contextlib
 import copy
+import functools
+import re
 import runpy
 
 import pytest
@@ -10,6 +13,7 @@ import torch.distributed as dist
 from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, on_any_device, our_warnings
 
 import gradclip
+from exact import DEVICE
 from ranks import assert_same_on_all_ranks, on_ranks
 from scripts import ROOT
 
@@ -47,6 +51,34 @@ def rough_steps(run, steps):
             run.spoil()
         results.append(run.optimizer.step())
     return results
+
+
+def masters_of(run):
+    """The float32 weights that this rank steps, wherever they are kept."""
+    masters, optimizers = [], [run.optimizer]
+    for each in optimizers:
+        if hasattr(each, "chained_optimizers"):
+            optimizers += each.chained_optimizers
+        else:
+            offloaded = getattr(each.optimizer, "param_to_inner_param", {})
+            masters += [offloaded.get(p, p).detach().cpu().clone() for p in each.get_parameters()]
+    return masters
+
+
+def assert_follows_stock(ours, stock, tolerance=1e-5, **options):
+    """Two clipped steps, with one in between that has a NaN and that the stock run leaves out."""
+    handle = attach(ours, **options)
+    with our_warnings() as warned:
+        for step in (1, 2):
+            expected, result = stock.step(step), ours.step(step)
+            assert result[:2] == (True, pytest.approx(float(expected[1]), rel=10 * tolerance))
+            assert handle.report.clipped
+            report = handle.report
+            if step == 1:
+                assert ours.step(step, loss_factor=torch.nan) == (False, None, None)
+    assert len(warned) <= 1
+    torch.testing.assert_close(masters_of(ours), masters_of(stock), rtol=0, atol=tolerance)
+    return report
 
 
 @alone
@@ -130,10 +162,59 @@ def test_half_precision_gives_the_stock_run(layout, dtype):
             assert handle.report.skip_reason == (None if result[0] else "overflow")
             stepped.append(result[0])
     assert not warned and all(stepped) == (dtype == torch.bfloat16)
-    masters = (
-        [p for g in run.optimizer.param_groups for p in g["params"]] for run in (ours, stock)
+    torch.testing.assert_close(masters_of(ours), masters_of(stock), rtol=0, atol=1e-5)
+
+
+@pytest.mark.any_device
+@pytest.mark.skipif(DEVICE == "cpu", reason="Megatron offloads only from a GPU")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer_offload_fraction": 1.0, "overlap_cpu_optimizer_d2h_h2d": True},
+        {"optimizer_offload_fraction": 0.5, "reduction_settings": {"grad_reduce_in_fp32": False}},
+    ],
+    ids=["whole", "half, with bfloat16 gradients"],
+)
+@together
+def test_the_offloaded_precision_aware_optimizer(settings):
+    offload = {"optimizer_cpu_offload": True, "use_precision_aware_optimizer": True, **settings}
+    stock, ours = (
+        start("tp+distributed", dtype=torch.bfloat16, clip_grad=0.1, **offload) for _ in range(2)
     )
-    torch.testing.assert_close(*masters, rtol=0, atol=1e-5)
+    assert_follows_stock(ours, stock, tolerance=1e-4)
+    assert ours.optimizer.optimizer.cpu_optimizers
+
+
+@alone
+def test_megatrons_own_check_for_nan():
+    run = start(dtype=torch.bfloat16, reduction_settings={"check_for_nan_in_grad": True})
+    with pytest.raises(RuntimeError, match="--no-check-for-nan-in-loss-and-grad"):
+        attach(run)
+    handle = attach(run, error_if_nonfinite=True)
+    assert run.step(1)[0] and handle.report.clipped
+    with our_warnings(), pytest.raises(RuntimeError, match="found NaN in local grad norm"):
+        run.backward(2, loss_factor=torch.nan)
+
+
+@alone
+def test_the_recipe_for_slime(tmp_path):
+    """slime calls the hook before each step, and asserts that the step has succeeded."""
+    page, recipe = (ROOT / "docs/frameworks/megatron.md").read_text(), {}
+    exec(re.search(r"## slime.*?```py\n(.*?)```", page, re.DOTALL)[1], recipe)
+    run = start(dtype=torch.bfloat16, distributed=True)
+    run.model[0].role = "actor"
+    with our_warnings(), contextlib.chdir(tmp_path):
+        for step, loss_factor in ((1, 1), (2, 1000), (3, 1)):
+            recipe["before_step"](None, 0, step, run.model, run.optimizer, None)
+            before = run.weights()
+            run.backward(step, loss_factor)
+            assert not run.optimizer.prepare_grads()
+            its_own_norm = run.optimizer.get_grad_norm()
+            assert run.optimizer.step()[:2] == (True, pytest.approx(its_own_norm, rel=1e-5))
+            unchanged = all(map(torch.equal, before.values(), run.weights().values()))
+            assert unchanged == (step == 2)
+    lines = lines_of(tmp_path / "actor.jsonl", run.optimizer.clip_handle)
+    assert [line.get("skip_reason") for line in lines] == [None, "SkipAbove", None]
 
 
 @together
@@ -259,10 +340,20 @@ def test_refusals_and_detaching(references):
         gradclip.attach(run.optimizer, model=other.model)
     with pytest.raises(RuntimeError, match="two parameters named"):
         gradclip.attach(run.optimizer, model=run.model + other.model)
-    for setting in ("use_precision_aware_optimizer", "optimizer_cpu_offload"):
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match=setting):
-            patch.setattr(run.optimizer.config, setting, True)
+    with pytest.MonkeyPatch.context() as patch:
+        # Megatron itself refuses this setting where Transformer Engine is missing.
+        patch.setattr(run.optimizer.config, "use_precision_aware_optimizer", True)
+        with pytest.raises(RuntimeError, match="Add --optimizer-cpu-offload"):
             attach(run)
+    for version in ("0.12.3", "0.22.0"):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("megatron.core.__version__", version)
+            with pytest.raises(RuntimeError, match=r"megatron-core 0\.13 to 0\.21"):
+                attach(run)
+            attach(run, check_version=False).detach()
+    other.optimizer.step = functools.partial(other.optimizer.step)
+    with pytest.raises(RuntimeError, match="Attach first"):
+        attach(other)
 
     class Own(type(run.optimizer)):
         def step(self):

@@ -36,6 +36,9 @@ class StageLayout:
         self._wrapper = chunks[0]
         self._distributed_optimizer = distributed_optimizer
         self.pipeline_group = self._wrapper.pp_group
+        self._tensor_group = getattr(self._wrapper, "tp_group", None)
+        if self._tensor_group is None:  # Before 0.15.
+            self._tensor_group = parallel_state.get_tensor_model_parallel_group()
         self.shardings: dict[int, Sharding] = {}
         named: dict[str, Tensor] = {}
         for chunk in chunks:
@@ -54,7 +57,7 @@ class StageLayout:
 
     def _sharding(self, parameter: Tensor, path: list[Any]) -> Sharding:
         wrapper = self._wrapper
-        tensor_group, data_group, groups = wrapper.tp_group, wrapper.intra_dp_cp_group, []
+        tensor_group, data_group, groups = self._tensor_group, wrapper.intra_dp_cp_group, []
         if _is_spread_expert(parameter):
             tensor_group, data_group = _expert_tensor_group(path), wrapper.intra_expt_dp_group
             groups.append(wrapper.ep_group)
@@ -79,7 +82,7 @@ class StageLayout:
         return Sharding(sharded_over=_real(groups), replicated_over=_real(copies))
 
     def _check_nested(self, expert_tensor_size: int) -> None:
-        tensor_size = self._wrapper.tp_group.size()
+        tensor_size = self._tensor_group.size()
         for size in (expert_tensor_size, expert_tensor_size * self._wrapper.ep_group.size()):
             if size % tensor_size and tensor_size % size:
                 raise RuntimeError(
@@ -97,7 +100,7 @@ class StageLayout:
         before, after = name[: found.start(2)], name[found.end(2) :]
         return {
             f"{before}{rank * each + int(found[2])}{after}": (
-                parameter if rank == group.rank() else nn.Parameter(parameter.new_empty(0))
+                parameter if rank == group.rank() else _placeholder(parameter)
             )
             for rank in range(group.size())
         }
@@ -121,6 +124,13 @@ def _parameters(chunk: nn.Module) -> list[tuple[str, Tensor, list[Any]]]:
 
     visit("", [chunk])
     return list(found.values())
+
+
+def _placeholder(expert: Tensor) -> Tensor:
+    """Stands for another rank's expert, which is clipped in the same group as this one."""
+    placeholder = nn.Parameter(expert.new_empty(0))
+    vars(placeholder)["grad_norm_group"] = getattr(expert, "grad_norm_group", None)
+    return placeholder
 
 
 def _real(groups: list[Any]) -> list[Any] | None:

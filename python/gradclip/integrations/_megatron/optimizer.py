@@ -1,38 +1,47 @@
-"""Megatron-Core's optimizers. gradclip unscales and clips the gradients that they step with."""
+"""Megatron-Core's optimizers. gradclip unscales and clips the gradients that they step with.
 
-import json
+Megatron clips in the middle of `step`, through a module's function, so `step` is replaced whole.
+Before the range of versions is widened, read the new `ChainedOptimizer.step` for new settings.
+"""
+
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradclip import Attachment
+from gradclip import Attachment, Report, SkipAbove
+from gradclip.integrations._megatron.checkpoints import add_state
+from gradclip.integrations._megatron.groups import separate_groups
 from gradclip.integrations._megatron.layout import StageLayout
+from gradclip.integrations._megatron.refusals import check_supported
 from gradclip.integrations._objects import has_stepped, is_a
 from gradclip.integrations._rows import needs_rows
-from gradclip.integrations._stages import resume_from_json, state_of_all_stages
 
-_KEY = Attachment.STATE_KEY
-_STEPS = ("ChainedOptimizer.step", "MixedPrecisionOptimizer.step", "FP32Optimizer.step")
-# By a class of optimizer: its lists of the model's parameters, and of what it steps for them.
-_MASTER_LISTS = {
-    "DistributedOptimizer": {
-        "model_float16_groups": "shard_fp32_from_float16_groups",
-        "model_fp32_groups": "shard_fp32_groups",
-    },
-    "Float16OptimizerWithFloat16Params": {"float16_groups": "fp32_from_float16_groups"},
-}
+# Each rank of these has the reduced gradients of only its share of the parameters.
+_DISTRIBUTED = ("DistributedOptimizer", "LayerWiseDistributedOptimizer")
+# A class of optimizer, its lists of the model's parameters, and those of what it steps for them.
+_MASTER_LISTS = (
+    ("DistributedOptimizer", "model_float16_groups", "shard_fp32_from_float16_groups"),
+    ("DistributedOptimizer", "model_float16_groups", "shard_float16_groups"),  # Precision-aware.
+    ("DistributedOptimizer", "model_fp32_groups", "shard_fp32_groups"),
+    ("Float16OptimizerWithFloat16Params", "float16_groups", "fp32_from_float16_groups"),
+)
+_SKIP_ANY_NORM = SkipAbove(1e-30)
 
 
 def install(attachment: Attachment, optimizer: Any) -> None:
+    attachment.require_version("megatron-core", "0.13", "0.21")
     attachment.claim(optimizer)
-    parts = getattr(optimizer, "chained_optimizers", [optimizer])
+    optimizers = _with_all_chained(optimizer)
+    parts = [each for each in optimizers if not hasattr(each, "chained_optimizers")]
     chunks = _chunks(attachment.model, optimizer)
-    _check_supported(optimizer, parts, chunks)
+    check_supported(attachment, optimizers, chunks)
     layout = StageLayout(
         chunks,
-        distributed_optimizer=is_a(parts[0], "megatron", "DistributedOptimizer"),
+        distributed_optimizer=any(
+            is_a(each, "megatron", kind) for each in optimizers for kind in _DISTRIBUTED
+        ),
         with_replicas=bool(attachment.options.get("check_replicas")),
     )
     masters = _masters(attachment, parts)
@@ -46,6 +55,12 @@ def install(attachment: Attachment, optimizer: Any) -> None:
     scalers = [part.grad_scaler for part in parts if getattr(part, "grad_scaler", None)]
     for part in parts if scalers else ():
         attachment.require(part, "_copy_model_grads_to_main_grads")
+
+    config = optimizer.config
+    separate = separate_groups(attachment, layout.named, chunks[0].config, config)
+    taken = [group.get("name") for group in attachment.options["groups"]]
+    attachment.options["groups"] += [group for group in separate if group["name"] not in taken]
+    has_detached_heads = any(group["name"] == "mtp" for group in separate)
     attachment.model = list(layout.named.items())
     keywords = {
         "sharded_over": layout.pipeline_group,
@@ -60,28 +75,40 @@ def install(attachment: Attachment, optimizer: Any) -> None:
                 part.prepare_grads()
             elif not part.is_stub_optimizer:  # The rest of prepare_grads would be a further pass.
                 part._copy_model_grads_to_main_grads()
-        pending = attachment.prepare(
-            "0",
-            None,
-            limit=optimizer.config.clip_grad,
-            layout_keywords=keywords,
-            gradients={key: each.grad for key, each in masters.items() if each.grad is not None},
-            loss_scale=optimizer.get_loss_scale() if scalers else None,
-        )
+        arguments = {
+            "limit": config.clip_grad,
+            "layout_keywords": keywords,
+            "gradients": _gradients(masters),
+            "loss_scale": optimizer.get_loss_scale() if scalers else None,
+        }
+        pending = attachment.prepare("0", None, **arguments)
+        norm = _megatrons_norm(pending.report, has_detached_heads)
+        threshold = getattr(config, "grad_norm_skip_threshold", math.inf)
+        if norm > threshold and not pending.report.skipped:
+            # Deciding again also takes back what the rule has learned from this step.
+            pending = attachment.prepare(
+                "0", None, rule=_SKIP_ANY_NORM, same_step=True, **arguments
+            )
         report = pending.apply()
         pending.close()
         for scaler in scalers:  # A rule's skip is no reason to lower the scale.
             scaler.update(report.skip_reason in ("overflow", "nonfinite"))
-        norm = float(report.norm)
         if report.skipped:
             return False, norm if math.isfinite(norm) else None, None
-        zeros = optimizer.count_zeros() if optimizer.config.log_num_zeros_in_grad else None
+        zeros = optimizer.count_zeros() if config.log_num_zeros_in_grad else None
         return optimizer.step_with_ready_grads(), norm, zeros
 
     attachment.wrap(optimizer, "step", step)
     if any(has_stepped(part.optimizer) for part in parts):
         attachment.expect_state()
-    _add_state(attachment, optimizer, len(parts) > 1, layout.pipeline_group)
+    add_state(attachment, optimizer, layout.pipeline_group)
+
+
+def _with_all_chained(optimizer: Any) -> list[Any]:
+    optimizers = [optimizer]
+    for each in getattr(optimizer, "chained_optimizers", ()):
+        optimizers += _with_all_chained(each)
+    return optimizers
 
 
 def _chunks(model: Any, optimizer: Any) -> list[Any]:
@@ -95,73 +122,29 @@ def _chunks(model: Any, optimizer: Any) -> list[Any]:
     return chunks
 
 
-def _check_supported(optimizer: Any, parts: list[Any], chunks: list[Any]) -> None:
-    odd = [each for each in (optimizer, *parts) if type(each).step.__qualname__ not in _STEPS]
-    obstacles = {
-        "an optimizer that has no parts on this rank": not parts,
-        f"{type(odd[0]).__name__ if odd else ''}, which has a step of its own": odd,
-        "chains within a chain of optimizers": any(hasattr(p, "chained_optimizers") for p in parts),
-        "Megatron FSDP or torch's FSDP2": not all(
-            is_a(chunk, "megatron", "DistributedDataParallel") for chunk in chunks
-        ),
-        "use_precision_aware_optimizer": any(p.config.use_precision_aware_optimizer for p in parts),
-        "optimizer_cpu_offload": any(part.config.optimizer_cpu_offload for part in parts),
-    }
-    for obstacle, present in obstacles.items():
-        if present:
-            raise RuntimeError(f"gradclip cannot clip under Megatron with {obstacle}")
-
-
 def _masters(attachment: Attachment, parts: list[Any]) -> dict[int, Tensor]:
     """What the optimizer steps for each parameter, by its id: itself, a copy, or a slice."""
     masters: dict[int, Tensor] = {}
     for part in parts:
         owners = {}
-        for kind, lists in _MASTER_LISTS.items():
+        for kind, of_model, stepped in _MASTER_LISTS:
             if is_a(part, "megatron", kind) and not part.is_stub_optimizer:
-                attachment.require(part, *lists, *lists.values())
-                for of_model, stepped in lists.items():
-                    for pairs in zip(getattr(part, stepped), getattr(part, of_model), strict=True):
-                        owners.update({id(a): b for a, b in zip(*pairs, strict=True)})
+                attachment.require(part, of_model, stepped)
+                for pairs in zip(getattr(part, stepped), getattr(part, of_model), strict=True):
+                    owners.update({id(a): b for a, b in zip(*pairs, strict=True)})
         masters.update({id(owners.get(id(each), each)): each for each in part.get_parameters()})
     return masters
 
 
-def _add_state(attachment: Attachment, optimizer: Any, several: bool, pipeline_group: Any) -> None:
-    """The state lies in the first part's, where Megatron ignores it if gradclip is absent."""
-    busy = False  # An optimizer's own methods call each other.
+def _gradients(masters: dict[int, Tensor]) -> dict[int, Tensor]:
+    """The precision-aware optimizer keeps them apart, since their dtype is not the weights'."""
+    found = {key: getattr(each, "decoupled_grad", each.grad) for key, each in masters.items()}
+    return {key: gradient for key, gradient in found.items() if gradient is not None}
 
-    def once(hook: Any) -> Any:
-        def call(original: Any, *args: Any, **kwargs: Any) -> Any:
-            nonlocal busy
-            if busy:
-                return original(*args, **kwargs)
-            busy = True
-            try:
-                return hook(original, *args, **kwargs)
-            finally:
-                busy = False
 
-        return call
-
-    def first(state: Any) -> Any:
-        return state[0] if several else state
-
-    def state_dict(original: Any, *args: Any, **kwargs: Any) -> Any:
-        """Only some ranks call this, each for its own stage."""
-        state = original(*args, **kwargs)
-        first(state)[_KEY] = json.dumps(attachment.state_dict())
-        return state
-
-    def sharded_state_dict(original: Any, *args: Any, **kwargs: Any) -> Any:
-        """All ranks call this, and plain values are saved from the first alone."""
-        state = original(*args, **kwargs)
-        first(state)[_KEY] = state_of_all_stages(attachment, pipeline_group)
-        return state
-
-    def load_state_dict(original: Any, state_dict: Any) -> Any:
-        resume_from_json(attachment, first(state_dict).get(_KEY))
-        return original(state_dict)
-
-    for hook in (state_dict, sharded_state_dict, load_state_dict):
-        attachment.wrap(optimizer, hook.__name__, once(hook))
+def _megatrons_norm(report: Report, has_detached_heads: bool) -> float:
+    """The norm that Megatron logs and holds against its threshold leaves such heads out."""
+    norm = float(report.norm)
+    if has_detached_heads and math.isfinite(norm):
+        return report.metrics().get("grad_norm/main", norm)
+    return norm
