@@ -18,6 +18,13 @@ from ranks import assert_same_on_all_ranks, on_ranks
 from scripts import ROOT
 
 alone, together = on_ranks(1, pool="megatron"), on_ranks(4, pool="megatron")
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="Megatron offloads only from a GPU")
+OFFLOAD = {
+    "optimizer_cpu_offload": True,
+    "optimizer_offload_fraction": 1.0,
+    "use_precision_aware_optimizer": True,
+    "dtype": torch.bfloat16,
+}
 LAYOUTS = {
     "tp+pp": {"tp": 2, "pp": 2},
     "four stages": {"pp": 4},
@@ -65,13 +72,13 @@ def masters_of(run):
     return masters
 
 
-def assert_follows_stock(ours, stock, tolerance=1e-5, **options):
+def assert_follows_stock(ours, stock, tolerance=1e-5, of_norm=1e-4, **options):
     """Two clipped steps, with one in between that has a NaN and that the stock run leaves out."""
     handle = attach(ours, **options)
     with our_warnings() as warned:
         for step in (1, 2):
             expected, result = stock.step(step), ours.step(step)
-            assert result[:2] == (True, pytest.approx(float(expected[1]), rel=10 * tolerance))
+            assert result[:2] == (True, pytest.approx(float(expected[1]), rel=of_norm))
             assert handle.report.clipped
             report = handle.report
             if step == 1:
@@ -79,6 +86,20 @@ def assert_follows_stock(ours, stock, tolerance=1e-5, **options):
     assert len(warned) <= 1
     torch.testing.assert_close(masters_of(ours), masters_of(stock), rtol=0, atol=tolerance)
     return report
+
+
+def assert_resumes(folder, **settings):
+    """A run that is resumed after two steps takes the third as the one that was not."""
+    whole, resumed = (start(clip_grad=0, **settings) for _ in range(2))
+    handles = [attach(run, rule=RULE) for run in (whole, resumed)]
+    with our_warnings() as warned:
+        rough_steps(whole, (1, 2))
+        whole.save(folder, "dp_reshardable")
+        resumed.load(folder, "dp_reshardable")
+        norms = [run.step(3)[1] for run in (whole, resumed)]
+    assert not warned and norms[0] == norms[1]
+    assert handles[0].state_dict() == handles[1].state_dict()
+    torch.testing.assert_close(masters_of(resumed), masters_of(whole), rtol=0, atol=1e-6)
 
 
 @alone
@@ -166,23 +187,28 @@ def test_half_precision_gives_the_stock_run(layout, dtype):
 
 
 @pytest.mark.any_device
-@pytest.mark.skipif(DEVICE == "cpu", reason="Megatron offloads only from a GPU")
+@needs_gpu
 @pytest.mark.parametrize(
     "settings",
     [
-        {"optimizer_offload_fraction": 1.0, "overlap_cpu_optimizer_d2h_h2d": True},
+        {"overlap_cpu_optimizer_d2h_h2d": True},
         {"optimizer_offload_fraction": 0.5, "reduction_settings": {"grad_reduce_in_fp32": False}},
     ],
     ids=["whole", "half, with bfloat16 gradients"],
 )
 @together
 def test_the_offloaded_precision_aware_optimizer(settings):
-    offload = {"optimizer_cpu_offload": True, "use_precision_aware_optimizer": True, **settings}
-    stock, ours = (
-        start("tp+distributed", dtype=torch.bfloat16, clip_grad=0.1, **offload) for _ in range(2)
-    )
-    assert_follows_stock(ours, stock, tolerance=1e-4)
+    stock, ours = (start("tp+distributed", clip_grad=0.1, **OFFLOAD | settings) for _ in range(2))
+    # Without Apex, Megatron takes the norm of bfloat16 gradients in bfloat16.
+    assert_follows_stock(ours, stock, tolerance=3e-4, of_norm=1e-2)
     assert ours.optimizer.optimizer.cpu_optimizers
+
+
+@pytest.mark.any_device
+@needs_gpu
+@alone
+def test_resuming_with_offload(tmp_path):
+    assert_resumes(tmp_path, distributed=True, **OFFLOAD)
 
 
 @alone

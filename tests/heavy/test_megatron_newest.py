@@ -7,16 +7,14 @@ from rough_run import STEPS, assert_weights, lines_of, our_warnings
 from test_megatron import (
     alone,
     assert_follows_stock,
+    assert_resumes,
     attach,
-    masters_of,
     reference,
     references,  # noqa: F401
     rough_steps,
     start,
     together,
 )
-
-import gradclip
 
 DETACHED_HEADS = {"mtp_num_layers": 1, "mtp_detach_heads": True}
 MUON = {"optimizer": "muon", "lr": 0.02, "muon_fp32_matmul_prec": "highest"}
@@ -97,18 +95,7 @@ def test_muon(settings):
 
 @together
 def test_resuming_with_layer_wise_muon(tmp_path):
-    settings = {"pp": 2, "distributed": True, "dtype": torch.bfloat16, "clip_grad": 0, **MUON}
-    whole, resumed = start(**settings), start(**settings)
-    handles = [attach(run, rule=rough_run.RULE) for run in (whole, resumed)]
-    with our_warnings() as warned:
-        rough_steps(whole, (1, 2))
-        whole.save(tmp_path, "dp_reshardable")
-        resumed.load(tmp_path, "dp_reshardable")
-    assert not warned
-    assert handles[0].state_dict() == handles[1].state_dict()
-    for run in (whole, resumed):
-        run.step(3)
-    torch.testing.assert_close(masters_of(resumed), masters_of(whole), rtol=0, atol=1e-6)
+    assert_resumes(tmp_path, pp=2, distributed=True, dtype=torch.bfloat16, **MUON)
 
 
 @alone
@@ -130,5 +117,5 @@ def test_refusals():
                 attach(run)
     run.named["decoder.final_layernorm.weight"].grad_norm_group = "mtp"
     with pytest.raises(RuntimeError, match="grad_norm_group"):
-        gradclip.attach(run.optimizer, model=run.model)
+        attach(run)
     assert "step" not in vars(run.optimizer)

@@ -18,9 +18,13 @@ typing.override = typing_extensions.override
 sys.modules["emerging_optimizers.legacy_soap"] = SimpleNamespace(SOAP=None)
 _load_from_bytes = torch.storage._load_from_bytes
 
-# These ask whether there is a card. If CUDA itself were asked, no forked rank could use it.
+# These ask whether there is a card, and which. If CUDA were asked, no forked rank could use it.
 _cards = int(os.environ.get("GRADCLIP_TEST_DEVICE") == "cuda")
-with mock.patch("torch._C._cuda_getDeviceCount", return_value=_cards):
+_card = SimpleNamespace(name="a card", major=8, minor=0, shared_memory_per_block_optin=0)
+with (
+    mock.patch("torch._C._cuda_getDeviceCount", return_value=_cards),
+    mock.patch("torch.cuda.get_device_properties", return_value=_card),
+):
     import megatron.core.models.gpt.gpt_layer_specs  # noqa: F401
     import torchtitan.models.qwen3
     import torchtitan.trainer  # noqa: F401
