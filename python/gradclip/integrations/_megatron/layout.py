@@ -36,7 +36,7 @@ class StageLayout:
         self._wrapper = chunks[0]
         self._distributed_optimizer = distributed_optimizer
         self.pipeline_group = self._wrapper.pp_group
-        self._tensor_group = getattr(self._wrapper, "tp_group", None)
+        self._tensor_group: Any = getattr(self._wrapper, "tp_group", None)
         if self._tensor_group is None:  # Before 0.15.
             self._tensor_group = parallel_state.get_tensor_model_parallel_group()
         self.shardings: dict[int, Sharding] = {}

@@ -11,6 +11,8 @@ _STEPS = ("ChainedOptimizer.step", "MixedPrecisionOptimizer.step", "FP32Optimize
 def check_supported(attachment: Attachment, optimizers: list[Any], chunks: list[Any]) -> None:
     """`optimizers` are the one that is attached, and then all that are chained within it."""
     obstacle = _in_the_optimizer(optimizers) or _in_the_model(attachment, chunks)
+    if not obstacle and attachment.options.get("check_replicas"):
+        obstacle = _in_the_copies(optimizers[0], chunks[0])
     if obstacle:
         raise RuntimeError(f"gradclip cannot clip under Megatron with {obstacle}")
 
@@ -63,4 +65,19 @@ def _in_the_model(attachment: Attachment, chunks: list[Any]) -> str | None:
                 "it to False in DistributedDataParallelConfig. To keep that check, attach with "
                 "error_if_nonfinite=True"
             )
+    return None
+
+
+def _in_the_copies(optimizer: Any, chunk: Any) -> str | None:
+    """Before 0.21, the layer-wise optimizer may deal out the embeddings too, stage by stage."""
+    is_layer_wise = is_a(optimizer, "megatron", "LayerWiseDistributedOptimizer")
+    if (
+        is_layer_wise
+        and not chunk.ddp_config.use_distributed_optimizer
+        and chunk.pp_group.size() > 1
+    ):
+        return (
+            "check_replicas, pipeline stages and this layer-wise optimizer, which may give the "
+            "copies of a tied embedding to different data-parallel ranks. Leave out check_replicas"
+        )
     return None
