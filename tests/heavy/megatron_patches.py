@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import trainer_imports  # isort: skip  # noqa: F401
 
+import numpy
 import shared_groups
 import torch
 from megatron.core import process_groups_config
@@ -124,6 +125,7 @@ multi_token_prediction.is_inference_column_parallel_linear = lambda module: Fals
 optimizer_config.is_te_min_version = lambda version: False
 # In 0.21 this warns with a keyword of Python 3.12.
 process_groups_config.warn_process_group_deprecation = lambda *args, **kwargs: None
+numpy.product = numpy.prod  # 0.13 calls it by the name that NumPy 2 has removed.
 # Saving would start a server process for this queue, which outlives its rank. The tests save
 # synchronously, and need none. Nor do they need the slow garbage collection after each save.
 if hasattr(strategies, "filesystem_async"):

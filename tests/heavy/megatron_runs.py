@@ -3,8 +3,8 @@
 import re
 import zlib
 
-import megatron_patches  # noqa: F401
 import megatron.core
+import megatron_patches  # noqa: F401
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state
@@ -14,7 +14,10 @@ from megatron.core.distributed import (
     finalize_model_grads,
 )
 from megatron.core.models.gpt import GPTModel
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec, get_gpt_mtp_block_spec
+from megatron.core.models.gpt.gpt_layer_specs import (
+    get_gpt_layer_local_spec,
+    get_gpt_mtp_block_spec,
+)
 from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
@@ -24,7 +27,7 @@ from exact import DEVICE
 
 WIDTH, VOCABULARY, LENGTH, SEQUENCES, LAYERS, EXPERTS = 16, 32, 8, 8, 4, 4
 VERSION = tuple(map(int, megatron.core.__version__.split(".")[:2]))
-_SHARDINGS_OF_0_13 = {
+_EARLIER_SHARDINGS = {
     "dp_reshardable": "dp_zero_gather_scatter",
     "fully_reshardable": "fully_sharded_model_space",
 }
@@ -195,8 +198,8 @@ class Run:
         return {name: self._piece(name, weights[_TIED.get(name, name)]) for name in self.named}
 
     def _state(self, sharding, **keywords):
-        if VERSION == (0, 13):
-            sharding = _SHARDINGS_OF_0_13.get(sharding)
+        if VERSION < (0, 15):
+            sharding = _EARLIER_SHARDINGS.get(sharding)
         metadata = {"distrib_optim_sharding_type": sharding, "chained_optim_avoid_prefix": True}
         metadata["dp_cp_group"] = parallel_state.get_data_parallel_group(with_context_parallel=True)
         state = {
@@ -276,7 +279,9 @@ def _tensor_group(name):
 
 def _name_in_one_process(name, chunk):
     layers = chunk.decoder.layers
-    name = re.sub(r"(?<=decoder\.layers\.)\d+", lambda i: str(layers[int(i[0])].layer_number - 1), name)
+    name = re.sub(
+        r"(?<=decoder\.layers\.)\d+", lambda i: str(layers[int(i[0])].layer_number - 1), name
+    )
     each = EXPERTS // parallel_state.get_expert_model_parallel_world_size()
     first = each * parallel_state.get_expert_model_parallel_rank()
     return re.sub(r"(?<=local_experts\.)\d+", lambda i: str(first + int(i[0])), name)
