@@ -226,7 +226,7 @@ def test_megatrons_own_check_for_nan():
 def test_the_recipe_for_slime(tmp_path):
     """slime calls the hook before each step, and asserts that the step has succeeded."""
     page, recipe = (ROOT / "docs/frameworks/megatron.md").read_text(), {}
-    exec(re.search(r"## slime.*?```py\n(.*?)```", page, re.DOTALL)[1], recipe)
+    exec(re.search(r"## slime.*?```python\n(.*?)```", page, re.DOTALL)[1], recipe)
     run = start(dtype=torch.bfloat16, distributed=True)
     run.model[0].role = "actor"
     with our_warnings(), contextlib.chdir(tmp_path):
