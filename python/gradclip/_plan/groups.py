@@ -100,12 +100,13 @@ def _is_short(tensor: Tensor, ranks: int) -> bool:
 
 
 def _facts(group: Any) -> _GroupFacts:
-    if group not in dist.distributed_c10d._world.pg_map:
+    inner = getattr(group, "group", group)  # slime wraps each, and has torch's calls unwrap it.
+    if inner not in dist.distributed_c10d._world.pg_map:
         raise ValueError("a process group of these gradients has been destroyed; pass the new one")
     if group not in _known:
-        entries = (entry.partition(":") for entry in dist.get_backend_config(group).split(","))
+        entries = (entry.partition(":") for entry in dist.get_backend_config(inner).split(","))
         backends = {device: backend for device, _, backend in entries}
-        _known[group] = _GroupFacts(tuple(dist.get_process_group_ranks(group)), backends, {})
+        _known[group] = _GroupFacts(tuple(dist.get_process_group_ranks(inner)), backends, {})
     return _known[group]
 
 
