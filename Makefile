@@ -19,7 +19,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bi
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
 .PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp wheels packages \
-	test-hosts test-heavy test-pinned lint format bench gpu-check \
+	test-hosts test-heavy test-versions test-pinned lint format bench gpu-check \
 	gpu-sim gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
 
 demo: .venv/gradclip.done
@@ -85,10 +85,22 @@ packages: build/dist.done build/python3.10/bin/python build/python3.14/bin/pytho
 test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
 
-test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done build/env/trl.done
-	$(BIN)/pytest -q --disable-warnings tests/heavy --ignore-glob='*deepspeed*'
+test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
+	$(BIN)/pytest -q --disable-warnings tests/heavy --ignore-glob='*deepspeed*' --ignore-glob='*newest*'
 	$(BIN)/pytest -q --disable-warnings --noconftest tests/heavy/test_deepspeed_*.py
-	PYTHONPATH=$(CURDIR)/build/env/trl $(BIN)/pytest -q tests/pinned/test_poisoned_rows.py
+
+# $(call beside,NAME) puts the packages of requirements/NAME.txt in front of .venv's.
+beside = PYTHONPATH=$(subst $() ,:,$(addprefix $(CURDIR)/build/env/,$(1)))
+PYTEST := $(BIN)/pytest -q --disable-warnings
+
+test-versions: .venv/heavy.done .venv/gradclip.done \
+		$(patsubst %,build/env/%.done,megatron-oldest megatron-newest recipes trl verl)
+	$(call beside,megatron-oldest) $(PYTEST) tests/heavy/test_megatron.py \
+		-k "(layout and tp+pp) or (pass_between and chained) or refusals"
+	$(call beside,megatron-newest) $(PYTEST) tests/heavy/test_megatron_newest.py \
+		tests/heavy/test_megatron.py -k "newest or refusals"
+	$(call beside,trl recipes) $(PYTEST) tests/pinned/test_poisoned_rows.py tests/pinned/test_recipes.py
+	$(call beside,verl) $(PYTEST) -p no:huggingface_hub tests/pinned/test_verl_plugin.py
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
@@ -148,8 +160,10 @@ gpu-sim-frameworks: .venv/test.done build/gpu-sim.done build/env/torchrec-optim.
 	PYTHONPATH=$(CURDIR)/build/env/torchrec-optim $(ON_STAND_IN) -m any_device \
 		tests/python/frameworks tests/pinned/test_torchrec_optimizer.py
 
-gpu-sim-trainers: .venv/heavy.done build/gpu-sim.done
+gpu-sim-trainers: .venv/heavy.done build/gpu-sim.done build/env/megatron-newest.done build/env/verl.done
 	$(ON_STAND_IN) -m any_device tests/heavy/test_megatron.py tests/heavy/test_torchtitan.py
+	$(call beside,megatron-newest) $(ON_STAND_IN) -m any_device tests/heavy/test_megatron_newest.py
+	$(call beside,verl) $(ON_STAND_IN) -p no:huggingface_hub tests/pinned/test_verl_engines.py
 
 gpu-check:
 	$(PYTHON) tests/gpu_check.py --device $(DEVICE) --results $(RESULTS)
@@ -178,9 +192,12 @@ build/env/%/requirements.done: requirements/%.txt requirements/pytest.txt | $(BI
 	$(INSTALL) --python $(@D) -r $<
 	touch $@
 
-build/env/axolotl.done build/env/trl.done: build/env/%.done: requirements/%.txt | $(BIN)/uv
+# Packages that lie beside .venv, without their dependencies.
+BESIDE := axolotl megatron-newest megatron-oldest recipes trl verl
+build/env/megatron-newest.done: AS_PYTHON := --python-version 3.12
+$(BESIDE:%=build/env/%.done): build/env/%.done: requirements/%.txt | $(BIN)/uv
 	rm -rf build/env/$*
-	$(INSTALL) --python .venv --no-deps --target build/env/$* -r $<
+	$(INSTALL) --python .venv $(AS_PYTHON) --no-deps --target build/env/$* -r $<
 	touch $@
 
 # TorchRec's optimizers beside .venv's torch. Its __init__ imports FBGEMM, which needs another torch.

@@ -8,7 +8,7 @@ from typing import Any
 
 _FRAMEWORKS = {"accelerate", "deepspeed", "fairscale", "lightning", "optimum-habana", "peft"}
 _FRAMEWORKS |= {"pytorch-lightning", "torch-xla", "torchrec", "transformers"}
-_FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan"}
+_FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan", "verl"}
 
 
 class _PrintVersion(argparse.Action):
