@@ -39,10 +39,14 @@ def config(stage, offload=False, bf16=False, overlap_comm=None, **more):
 
 
 def weights(module):
+    """One by one: older versions wait only for the last of several, which Gloo may reorder."""
     import deepspeed
 
-    with deepspeed.zero.GatheredParameters(list(module.parameters())):
-        return {name: p.detach().clone() for name, p in module.named_parameters()}
+    whole = {}
+    for name, parameter in module.named_parameters():
+        with deepspeed.zero.GatheredParameters([parameter]):
+            whole[name] = parameter.detach().clone()
+    return whole
 
 
 def backward(engine, loss):

@@ -31,6 +31,7 @@ class EngineHooks:
         name: str | None = None,
         loss: StepLoss | None = None,
     ) -> None:
+        attachment.require_version("deepspeed", "0.15", "0.20")
         check_supported(engine)
         attachment.require_stock_clip("deepspeed", engine, "clip_fp32_gradients")
         attachment.require_stock_clip("deepspeed", engine.optimizer, "unscale_and_clip_grads")

@@ -34,15 +34,22 @@ def stage_2_gradients(optimizer: Any) -> dict[int, Tensor]:
     return gradients
 
 
+def stage_3_groups(optimizer: Any) -> list[Any]:
+    """The ranks over which each of its `fp16_groups` is cut. Older versions have one for all."""
+    the_same = [optimizer.dp_process_group] * len(optimizer.fp16_groups)
+    return getattr(optimizer, "sub_group_process_groups", the_same)
+
+
 def stage_3_gradients(optimizer: Any) -> dict[int, Tensor]:
     gradients: dict[int, Tensor] = {}
+    groups = stage_3_groups(optimizer)
     for i, parameters in enumerate(optimizer.fp16_groups):
         if optimizer.offload_optimizer:
             sizes = [parameter.partition_numel() for parameter in parameters]
             pieces = optimizer.fp32_partitioned_groups_flat[i].grad[: sum(sizes)].split(sizes)
         else:
             pieces = optimizer.averaged_gradients[i]
-        rank = optimizer.sub_group_process_groups[i].rank()
+        rank = groups[i].rank()
         for parameter, piece in zip(parameters, pieces, strict=True):
             size = piece.numel()
             real = parameter.ds_numel - rank * size

@@ -23,6 +23,8 @@ def check_supported(engine: Any) -> None:
         "Muon, which replaces gradients by updates": any(
             getattr(p, "use_muon", False) for p in parameters
         ),
+        "ZenFlow": getattr(engine, "zenflow", False),
+        "Apex's amp": hasattr(engine, "amp_enabled") and engine.amp_enabled(),
         "gradients offloaded to NVMe": getattr(optimizer, "swap_optimizer", False),
         "torch_autocast in fp16": getattr(engine, "torch_autocast_z0_gradscaler", None)
         or getattr(optimizer, "torch_autocast_gradscaler", None),

@@ -16,6 +16,11 @@ _NEVER_SCALED = (
     "backward never applied. Unless you scale the loss yourself, the norm and the step are too "
     "small by that factor. Use ZeRO stage 1 or higher, or set loss_scale to 1"
 )
+# One method, under its older and its newer name.
+_OVERFLOW_TRACKERS = (
+    "update_overflow_tracker_for_param_grad",
+    "update_offload_overflow_tracker_for_param_grad",
+)
 
 
 class TorchOptimizerHooks:
@@ -33,7 +38,8 @@ class TorchOptimizerHooks:
         self.optimizer = engine.optimizer
         self.prepare = prepare
         self.factor = 1.0  # What the gradients still need, the loss scale included.
-        self._skipped_by_rule = False
+        # To DeepSpeed every skip is an overflow, but a rule's must not lower the loss scale.
+        self.skipped_by_rule = False
 
     def partitions(self) -> dict[Tensor, Any]:
         """The parameters that the wrapper clips, each with the group over which ZeRO cuts its
@@ -56,7 +62,7 @@ class TorchOptimizerHooks:
         pending = self.prepare(gradients=gradients, loss_scale=loss_scale, **more)
         report = pending.report
         self.optimizer.overflow = report.skipped
-        self._skipped_by_rule = report.skip_reason not in (None, "nonfinite", "overflow")
+        self.skipped_by_rule = report.skip_reason not in (None, "nonfinite", "overflow")
         if later and not report.skipped:
             self.factor = pending.hand_off()
         else:
@@ -64,14 +70,6 @@ class TorchOptimizerHooks:
             pending.close()
             self.factor = 1 / scale
         return report.skipped
-
-    def keep_scale_if_finite(self) -> None:
-        """To DeepSpeed every skip is an overflow, but a rule's must not lower the loss scale."""
-
-        def update(original: Any, overflow: bool = False) -> None:
-            original(overflow and not self._skipped_by_rule)
-
-        self.attachment.wrap(self.optimizer, "_update_scale", update)
 
 
 class FP16OptimizerHooks(TorchOptimizerHooks):
@@ -82,7 +80,11 @@ class FP16OptimizerHooks(TorchOptimizerHooks):
 
     def install(self) -> None:
         attachment, optimizer = self.attachment, self.optimizer
-        attachment.require(optimizer, "loss_scale_config", "_skip_invalid_grad_norm")
+        if not hasattr(optimizer, "_skip_invalid_grad_norm"):
+            raise RuntimeError(
+                "without ZeRO, gradclip needs DeepSpeed 0.19.8 or later for these half-precision "
+                "weights. Install that, or use ZeRO stage 1 or higher"
+            )
         scales = optimizer.loss_scale_config
         # bf16 is clipped at once, or DeepSpeed's own norm could overflow. fp16 could underflow.
         later = self.engine.fp16_enabled()
@@ -108,11 +110,14 @@ class FP16OptimizerHooks(TorchOptimizerHooks):
             finally:
                 scales.cur_scale = scale
 
+        def update_scale(original: Any, overflow: bool = False) -> None:
+            original(overflow and not self.skipped_by_rule)
+
         attachment.set(optimizer, "clip_grad", 0.0)
         attachment.wrap(optimizer, "step", step)
         attachment.wrap(optimizer, "backward", backward)
         attachment.wrap(optimizer, "unscale_and_clip_grads", unscale)
-        self.keep_scale_if_finite()
+        attachment.wrap(optimizer, "_update_scale", update_scale)
 
 
 class BF16OptimizerHooks(TorchOptimizerHooks):
@@ -135,7 +140,26 @@ class BF16OptimizerHooks(TorchOptimizerHooks):
         attachment.wrap(optimizer, "step", step)
 
 
-class ZeroStage2Hooks(TorchOptimizerHooks):
+class ZeroHooks(TorchOptimizerHooks):
+    """ZeRO's step stays DeepSpeed's. In all versions it updates the loss scale once the gradients
+    are complete, and skips if `overflow` is set after that. So the decision is made there."""
+
+    def decide_before_scale_update(
+        self, gradients_of: Callable[[Any], dict[int, Tensor]], offloaded: bool
+    ) -> None:
+        optimizer = self.optimizer
+
+        def update_scale(original: Any, _: bool = False) -> None:
+            if offloaded:
+                _wait_for_offload()
+            skip = self.decide(gradients_of(optimizer), optimizer.loss_scale, later=True)
+            original(skip and not self.skipped_by_rule)
+
+        self.attachment.wrap(optimizer, "_update_scale", update_scale)
+        self.attachment.mute(optimizer, "check_overflow")
+
+
+class ZeroStage2Hooks(ZeroHooks):
     """ZeRO's stages 1 and 2."""
 
     def partitions(self) -> dict[Tensor, Any]:
@@ -144,53 +168,40 @@ class ZeroStage2Hooks(TorchOptimizerHooks):
     def install(self) -> None:
         attachment, optimizer = self.attachment, self.optimizer
         attachment.require(optimizer, "averaged_gradients", "params_in_partition", "cpu_offload")
-
-        def decide(*args: Any, **kwargs: Any) -> None:
-            if optimizer.cpu_offload:
-                _wait_for_offload()
-            self.decide(found.stage_2_gradients(optimizer), optimizer.loss_scale, later=True)
-
-        attachment.set(optimizer, "check_grad_overflow", True)
-        attachment.wrap(optimizer, "check_overflow", decide)
+        self.decide_before_scale_update(found.stage_2_gradients, optimizer.cpu_offload)
         attachment.wrap(
             optimizer,
             "unscale_and_clip_grads",
             lambda _, flats, norm: scale_gradients_(flats, self.factor),
         )
-        self.keep_scale_if_finite()
         # DeepSpeed's own norms, with their float64 copies, and its search for NaN are not needed.
         attachment.mute(optimizer, "scaled_global_norm", torch.ones(()))
         attachment.mute(optimizer, "set_norm_for_param_grad_in_gpu")
-        attachment.mute(optimizer, "update_offload_overflow_tracker_for_param_grad")
+        for name in _OVERFLOW_TRACKERS:
+            if hasattr(optimizer, name):
+                attachment.mute(optimizer, name)
         # This one also takes the gradients to the host, so it has to run. Its norms go unread.
         if hasattr(optimizer, "_offload_compact_grad_partitions"):
             attachment.wrap(optimizer, "_offload_compact_grad_partitions", _without_float64)
 
 
-class ZeroStage3Hooks(TorchOptimizerHooks):
+class ZeroStage3Hooks(ZeroHooks):
     def partitions(self) -> dict[Tensor, Any]:
-        return _each(self.optimizer.fp16_groups, self.optimizer.sub_group_process_groups)
+        return _each(self.optimizer.fp16_groups, found.stage_3_groups(self.optimizer))
 
     def install(self) -> None:
         attachment, optimizer = self.attachment, self.optimizer
         attachment.require(optimizer, "averaged_gradients", "fp32_partitioned_groups_flat")
-        # Versions without this do not skip a step whose norm is infinite.
-        attachment.require(optimizer, "_loss_scale_update_and_overflow_cleanup")
-
-        def norms(_: Any) -> list[Tensor]:
-            if optimizer.offload_optimizer:
-                _wait_for_offload()
-            skip = self.decide(found.stage_3_gradients(optimizer), optimizer.loss_scale, later=True)
-            return [torch.tensor(math.inf if skip else 1.0)]
 
         def unscale(_: Any, index: int, norm: Any) -> None:
             scale_gradients_([optimizer.fp32_partitioned_groups_flat[index].grad], self.factor)
 
-        attachment.wrap(optimizer, "_get_norm_groups", norms)
+        self.decide_before_scale_update(found.stage_3_gradients, optimizer.offload_optimizer)
         attachment.wrap(optimizer, "unscale_and_clip_grads", unscale)
-        attachment.wrap(optimizer, "_combined_grad_scale", lambda _, norm: _inverse(self.factor))
-        self.keep_scale_if_finite()
-        attachment.mute(optimizer, "check_overflow")
+        # From 0.20 on, DeepSpeed's CPU Adam may be handed this divisor instead.
+        if hasattr(optimizer, "_combined_grad_scale"):
+            attachment.wrap(optimizer, "_combined_grad_scale", lambda *_: _inverse(self.factor))
+        attachment.mute(optimizer, "_get_norm_groups", [torch.ones(())])
         attachment.mute(optimizer, "_constant_buffered_norm2", 0.0)
 
 

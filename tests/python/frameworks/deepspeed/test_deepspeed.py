@@ -141,10 +141,39 @@ def test_state_travels_in_checkpoints(tmp_path):
 @on_two_ranks
 def test_a_missing_hook_is_named_and_nothing_stays_patched():
     engine = engine_for(2)
-    del engine.optimizer.check_grad_overflow
-    with pytest.raises(RuntimeError, match="check_grad_overflow"):
+    del engine.optimizer.averaged_gradients
+    with pytest.raises(RuntimeError, match="averaged_gradients"):
         gradclip.attach(engine)
     assert "check_overflow" not in vars(engine.optimizer)
+
+
+@on_two_ranks
+def test_an_unknown_version_and_a_replaced_clip_are_refused():
+    engine = engine_for(3)
+    engine.optimizer.unscale_and_clip_grads = lambda *args: pytest.fail("it has run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("deepspeed.__version__", "0.21.0")
+        with pytest.raises(RuntimeError, match=r"deepspeed 0.15 to 0.20"):
+            gradclip.attach(engine)
+        with pytest.raises(RuntimeError, match="unscale_and_clip_grads has been replaced"):
+            gradclip.attach(engine, check_version=False)
+        handle = gradclip.attach(engine, check_version=False, replace_clip=True)
+    assert_matches(train(engine, handle), zero.weights(engine.module), reference())
+
+
+@on_two_ranks
+def test_zenflow_is_refused():
+    import deepspeed
+
+    model, config = Net(), zero.config(3, offload=True)
+    config["zero_optimization"]["zenflow"] = {
+        "select_strategy": "step",
+        "select_interval": 4,
+        "update_interval": 2,
+    }
+    engine = deepspeed.initialize(model=model, optimizer=sgd(model.parameters()), config=config)[0]
+    with pytest.raises(RuntimeError, match="with ZenFlow"):
+        gradclip.attach(engine)
 
 
 @pytest.mark.parametrize(("stage", "offload"), [(0, False), (1, False), (2, True), (3, False)])
