@@ -10,6 +10,7 @@ from torch import Tensor
 from gradclip import _checkpoints
 from gradclip._clipper.closures import step_with_closure
 from gradclip._clipper.groups import Group
+from gradclip._clipper.layers import past_peft
 from gradclip._clipper.pending import PendingClip
 from gradclip._clipper.planner import model_items
 from gradclip._clipper.report import Report
@@ -48,7 +49,7 @@ class Clipper:
         per_parameter: Report each parameter's norm. All ranks must agree on it.
         layers: Report per-layer norms: with ``"auto"``, of the model's repeated blocks; or of the
             modules this many levels down, or of the parameters that match each of these patterns.
-            All ranks must agree on it.
+            PEFT's wrappers count as no level. All ranks must agree on it.
         check_replicas: Compare the copies of replicated gradients in every so-manyth step.
         log: A JSON Lines file, to which rank 0 appends each step.
         name: Written in each line of the log.
@@ -97,7 +98,7 @@ class Clipper:
             error_if_nonfinite,
             max_skips,
             per_parameter,
-            layers,
+            past_peft(layers, items),
             check_replicas,
             None if log is None else os.path.abspath(log),
             name,

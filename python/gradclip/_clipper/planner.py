@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gradclip import _native
 from gradclip._clipper.groups import Group
+from gradclip._clipper.layers import Layers, check_patterns, patterns_of
 from gradclip._clipper.waiting_gradients import all_planners
 from gradclip._find.modules import prefixes, unwrapped
 from gradclip._find.names import NamedParameter, named_parameters, shape_of
@@ -51,11 +52,11 @@ class Planner:
         options: ShardingOptions,
         engine: _native.Engine,
         by_rows: bool,
-        finds_layers: bool,
+        layers: Layers,
     ) -> None:
-        """`by_rows`: some rule needs row norms, so the plan depends on shapes. With `finds_layers`
-        it depends on which parameters are frozen."""
-        self._finds_layers = finds_layers
+        """`by_rows`: some rule needs row norms, so the plan depends on shapes. With
+        ``layers="auto"`` it depends on which parameters are frozen."""
+        self._finds_layers, self._layer_patterns = layers == "auto", patterns_of(layers)
         self.items, names = model
         self._names = {id(p): name for p, name in zip(self.items[::-1], names[::-1], strict=False)}
         self._by_position = not names and not are_modules(self.items)
@@ -122,6 +123,9 @@ class Planner:
             infos[-1].is_frozen = not found.tensors.parameters[each.owner].requires_grad
         if ungrouped:
             return builder.build(lambda layout: self._engine.plan(layout, infos, [], True))
+        if self._layer_patterns and not options.pipelined:  # Another stage may have the match.
+            everything = named_parameters(self.items, self._names, find(self.items, grads_by_id={}))
+            check_patterns(self._layer_patterns, [each.name for each in everything])
         others = self._sort_into_groups(found, named, infos, options.pipelined)
         by_rows = []
         if self._by_rows:  # A first plan tells each parameter's group.

@@ -4,7 +4,7 @@ import json
 import math
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from gradclip._clipper import replicas, state, stepping
 from gradclip._clipper.batch_norm import RunningStatistics
 from gradclip._clipper.fields import encoded_fields
 from gradclip._clipper.groups import Group
+from gradclip._clipper.layers import Layers, patterns_of
 from gradclip._clipper.loss_scale import (
     LossScale,
     is_stepped_by_scaler,
@@ -49,7 +50,7 @@ class Settings(NamedTuple):
     error_if_nonfinite: bool
     max_skips: int | None
     per_parameter: bool
-    layers: int | str | Sequence[str] | None
+    layers: Layers
     check_replicas: int | None
     log: str | None
     name: str | None
@@ -106,11 +107,8 @@ def listed_optimizers(optimizer: Any) -> list[Any]:
 
 
 def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.Engine:
-    finds_layers = settings.layers == "auto"
-    layers = None if finds_layers else settings.layers
-    layers = [layers] if isinstance(layers, str) else layers
-    depth = layers if isinstance(layers, int) else None
-    patterns = [] if layers is None or isinstance(layers, int) else list(layers)
+    depth = settings.layers if isinstance(settings.layers, int) else None
+    patterns = patterns_of(settings.layers)
     counts = {"max_skips": settings.max_skips, "check_replicas": settings.check_replicas}
     for name, count in {**counts, "layers": depth}.items():
         if count is not None and not count >= 1:
@@ -126,7 +124,7 @@ def _new_engine(specs: list[_native.GroupSpec], settings: Settings) -> _native.E
         layer_patterns=list(dict.fromkeys(patterns)),
         log=settings.log or "",
         max_skips=math.ceil(min(settings.max_skips or 0, 2**62)),
-        finds_layers=finds_layers,
+        finds_layers=settings.layers == "auto",
     )
 
 
@@ -158,9 +156,8 @@ class Run:
     def set_model(self, model: tuple[list[Any], list[str]]) -> None:
         self.model, settings = model, self.settings
         by_rows = any(rule.needs.row_norms for rule in self._rules.values())
-        finds_layers = settings.layers == "auto"
         self.planner = Planner(
-            model, settings.groups, settings.sharding, self.engine, by_rows, finds_layers
+            model, settings.groups, settings.sharding, self.engine, by_rows, settings.layers
         )
 
     def start_tracing(self) -> None:

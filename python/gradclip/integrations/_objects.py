@@ -17,8 +17,8 @@ def is_a(obj: Any, package: str, class_name: str) -> bool:
 
 
 def check_groups(attachment: Attachment, model: Any, **layout_keywords: Any) -> None:
-    """Raises now, and not at the first step, for a group that matches none of the parameters."""
-    if attachment.options["groups"]:
+    """Raises now, and not at the first step, for a group or a layer that matches no parameter."""
+    if attachment.options["groups"] or attachment.options.get("layers"):
         model = model if attachment.model is None else attachment.model
         Clipper(model, **{**layout_keywords, **attachment.options, "log": None}).state_dict()
 

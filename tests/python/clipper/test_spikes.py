@@ -157,7 +157,7 @@ def blocks():
     [
         (2, {"blocks.0": 2, "blocks.1": 0.2, "blocks.2": 0.02, "head": 0.002}),
         (1, {"blocks": 4.0404**0.5, "head": 0.002}),
-        (["head", "*.bias", "none"], {"head": 0.002, "*.bias": 1.010101**0.5, "none": 0}),
+        (["head", "*.bias"], {"head": 0.002, "*.bias": 1.010101**0.5}),
     ],
 )
 def test_layer_norms_change_nothing_that_is_clipped(layers, expected):
@@ -167,6 +167,20 @@ def test_layer_norms_change_nothing_that_is_clipped(layers, expected):
     shown = {name.removeprefix("layer_norm/"): v for name, v in metrics.items() if "/" in name}
     assert shown == pytest.approx(expected, rel=1e-6)
     assert torch.equal(model["head"].weight.grad, plain["head"].weight.grad)
+
+
+@pytest.mark.parametrize("pattern", ["none", "hea", "blocks.[^0-2]", "*.bias.*"])
+def test_a_pattern_for_layers_that_matches_nothing_is_refused(pattern):
+    model = blocks()
+    with pytest.raises(ValueError, match=r"in layers= matches none .* such as 'blocks"):
+        Clipper(model, Norm(1), layers=["head", "blocks.[^1]", pattern]).clip()
+    assert torch.equal(model["blocks"][0].weight.grad, blocks()["blocks"][0].weight.grad)
+
+
+def test_a_pattern_for_layers_may_match_outside_this_call():
+    model = blocks()
+    pending = Clipper(model, layers=["head", "blocks"]).prepare(parameters=[model["head"].bias])
+    assert pending.apply().as_dict()["layers"] == {"head": pytest.approx(0.001), "blocks": 0}
 
 
 @quiet

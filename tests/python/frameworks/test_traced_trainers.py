@@ -145,3 +145,21 @@ def test_auto_layers_under_peft():
     clipper = gradclip.Clipper(get_peft_model(model, lora), layers="auto")
     layers = clipper.clip().as_dict()["layers"]
     assert list(layers) == [f"base_model.model.transformer.h.{i}" for i in (1, 2)]
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize("holder", ["", "net."])
+def test_a_depth_counts_no_level_of_peft(depth, holder):
+    def layers(model):
+        if holder:
+            model = torch.nn.ModuleDict({"net": model})
+        clipper = gradclip.Clipper(model, layers=depth + holder.count("."))
+        return list(clipper.clip().as_dict()["layers"])
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=3, n_embd=8, n_head=1, vocab_size=9))
+    plain = layers(model)
+    wrapped = layers(
+        get_peft_model(model, LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True))
+    )
+    assert [name.replace("base_model.model.", "") for name in wrapped] == plain
+    assert (f"{holder}transformer.h.2" in plain) == (depth == 3)
