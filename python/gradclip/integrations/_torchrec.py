@@ -43,6 +43,7 @@ def _layout(attachment: Attachment, optimizer: Any, parameters: list[Tensor]) ->
 
 
 def install(attachment: Attachment, optimizer: Any) -> None:
+    attachment.require_version("torchrec", "1.1", "1.9")
     attachment.require(optimizer, "_clipping", "_max_gradient", "_norm_type", "_optimizer")
     attachment.require(optimizer, "_enable_global_grad_clip", "_sharded_params", "_step_num")
     attachment.require_stock_clip("torchrec", optimizer, "step", "clip_grad_norm_")

@@ -18,6 +18,7 @@ _AUXILIARY_LOSS = "torchtitan.models.common.aux_loss"  # Its hook only clears wh
 
 
 def install(attachment: Attachment, trainer: Any) -> None:
+    attachment.require_version("torchtitan", "0.4", "0.4")
     engine = getattr(trainer, "engine", trainer)
     attachment.require(engine, "optim", "model_parts", "num_completed_steps")
     optim = engine.optim
