@@ -40,6 +40,7 @@ class Attachment:
         rule: The user's rule, or None.
         wants_limit: Whether that rule is text with ``auto`` in it, for the framework's limit.
         keeps_limit: Whether the framework's limit applies: there is no rule, or it only skips.
+        norm_type: The user's for that limit, or None; so is `eps`.
         model: The user's model, or None.
         options: The user's keywords for each Clipper.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
@@ -61,10 +62,6 @@ class Attachment:
         replace_clip: bool = False,
         **options: Any,
     ) -> None:
-        if rule is not None and (norm_type is not None or eps is not None):
-            raise ValueError(
-                "norm_type= and eps= go with the framework's limit; set them on the rule"
-            )
         self.target: Any = None
         self.report: Report | None = None
         self.rule = rule
@@ -74,12 +71,13 @@ class Attachment:
         self.traces = bool(options.get("trace"))
         parts = rule if isinstance(rule, list | tuple) else [rule]
         self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
-        self._norm_type, self._eps = norm_type, 1e-6 if eps is None else eps
+        self.norm_type, self.eps = norm_type, eps
         self._check_version, self._replace_clip = check_version, replace_clip
         self._stock_clips: list[StockClip] = []
         self._patches = Patches(owner=self)
+        measuring = self._framework_rule(None, "norm", 2.0)  # This checks norm_type and eps.
         if rule is None:
-            rule = self._framework_rule(None, "norm", 2.0)
+            rule = measuring
         self._clippers = Clippers(functools.partial(_with_cap, rule, self.wants_limit))
         self._warned: set[str] = set()
         self._has_replaced_limit = False
@@ -87,6 +85,11 @@ class Attachment:
         trial: dict[str, Any] = {**self.options, "log": None}
         engine = Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)._run.engine
         self.keeps_limit = self.rule is None or (engine.only_skips() and not self.wants_limit)
+        if not self.keeps_limit and (norm_type is not None or eps is not None):
+            raise ValueError(
+                "norm_type= and eps= go with the framework's limit, which this rule replaces; set "
+                "them on the rule"
+            )
         Clipper([] if self.model is None else self.model)
 
     # Clipping.
@@ -168,9 +171,9 @@ class Attachment:
 
     def _framework_rule(self, limit: float | None, algorithm: Any, norm_type: float | str) -> Rule:
         """A limit of None, 0 or less only measures."""
-        order = norm_type if self._norm_type is None else self._norm_type
+        order = norm_type if self.norm_type is None else self.norm_type
         held = 0.0 if limit is None or float(limit) < 0 else float(limit)
-        return _from_settings(held, algorithm, order, self._eps)
+        return _from_settings(held, algorithm, order, 1e-6 if self.eps is None else self.eps)
 
     def _for_a_step(self, key: str, model: Any, keywords: Mapping[str, Any] | None) -> Clipper:
         for clip in self._stock_clips:

@@ -70,6 +70,8 @@ def _check(attachment: Attachment, optimizers: list[Any]) -> None:
             )
     if attachment.rule is None:
         raise ValueError("an optimizer has no limit of its own; pass rule=, such as Norm(1.0)")
+    if attachment.norm_type is not None or attachment.eps is not None:
+        raise ValueError("an optimizer has no limit for norm_type= and eps=; set them on the rule")
     if attachment.wants_limit:
         raise ValueError("an optimizer has no limit for 'auto' to stand for; give a number")
 
