@@ -20,7 +20,7 @@ _LAYOUT_OPTIONS = (
 )
 
 
-def _unwrapped(optimizer: Any) -> Any:
+def unwrapped(optimizer: Any) -> Any:
     while is_a(optimizer, "accelerate", "AcceleratedOptimizer"):
         optimizer = optimizer.optimizer
     return optimizer
@@ -76,7 +76,7 @@ class Clips:
         self, optimizer: Any, original: Callable[..., Any], closure: Any, limit: Any
     ) -> Report:
         """Steps or skips one prepared optimizer."""
-        inner, scaler = _unwrapped(optimizer), self._accelerator.scaler
+        inner, scaler = unwrapped(optimizer), self._accelerator.scaler
         # Under a scaler, Accelerate's own step would unscale again.
         step_inner = original if scaler is None else inner.step
 
@@ -103,12 +103,12 @@ class Clips:
             finally:
                 self._take(inner)  # The closure may have clipped.
         self._attachment.report = report
-        self._scaler_updates.after_step(scaler, map(_unwrapped, self._accelerator._optimizers))
+        self._scaler_updates.after_step(scaler, map(unwrapped, self._accelerator._optimizers))
         return report
 
     def drop(self, optimizer: Any) -> None:
         """Ends the steps that this optimizer has been clipped for, and has not taken."""
-        for pending in self._take(_unwrapped(optimizer)):
+        for pending in self._take(unwrapped(optimizer)):
             pending.close()
 
     def _take(self, inner: Any) -> list[PendingClip]:
@@ -146,7 +146,7 @@ class Clips:
             whole = all(id(p) in asked or not p.requires_grad for p in own)
             # Checkpoints store the key, so freezing a layer must not change it.
             places.append(f"{prepared.index(optimizer)}:{0 if whole else start}")
-            reached.append(_unwrapped(optimizer))
+            reached.append(unwrapped(optimizer))
             is_subset = is_subset or not whole
             for parameter in own:
                 unseen.pop(id(parameter), None)

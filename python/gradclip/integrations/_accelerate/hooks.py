@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from gradclip import Attachment, Report
-from gradclip.integrations._accelerate.clips import Clips
+from gradclip import Attachment, Report, get_total_norm
+from gradclip.integrations._accelerate.clips import Clips, unwrapped
 from gradclip.integrations._accelerate.unprepared import UnpreparedOptimizers
 from gradclip.integrations._objects import is_dummy_step
+from gradclip.integrations._xla import XlaSteps
 
 
 class _Skipped:
@@ -24,6 +26,10 @@ class _Skipped:
 
     def __repr__(self) -> str:
         return repr(bool(self))
+
+
+def _listed(parameters: Any) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
 
 
 class AcceleratorHooks:
@@ -41,8 +47,10 @@ class AcceleratorHooks:
     ) -> None:
         attachment.require(accelerator, "_optimizers", "_models", "scaler")
         kind = accelerator.distributed_type.value
-        if kind in ("XLA", "MEGATRON_LM"):
+        if kind == "MEGATRON_LM":
             raise RuntimeError(f"gradclip cannot attach to Accelerate's {kind} mode; use a Clipper")
+        if kind == "XLA" and accelerator.scaler is not None:
+            raise RuntimeError("gradclip cannot clip on XLA under a GradScaler; use bf16")
         clips = ("clip_grad_norm_", "clip_grad_value_")
         attachment.require_stock_clip("accelerate", accelerator, *clips)
         self._attachment = attachment
@@ -54,11 +62,18 @@ class AcceleratorHooks:
         self._engine: Any = None  # The hooks on DeepSpeed's engine.
         self._clips = Clips(attachment, accelerator)
         self._accumulated_loss: Tensor | float = 0.0
-        self._unprepared = UnpreparedOptimizers(attachment, accelerator, self._clip)
+        # Under XLA's FSDP the gradients count as averaged from the start.
+        self._xla = XlaSteps(
+            kind == "XLA" and not accelerator.gradient_state.is_xla_gradients_synced
+        )
+        apply_rule = None
+        if attachment.rule is not None and not self._deepspeed and limit() is None:
+            apply_rule = partial(self._clip, limit=math.inf, algorithm="norm", norm_type=2)
+        self._unprepared = UnpreparedOptimizers(attachment, accelerator, apply_rule)
         attachment.wrap(accelerator, "clip_grad_norm_", self._clip_grad_norm)
         attachment.wrap(accelerator, "clip_grad_value_", self._clip_grad_value)
-        attachment.wrap(accelerator, "prepare", self._prepare)
-        attachment.wrap(accelerator, "prepare_optimizer", self._prepare)
+        for name in ("prepare", "prepare_model", "prepare_optimizer"):
+            attachment.wrap(accelerator, name, self._prepare)
         attachment.wrap(accelerator, "backward", self._backward)
         self._own_clip = accelerator.clip_grad_norm_
         self._hook_prepared()
@@ -66,11 +81,11 @@ class AcceleratorHooks:
     def _prepare(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         prepared = original(*args, **kwargs)
         self._hook_prepared()
-        self._unprepared.look_again()
         return prepared
 
     def _hook_prepared(self) -> None:
         attachment = self._attachment
+        self._unprepared.look_again()
         if not self._deepspeed:
             for optimizer in self._accelerator._optimizers:
                 if attachment.holder(optimizer) is not attachment:
@@ -97,8 +112,8 @@ class AcceleratorHooks:
             total = self._accumulated_loss + getattr(share, "_local_tensor", share)
             self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
             attachment.fields.update(self._fields(), loss=total)
-        if attachment.rule is not None and not self._deepspeed and self._limit() is None:
-            self._unprepared.note_backward()
+        self._unprepared.note_backward()
+        self._xla.before_backward()
         self.note(loss=loss)
         self._clips.before_backward()
         return original(loss, **kwargs)
@@ -119,19 +134,32 @@ class AcceleratorHooks:
     def _clip_grad_norm(
         self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2
     ) -> Tensor | float | None:
+        if self._deepspeed:
+            return self._already_clipped((max_norm, "norm", norm_type))
+        if not self._accelerator.sync_gradients:
+            return self._norm_so_far(parameters, norm_type)
         return self._clip(parameters, max_norm, "norm", norm_type)
 
     def _clip_grad_value(self, _: Any, parameters: Any, clip_value: float) -> None:
-        self._clip(parameters, clip_value, "value", 2)
-
-    def _clip(
-        self, parameters: Any, limit: float, algorithm: str, norm_type: float
-    ) -> Tensor | float | None:
-        if not self._accelerator.sync_gradients:
-            return None  # Still accumulating.
         if self._deepspeed:
-            return self._already_clipped((limit, algorithm, norm_type))
-        listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+            self._already_clipped((clip_value, "value", 2))
+        elif self._accelerator.sync_gradients:
+            self._clip(parameters, clip_value, "value", 2)
+
+    def _norm_so_far(self, parameters: Any, norm_type: float) -> Tensor:
+        """Of what this rank has accumulated. Nothing is written, and no other rank is asked."""
+        grads = [p.grad for p in _listed(parameters) if p.grad is not None]
+        norm = get_total_norm(grads, norm_type, scope="local")
+        scaler = self._accelerator.scaler
+        if scaler is None or not grads:
+            return norm
+        scale: Tensor = scaler.scale(torch.ones((), device=self._accelerator.device))
+        return norm / scale
+
+    def _clip(self, parameters: Any, limit: float, algorithm: str, norm_type: float) -> Tensor:
+        for optimizer in self._accelerator._optimizers:
+            self._xla.average(unwrapped(optimizer))
+        listed = _listed(parameters)
         if not listed:
             self._attachment.warn_once("`parameters` is empty, so nothing is clipped")
         self._unprepared.note_clip(listed)
@@ -143,10 +171,11 @@ class AcceleratorHooks:
         if self._engine is None or report is None:
             return None
         asks = 0 < settings[0] < math.inf and self._attachment.keeps_limit
-        if asks and settings != self._engine.settings:
+        if asks and self._accelerator.sync_gradients and settings != self._engine.settings:
             raise ValueError(
                 f"DeepSpeed has already stepped, with the limit {self._engine.settings[0]} from "
-                f"its config. To clip by {settings[1]} at {settings[0]}, pass rule= to attach"
+                f"its config. To clip by {settings[1]} at {settings[0]}, set that in the "
+                "config, or give attach a rule that clips so"
             )
         return float(report.norm)
 
@@ -158,15 +187,36 @@ class AcceleratorHooks:
             return original(closure)
         self._before_step()
         limit = self._limit()
-        report = self._clips.step(
-            optimizer, original, closure, math.inf if limit is None else limit
-        )
+        if limit is None:
+            limit = math.inf
+        if self._xla.enabled:
+            report = self._step_on_xla(optimizer, original, closure, limit)
+        else:
+            report = self._clips.step(optimizer, original, closure, limit)
         optimizer._is_overflow = report.skipped if report.ready else self._skipped(report)
         return None
+
+    def _step_on_xla(self, optimizer: Any, original: Any, closure: Any, limit: float) -> Report:
+        inner, state = unwrapped(optimizer), optimizer.gradient_state
+
+        def evaluate() -> Any:
+            loss = closure()
+            self._xla.average(inner)
+            return loss
+
+        if closure is None:
+            self._xla.average(inner)
+        state.is_xla_gradients_synced = True  # Or Accelerate's step would average them again.
+        try:
+            return self._clips.step(optimizer, original, closure and evaluate, limit)
+        finally:
+            state.is_xla_gradients_synced = False
+            self._xla.end_step(inner)
 
     def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
         if self._accelerator.sync_gradients:
             self._clips.drop(optimizer)  # The user may have dropped this step, on seeing its norm.
+            self._xla.forget(unwrapped(optimizer))
         return original(*args, **kwargs)
 
 

@@ -1,6 +1,5 @@
 """Optimizers that did not go through `accelerator.prepare`, so that Accelerate never sees them."""
 
-import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,21 +18,37 @@ class UnpreparedOptimizers:
 
     torch offers only a hook on all optimizers for that. So it is set only while some of the
     prepared models' parameters have no prepared optimizer, and it acts only on those.
+
+    Args:
+        clip: Applies the rule to these parameters. None, where the rule is not to be applied.
     """
 
-    def __init__(self, attachment: Attachment, accelerator: Any, clip: Callable[..., Any]) -> None:
+    def __init__(
+        self, attachment: Attachment, accelerator: Any, clip: Callable[[list[Tensor]], Any] | None
+    ) -> None:
         self._attachment = attachment
         self._accelerator = accelerator
         self._clip = clip
         self._remove_hook: Callable[[], object] = lambda: None
-        self._strays: set[int] | None = None  # Those parameters, by id; None until they are sought.
+        self._strays: set[int] = set()  # Those parameters, by id.
+        self._has_seen_backward = False
         self._clipped: set[int] = set()  # Since the last backward pass.
         self._idle_backwards = 0
-        attachment.on_detach(self.look_again)
+        attachment.on_detach(lambda: self._remove_hook())
 
     def look_again(self) -> None:
+        """Does not wait for a backward pass, since the first may run inside a step's closure."""
         self._remove_hook()
-        self._strays = None
+        self._has_seen_backward = False
+        if self._clip is None:
+            return
+        held = set(map(id, parameters_of(self._accelerator._optimizers)))
+        owned = (p for model in self._accelerator._models for p in model.parameters())
+        self._strays = {id(p) for p in owned if p.requires_grad} - held
+        if self._strays:
+            method = weakref.WeakMethod(self._before_step)
+            hook = register_optimizer_step_pre_hook(lambda *a: (m := method()) and m(*a))
+            self._remove_hook = weakref.finalize(self, hook.remove)
 
     def note_clip(self, parameters: list[Tensor]) -> None:
         self._clipped.update(map(id, parameters if self._strays else ()))
@@ -41,14 +56,11 @@ class UnpreparedOptimizers:
     def note_backward(self) -> None:
         attachment, accelerator = self._attachment, self._accelerator
         self._clipped.clear()
-        if self._strays is None:
-            held = set(map(id, parameters_of(accelerator._optimizers)))
-            owned = (p for model in accelerator._models for p in model.parameters())
-            self._strays = {id(p) for p in owned if p.requires_grad} - held
-            if self._strays and accelerator.scaler is None:
-                method = weakref.WeakMethod(self._before_step)
-                hook = register_optimizer_step_pre_hook(lambda *a: (m := method()) and m(*a))
-                self._remove_hook = weakref.finalize(self, hook.remove)
+        if self._clip is None:
+            return
+        if not self._has_seen_backward:
+            self.look_again()  # Layers may have been unfrozen since they were prepared.
+            self._has_seen_backward = True
         if attachment.report is None and not accelerator._optimizers:
             self._idle_backwards += accelerator.sync_gradients
             if self._idle_backwards == _BACKWARDS_BEFORE_WARNING:
@@ -57,9 +69,35 @@ class UnpreparedOptimizers:
                     "accelerator.prepare. Prepare it, or call accelerator.clip_grad_norm_"
                 )
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        due = (self._strays or set()) - self._clipped
-        parameters = [p for p in parameters_of([optimizer]) if id(p) in due]
-        has_closure = any(map(callable, (*args[1:], kwargs.get("closure"))))
-        if parameters and not has_closure:
-            self._clip(parameters, math.inf, "norm", 2)
+    def _unclipped(self, optimizer: Any) -> list[Tensor]:
+        due = self._strays - self._clipped
+        return [p for p in parameters_of([optimizer]) if id(p) in due]
+
+    def _refuse_unclipped(self, optimizer: Any, circumstance: str) -> None:
+        if self._unclipped(optimizer):
+            raise RuntimeError(
+                f"this {type(optimizer).__name__} did not go through accelerator.prepare, so "
+                f"gradclip cannot apply its rule {circumstance}. Prepare the optimizer, or call "
+                "accelerator.clip_grad_norm_ after each backward pass"
+            )
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        """`args` begins with the optimizer. What it returns replaces the step's arguments."""
+        if self._strays.isdisjoint(map(id, parameters_of([optimizer]))):
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if callable(closure):
+
+            def evaluate() -> Any:
+                loss = closure()
+                self._refuse_unclipped(optimizer, "to a closure")
+                return loss
+
+            if "closure" in kwargs:
+                return args, {**kwargs, "closure": evaluate}
+            return (optimizer, evaluate, *args[2:]), kwargs
+        if self._accelerator.scaler is not None:
+            self._refuse_unclipped(optimizer, "under a scaler")
+        elif self._clip is not None and (parameters := self._unclipped(optimizer)):
+            self._clip(parameters)
+        return None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gradclip import Attachment
 from gradclip.integrations._deepspeed.engine import EngineHooks
-from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin
+from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin, is_lightnings
 from gradclip.integrations._objects import parameters_of
 
 KEY = Attachment.STATE_KEY
@@ -69,6 +69,8 @@ class _Hooks(Steps):
         if (engine := self._note(module)) is not None:
             engine.ask(limit, algorithm, norm_type)  # It clips inside its step.
             return None
+        self.xla.forget(_raw(optimizer))
+        self.xla.average(_raw(optimizer))
         report = self.clip(
             _raw(optimizer),
             limit=limit,
@@ -80,13 +82,25 @@ class _Hooks(Steps):
 
     def optimizer_step(self, original: Any, optimizer: Any, **kwargs: Any) -> Any:
         if (latest := getattr(self._strategy, "_deepspeed_engine", None)) is None:
-            self.loss.close()
-            return self.step(optimizer, optimizer.step, **kwargs)
+            return self._step_without_deepspeed(optimizer, **kwargs)
         self._note(latest)
         output = original(optimizer, **kwargs)
         for hooks in self._engines.values():
             if hooks.take_report() is not None:
                 hooks.ask(None)  # A call to clip_gradients holds for one step.
+        return output
+
+    def _step_without_deepspeed(self, optimizer: Any, closure: Any = None, **kwargs: Any) -> Any:
+        def evaluate() -> Any:
+            loss = closure()
+            self.xla.average(optimizer)
+            return loss
+
+        self.loss.close()
+        if closure is None:
+            self.xla.average(optimizer)
+        output = self.step(optimizer, optimizer.step, closure and evaluate, **kwargs)
+        self.xla.end_step(optimizer)
         return output
 
     def save(
@@ -124,6 +138,11 @@ def _optimizers(state: Any) -> dict[str, Any]:
 
 def install(attachment: Attachment, fabric: Any) -> None:
     check_plugin(fabric.strategy.precision)
+    if is_lightnings(fabric.strategy, "XLAFSDPStrategy"):
+        raise RuntimeError(
+            "gradclip cannot clip under XLAFSDPStrategy, whose shards belong to no process group. "
+            "Shard with XLA's SPMD instead"
+        )
     attachment.require_stock_clip(PACKAGES, fabric, "clip_gradients")
     clips = ("clip_gradients_norm", "clip_gradients_value")
     attachment.require_stock_clip(PACKAGES, fabric.strategy, *clips)

@@ -6,8 +6,7 @@ import torch
 
 from gradclip import Attachment
 from gradclip.integrations._deepspeed.engine import EngineHooks
-from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin
-from gradclip.integrations._objects import is_a
+from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin, is_lightnings
 
 
 def check_trainer(attachment: Attachment, trainer: Any) -> None:
@@ -18,11 +17,7 @@ def check_trainer(attachment: Attachment, trainer: Any) -> None:
 
 
 def is_deepspeed(trainer: Any) -> bool:
-    return _is(trainer.strategy, "DeepSpeedStrategy")
-
-
-def _is(obj: Any, class_name: str) -> bool:
-    return is_a(obj, "lightning", class_name) or is_a(obj, "pytorch_lightning", class_name)
+    return is_lightnings(trainer.strategy, "DeepSpeedStrategy")
 
 
 def _is_overridden(obj: Any, hook: str) -> bool:
@@ -111,25 +106,33 @@ class Fit(Steps):
         keywords = {"limit": clip_val, "algorithm": gradient_clip_algorithm}
         if self._step_follows:
             self.put_off = keywords  # So the gradients are read only once.
-        else:
-            optimizer = optimizer.optimizer if _is(optimizer, "LightningOptimizer") else optimizer
-            self.clip(optimizer, **keywords)
+            return
+        if is_lightnings(optimizer, "LightningOptimizer"):
+            optimizer = optimizer.optimizer
+        self.xla.average(optimizer)
+        self.clip(optimizer, **keywords)
 
     def _optimizer_step(
         self, original: Any, optimizer: Any, model: Any, closure: Any, **kwargs: Any
     ) -> Any:
         def evaluate() -> Any:
             result = closure()
+            if result is None and self.xla.enabled and model.automatic_optimization:
+                raise RuntimeError("on XLA, Lightning needs training_step to return a loss")
+            self.xla.average(optimizer)
             self.plugin._after_closure(model, optimizer)
             return result
 
         if not model.automatic_optimization:
             self.loss.close()
         if getattr(self.plugin, "scaler", None) is None:
-            if not self._evaluates_first(optimizer):
-                return self.step(optimizer, optimizer.step, evaluate, **kwargs)
-            loss = torch.enable_grad()(evaluate)()
-            return self.step(optimizer, optimizer.step, lambda: loss, **kwargs)
+            if self._evaluates_first(optimizer):
+                loss = torch.enable_grad()(evaluate)()
+                output = self.step(optimizer, optimizer.step, lambda: loss, **kwargs)
+            else:
+                output = self.step(optimizer, optimizer.step, evaluate, **kwargs)
+            self.xla.end_step(optimizer)
+            return output
         if isinstance(optimizer, torch.optim.LBFGS):
             return original(optimizer, model=model, closure=closure, **kwargs)  # It refuses.
         # Under a scaler, Lightning evaluates the closure itself. With no loss it takes no step, and

@@ -11,11 +11,16 @@ from gradclip.integrations._loss_scale import (
     without_scaler_notes,
 )
 from gradclip.integrations._losses import StepLoss
-from gradclip.integrations._objects import is_dummy_step, parameters_of
+from gradclip.integrations._objects import is_a, is_dummy_step, parameters_of
+from gradclip.integrations._xla import XlaSteps
 
 PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")
 # The classes whose optimizer_step is known, and can be replaced.
-PLUGINS = ("Precision", "MixedPrecision", "FSDPPrecision", "DeepSpeedPrecision")
+PLUGINS = ("Precision", "MixedPrecision", "FSDPPrecision", "DeepSpeedPrecision", "XLAPrecision")
+
+
+def is_lightnings(obj: Any, class_name: str) -> bool:
+    return any(is_a(obj, package, class_name) for package in PACKAGES)
 
 
 def check_plugin(plugin: Any) -> None:
@@ -32,6 +37,7 @@ class Steps:
         self.attachment = attachment
         self.plugin = plugin
         self.loss = StepLoss()
+        self.xla = XlaSteps(is_lightnings(plugin, "XLAPrecision"))
         self.reports: dict[str | None, Report] = {}  # Each optimizer's latest, by its name.
         self._optimizers: list[Any] = []  # All that share the scaler.
         self._clips: dict[Any, PendingClip] = {}  # By the optimizer that is yet to take each.
@@ -54,6 +60,7 @@ class Steps:
 
     def before_backward(self, loss: Any) -> None:
         self._scaler_updates.before_backward()
+        self.xla.before_backward()
         for optimizer in list(self._clips):
             if all(parameter.grad is None for parameter in parameters_of([optimizer])):
                 self._clips.pop(optimizer).close()  # The user has dropped that step.

@@ -206,12 +206,75 @@ def test_a_rule_reaches_an_unprepared_optimizer(first_is_prepared):
     assert not _global_optimizer_pre_hooks
 
 
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_a_closure_on_an_unprepared_optimizer_must_clip(by_keyword):
+    run = Run(prepared=False, rule="norm(auto)")
+    (optimizer,) = run.optimizers
+
+    def step(closure):
+        optimizer.zero_grad()
+        return optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
+
+    with pytest.raises(RuntimeError, match=r"accelerator.prepare.*to a closure"):
+        step(lambda: run.backward([3.0, 4.0]))
+    assert run.moved == [0, 0, 0, 0]
+    assert step(lambda: run.backward([3.0, 4.0]) or run.clip(1)) == 5
+    assert run.moved == [0.6, 0.8, 0, 0]
+
+
+def test_an_unprepared_optimizer_under_a_scaler_must_be_clipped():
+    run = Run(scale=64, prepared=False, rule="norm(1)")
+    run.backward([3.0, 4.0])
+    with pytest.raises(RuntimeError, match=r"accelerator.prepare.*under a scaler"):
+        run.accelerator.scaler.step(run.optimizers[0])
+    assert run.moved == [0, 0, 0, 0]
+
+
+def test_an_unprepared_optimizer_that_steps_while_others_accumulate():
+    run = Run(prepared=False, parts=2, rule="norm(1)")
+    with run.accelerator.accumulate(run.model):
+        run.backward([6.0, 8.0])
+        run.step()
+    assert run.moved == [0.6, 0.8, 0, 0]
+
+
 def test_a_rule_that_nothing_applies_warns():
-    run = Run(prepared=False, rule="norm(1)")
+    run, weight = Run(prepared=False, rule="norm(1)"), torch.ones((), requires_grad=True)
     with pytest.warns(UserWarning, match="no optimizer went through") as caught:
         for _ in range(20):
-            run.optimizers[0].step(lambda: run.backward([3.0, 4.0]))
+            run.accelerator.backward(weight * 2)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("scale", [None, 64])
+def test_a_clip_while_accumulating_returns_the_norm_so_far(scale):
+    run, norms = Run(parts=2, scale=scale), []
+    for first in ([6.0, 8.0], [-6.0, 8.0]):
+        with run.accelerator.accumulate(run.model):
+            run.backward(first)
+            norms.append(run.clip(1))
+            run.step()
+    assert norms == [5, 8] and run.moved == [0, 1, 0, 0] and run.handle.report.step == 1
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_rule_that_only_skips_takes_the_limits_order_and_eps(calls):
+    run = Run(rule="skipabove(10)", norm_type="inf", eps=4)
+    for first in ([3.0, 4.0], [8.0, 8.0]):
+        run.backward(first)
+        for _ in range(calls):
+            run.clip(1)
+        run.step()
+    assert run.moved == [3 / 8, 4 / 8, 0, 0] and run.handle.report.skipped
+
+
+@pytest.mark.parametrize("rule", ["norm(1)", "skipabove(auto)", "skipspikes + zclip"])
+@pytest.mark.parametrize("option", [{"norm_type": 1}, {"eps": 1}])
+def test_other_rules_have_their_own_order_and_eps(rule, option):
+    with pytest.raises(ValueError, match="set them on the rule"):
+        Run(rule=rule, **option)
+    with pytest.raises(ValueError, match="set them on the rule"):
+        gradclip.attach(torch.optim.SGD([torch.ones(1)]), rule="skipspikes", **option)
 
 
 @pytest.mark.parametrize("unscaled_by", ["the scaler", "clip"])
