@@ -5,6 +5,7 @@ import math
 import os
 
 import pytest
+import torch
 import torch.distributed as dist
 
 import gradclip
@@ -28,13 +29,17 @@ def engine_for(stage, **options):
     return deepspeed.initialize(model=model, optimizer=sgd(groups), config=config)[0]
 
 
+def step(engine, batch):
+    engine.backward(engine(**batch)["loss"])
+    with torch.no_grad():  # 0.18.9 gathers into a tensor that requires grad, which Gloo refuses.
+        engine.step()
+
+
 def train(engine, handle):
     """The norms, and the loss scale after each step."""
     norms, scales = [], []
     for batch in batches(dist.get_rank(), 2):
-        for _ in range(engine.gradient_accumulation_steps()):
-            engine.backward(engine(**batch)["loss"])
-            engine.step()
+        step(engine, batch)
         norms.append(handle.report.grad_norm)
         scales.append(getattr(engine.optimizer, "loss_scale", None))
     return norms, scales
@@ -44,10 +49,26 @@ def train(engine, handle):
 @on_two_ranks
 def test_float32_by_norm_and_by_value(stage, offload):
     for clip, options in (("norm", {}), ("value", {"rule": gradclip.Value(LIMIT)})):
-        engine = engine_for(stage, offload=offload, gradient_accumulation_steps=2)
+        engine = engine_for(stage, offload=offload)
         norms, _ = train(engine, gradclip.attach(engine, **options))
         assert_matches(norms, zero.weights(engine.module), reference(clip))
         assert engine.skipped_steps == 1
+
+
+@each_layout
+@on_two_ranks
+def test_accumulation_as_stock(stage, offload):
+    """Not beside the reference: ZeRO 2 of 0.17.6 loses micro-batches, with or without gradclip."""
+    stock, engine = (
+        engine_for(stage, offload=offload, gradient_accumulation_steps=2) for _ in range(2)
+    )
+    handle = gradclip.attach(engine)
+    for each in (stock, engine):
+        for batch in batches(dist.get_rank(), 2, bad=False):
+            step(each, batch)
+    assert (handle.report.step, handle.report.clipped) == (3, True)
+    assert handle.report.grad_norm == pytest.approx(float(stock.get_global_grad_norm()), rel=1e-5)
+    torch.testing.assert_close(zero.weights(engine.module), zero.weights(stock.module))
 
 
 @each_layout

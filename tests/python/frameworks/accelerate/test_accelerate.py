@@ -109,3 +109,11 @@ def test_state_travels_in_checkpoints(tmp_path):
     (tmp_path / "gradclip.json").unlink()
     with pytest.warns(UserWarning, match="afresh"):
         second[0].load_state(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp1", "fsdp2"])
+@on_ranks(2, pool="deepspeed")
+def test_a_clip_while_ranks_accumulate_changes_nothing(kind):
+    run = prepared(kind, steps=2)
+    data = collated(samples()[run[0].process_index :: 2], 1)
+    assert_matches(train(*run, data=data), accelerated.weights(run[2], kind), reference())
