@@ -78,5 +78,6 @@ def _check(attachment: Attachment, optimizers: list[Any]) -> None:
 
 def _attached_copy(optimizer: Any, options: dict[str, Any], state: Any) -> Any:
     """A copy's steps are not the original's, so it has no log."""
-    attach(optimizer, **{**options, "log": None}).load_state_dict(state)
+    keywords: dict[str, Any] = {**options, "log": None}
+    attach(optimizer, **keywords).load_state_dict(state)
     return optimizer

@@ -74,7 +74,7 @@ def test_a_rule_skips_on_every_rank(kind):
 def test_deepspeed():
     run = prepared("zero2")
     assert_matches(train(*run), accelerated.weights(run[2], "zero2"), reference())
-    with pytest.raises(ValueError, match="pass rule="):
+    with pytest.raises(ValueError, match="give attach a rule"):
         run[0].clip_grad_norm_(run[2].parameters(), 5)
 
 
