@@ -1,6 +1,7 @@
 """What differs between DeepSpeed's versions. `make test-pinned` runs this once for each of several,
 with that version first on the path."""
 
+import gc
 import math
 import os
 
@@ -23,6 +24,7 @@ def engine_for(stage, **options):
     import deepspeed
 
     os.environ["LOCAL_SIZE"] = "2"  # Or older versions would ask numactl.
+    gc.freeze()  # They also collect garbage many times, and would scan every imported module.
     model = Net()
     groups = [{"params": list(layer.parameters())} for layer in (model.first, model.second)]
     config = zero.config(stage, gradient_clipping=LIMIT, **options)
