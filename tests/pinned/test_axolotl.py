@@ -24,7 +24,7 @@ plugins:
 """
 SETTINGS = """
 gradclip:
-  rule: skipspikes + zclip(max_norm=auto)
+  rule: norm(auto)
   log: gradclip.jsonl
 """
 
@@ -43,7 +43,7 @@ def test_a_config_file_attaches(settings, tmp_path, monkeypatch):
     config, trainer = configured(settings), trainer_for("single", tmp_path)
     PluginManager.get_instance().post_trainer_create(config, trainer)
     trainer.train()
-    assert_matches(*results(trainer, "single"), reference())  # ZClip's warm-up clips to its cap.
+    assert_matches(*results(trainer, "single"), reference())
     (plugin,) = PluginManager.get_instance().plugins.values()
     assert (plugin.handle.report.step, plugin.handle.report.limit) == (STEPS, LIMIT)
     assert Path("gradclip.jsonl").exists() == (settings == SETTINGS)
