@@ -70,11 +70,14 @@ def _check(attachment: Attachment, optimizers: list[Any]) -> None:
             )
     if attachment.rule is None:
         raise ValueError("an optimizer has no limit of its own; pass rule=, such as Norm(1.0)")
+    if attachment.norm_type is not None or attachment.eps is not None:
+        raise ValueError("an optimizer has no limit for norm_type= and eps=; set them on the rule")
     if attachment.wants_limit:
         raise ValueError("an optimizer has no limit for 'auto' to stand for; give a number")
 
 
 def _attached_copy(optimizer: Any, options: dict[str, Any], state: Any) -> Any:
     """A copy's steps are not the original's, so it has no log."""
-    attach(optimizer, **{**options, "log": None}).load_state_dict(state)
+    keywords: dict[str, Any] = {**options, "log": None}
+    attach(optimizer, **keywords).load_state_dict(state)
     return optimizer
