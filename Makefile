@@ -102,7 +102,10 @@ test-versions: .venv/heavy.done .venv/gradclip.done \
 	$(call beside,trl recipes) $(PYTEST) tests/pinned/test_poisoned_rows.py tests/pinned/test_recipes.py
 	$(call beside,verl) $(PYTEST) -p no:huggingface_hub tests/pinned/test_verl_plugin.py
 
+OLD_DEEPSPEEDS := 0.15.0 0.18.0 0.19.9
+
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
+		$(OLD_DEEPSPEEDS:%=build/env/deepspeed-%.done) \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
 	PYTHONPATH=build/env/axolotl $(BIN)/pytest -q tests/pinned/test_axolotl.py
 	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec*.py tests/python/frameworks/transformers
@@ -110,6 +113,9 @@ test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		tests/python/frameworks/test_resuming.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
 		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
+	build/env/xla/bin/pytest -q tests/pinned/test_xla_frameworks.py
+	for version in $(OLD_DEEPSPEEDS); do $(call beside,deepspeed-$$version) \
+		build/env/xla/bin/pytest -q tests/pinned/test_deepspeed_versions.py || exit 1; done
 
 build/tools/bin/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/tools --channel conda-forge actionlint
@@ -198,6 +204,11 @@ build/env/megatron-newest.done: AS_PYTHON := --python-version 3.12
 $(BESIDE:%=build/env/%.done): build/env/%.done: requirements/%.txt | $(BIN)/uv
 	rm -rf build/env/$*
 	$(INSTALL) --python .venv $(AS_PYTHON) --no-deps --target build/env/$* -r $<
+	touch $@
+
+build/env/deepspeed-%.done: | $(BIN)/uv
+	rm -rf build/env/deepspeed-$*
+	$(INSTALL) --python .venv --no-deps --target build/env/deepspeed-$* deepspeed==$*
 	touch $@
 
 # TorchRec's optimizers beside .venv's torch. Its __init__ imports FBGEMM, which needs another torch.

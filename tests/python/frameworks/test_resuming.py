@@ -17,6 +17,7 @@ from torch.distributed.checkpoint.state_dict import (
 import gradclip
 from gradclip import AdaGC, AutoClip, Clipper, Norm, Rule, ZClip
 from ranks import mine, on_ranks
+from stored import assert_covers
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning",
@@ -185,7 +186,7 @@ def test_a_version_1_checkpoint(tmp_path):
     rules = [ZClip(warmup_steps=2), AutoClip(history=4), AdaGC(warmup_steps=2)]
     clipper = Clipper(nn.Linear(2, 2), rules)
     dcp.load({"clipper": clipper}, checkpoint_id=tmp_path)
-    assert clipper.state_dict()["learned"] == state["learned"]
+    assert_covers(clipper.state_dict()["learned"], state["learned"])
 
 
 def test_torchs_helpers_take_no_step_and_leave_the_handle(tmp_path):
