@@ -1,9 +1,9 @@
 """The Clipper's `layers`, as the caller writes them: "auto", a depth, or patterns for names."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
+from gradclip import _native
 from gradclip._find.modules import prefixes
 from gradclip._find.parameters import are_modules
 
@@ -32,12 +32,12 @@ def patterns_of(layers: Layers) -> list[str]:
 
 
 def check_patterns(patterns: list[str], names: list[str]) -> None:
-    """Matches as the engine does, where a module's name stands for all that it holds."""
-    for pattern in patterns if names else ():
-        glob = pattern.replace("[^", "[!")
-        if pattern in names or any(
-            fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}.*") for name in names
-        ):
+    """A module's name stands for all that it holds."""
+    if not (patterns and names):
+        return
+    index = _native.NameIndex(names)
+    for pattern in patterns:
+        if index.matches(pattern) or index.matches(f"{pattern}.*"):
             continue
         raise ValueError(
             f"{pattern!r} in layers= matches none of the model's parameters, which have names "

@@ -25,6 +25,7 @@ def install(attachment: Attachment, trainer: Any) -> None:
     attachment.claim(optim)
     attachment.require(optim, "_run_update", "_update", "gradient_clipper", "optimizers")
     attachment.require_stock_clip("torchtitan", optim.gradient_clipper, "clip_grad_norm_")
+    attachment.require_stock_clip("torchtitan", optim, "_update")
     _check_supported(engine)
     pipeline_group = _group(optim, "pp")
     layout = {} if pipeline_group is None else {"sharded_over": pipeline_group}

@@ -25,10 +25,10 @@ class XlaSteps:
             xla_model.reduce_gradients(optimizer)
             self._averaged.add(optimizer)
 
-    def end_step(self, optimizer: Any) -> None:
+    def end_step(self) -> None:
         """Starts the recorded step. Otherwise reading its report would compute it a second time."""
         if self.enabled:
             from torch_xla.core import xla_model
 
-            self.forget(optimizer)
+            self._averaged.clear()  # Another optimizer's next backward pass may go unseen.
             xla_model.mark_step()

@@ -211,7 +211,7 @@ class AcceleratorHooks:
             return self._clips.step(optimizer, original, closure and evaluate, limit)
         finally:
             state.is_xla_gradients_synced = False
-            self._xla.end_step(inner)
+            self._xla.end_step()
 
     def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
         if self._accelerator.sync_gradients:

@@ -100,7 +100,7 @@ class _Hooks(Steps):
         if closure is None:
             self.xla.average(optimizer)
         output = self.step(optimizer, optimizer.step, closure and evaluate, **kwargs)
-        self.xla.end_step(optimizer)
+        self.xla.end_step()
         return output
 
     def save(
@@ -144,6 +144,7 @@ def install(attachment: Attachment, fabric: Any) -> None:
             "Shard with XLA's SPMD instead"
         )
     attachment.require_stock_clip(PACKAGES, fabric, "clip_gradients")
+    attachment.require_stock_clip(PACKAGES, fabric.strategy.precision, "optimizer_step")
     clips = ("clip_gradients_norm", "clip_gradients_value")
     attachment.require_stock_clip(PACKAGES, fabric.strategy, *clips)
     hooks = _Hooks(attachment, fabric)

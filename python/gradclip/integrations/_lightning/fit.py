@@ -12,7 +12,7 @@ from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin
 def check_trainer(attachment: Attachment, trainer: Any) -> None:
     plugin = trainer.precision_plugin
     check_plugin(plugin)
-    clips = ("clip_gradients", "clip_grad_by_norm", "clip_grad_by_value")
+    clips = ("clip_gradients", "clip_grad_by_norm", "clip_grad_by_value", "optimizer_step")
     attachment.require_stock_clip(PACKAGES, plugin, *clips)
 
 
@@ -131,7 +131,7 @@ class Fit(Steps):
                 output = self.step(optimizer, optimizer.step, lambda: loss, **kwargs)
             else:
                 output = self.step(optimizer, optimizer.step, evaluate, **kwargs)
-            self.xla.end_step(optimizer)
+            self.xla.end_step()
             return output
         if isinstance(optimizer, torch.optim.LBFGS):
             return original(optimizer, model=model, closure=closure, **kwargs)  # It refuses.

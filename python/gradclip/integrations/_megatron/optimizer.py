@@ -37,6 +37,7 @@ def install(attachment: Attachment, optimizer: Any) -> None:
     parts = [each for each in optimizers if not hasattr(each, "chained_optimizers")]
     chunks = _chunks(attachment.model, optimizer)
     check_supported(attachment, optimizers, chunks)
+    attachment.require_stock_clip("megatron", optimizer, "step")
     layout = StageLayout(
         chunks,
         distributed_optimizer=any(
@@ -145,6 +146,7 @@ def _gradients(masters: dict[int, Tensor]) -> dict[int, Tensor]:
 def _megatrons_norm(report: Report, has_detached_heads: bool) -> float:
     """The norm that Megatron logs and holds against its threshold leaves such heads out."""
     norm = float(report.norm)
-    if has_detached_heads and math.isfinite(norm):
-        return report.metrics().get("grad_norm/main", norm)
-    return norm
+    if not (has_detached_heads and math.isfinite(norm)):
+        return norm
+    groups = report.as_dict()["groups"]
+    return math.hypot(*(group["grad_norm"] or 0 for name, group in groups.items() if name != "mtp"))

@@ -222,6 +222,20 @@ def test_a_closure_on_an_unprepared_optimizer_must_clip(by_keyword):
     assert run.moved == [0.6, 0.8, 0, 0]
 
 
+def test_a_rule_reaches_a_layer_that_is_unfrozen_later():
+    run = Run(prepared=False, rule="norm(1)")
+    weights = run.optimizers[0].param_groups[0]["params"]
+    for weight in weights:
+        weight.requires_grad_(False)
+    run.handle = gradclip.attach(run.accelerator, rule="norm(1)")
+    run.accelerator.backward(torch.ones((), requires_grad=True) * 2)
+    for weight in weights:
+        weight.requires_grad_(True)
+    run.backward([3.0, 4.0])
+    run.step()
+    assert run.moved == [0.6, 0.8, 0, 0]
+
+
 def test_an_unprepared_optimizer_under_a_scaler_must_be_clipped():
     run = Run(scale=64, prepared=False, rule="norm(1)")
     run.backward([3.0, 4.0])
