@@ -1,7 +1,6 @@
 // The test is that of OLMo-core's skip-step optimizer. Here a skipped norm stays out of the window,
 // where it would widen the deviation and hide the next spike.
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -116,8 +115,8 @@ Learned SkipSpikes::learned() const {
 void SkipSpikes::restore(const Learned& learned) {
   SkipSpikes next = *this;
   next.LearningRule::restore(learned);
-  std::array<double, 2> largest{};
-  std::ranges::partial_sort_copy(next.values().subspan(2), largest, std::greater{});
+  std::vector<double> largest(next.values().begin() + 2, next.values().end());
+  std::ranges::nth_element(largest, largest.begin() + 1, std::greater{});
   next.highest_ = extra_in(learned, "highest");
   next.ordinary_ = extra_in(learned, "ordinary");
   next.highest_ever_ = extra_in(learned, "highest_ever", largest[1]);
