@@ -41,15 +41,15 @@ Numbers decided(const std::vector<Numbers>& groups, FixedLimits limits, float lo
 }
 
 TEST(CudaDecide, EachGroupHasItsOwnLimitAndTheLossScaleIsDividedOut) {
-  const FixedLimits limits{.groups = {{2.5}, {100}, {1, 0, true}}};
+  const FixedLimits limits{.groups = {{{2.5}}, {{100}}, {{1}, true}}};
   EXPECT_EQ(decided({{3, 4}, {12}, {8}}, limits), (Numbers{0.5, 1, 0.125, 13, 2, 0}));
   EXPECT_EQ(decided({{12, 16}, {48}, {32}}, limits, 4), (Numbers{0.125, 0.25, 0.03125, 13, 8, 0}));
-  EXPECT_EQ(decided({{3, -4}, {2}}, {.order = kInfinity, .groups = {{1}, {1}}}),
+  EXPECT_EQ(decided({{3, -4}, {2}}, {.order = kInfinity, .groups = {{{1}}, {{1}}}}),
             (Numbers{0.25, 0.5, 4, 4, 0}));
 }
 
 TEST(CudaDecide, AFloat64NormIsNotRoundedToFloat32) {
-  FixedLimits limits{.groups = {{1}}};
+  FixedLimits limits{.groups = {{{1}}}};
   EXPECT_EQ(decided({{1, 1}}, limits)[0], 1 / double{std::sqrt(2.0F)});
   limits.float64 = true;
   EXPECT_EQ(decided({{1, 1}}, limits)[0], 1 / std::sqrt(2.0));
@@ -64,14 +64,14 @@ TEST(CudaDecide, TheMostGroups) {
 }
 
 TEST(CudaDecide, NaNSpreadsOrSkips) {
-  FixedLimits limits{.groups = {{1}, {1}}};
+  FixedLimits limits{.groups = {{{1}}, {{1}}}};
   EXPECT_TRUE(same(decided({{2}, {NAN}}, limits), {0.5, NAN, NAN, 2, 1}));
   limits.skips = true;
   EXPECT_TRUE(same(decided({{2}, {NAN}}, limits, 2), {0.5, 0.5, NAN, 2, 1}));
 }
 
 TEST(CudaDecide, ARefusalOrAnotherLossScaleWritesNothing) {
-  FixedLimits limits{.groups = {{1}}};
+  FixedLimits limits{.groups = {{{1}}}};
   const Numbers refused{1, NAN, 1, 1};
   Header header;
   header.words[Header::kRefused] = 1;

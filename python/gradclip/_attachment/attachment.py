@@ -72,6 +72,8 @@ class Attachment:
         parts = rule if isinstance(rule, list | tuple) else [rule]
         self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
         self.norm_type, self.eps = norm_type, eps
+        if not (isinstance(check_version, bool) and isinstance(replace_clip, bool)):
+            raise TypeError("check_version and replace_clip must be True or False, without quotes")
         self._check_version, self._replace_clip = check_version, replace_clip
         self._stock_clips: list[StockClip] = []
         self._patches = Patches(owner=self)

@@ -26,7 +26,7 @@ class StockClip(NamedTuple):
             raise RuntimeError(
                 f"{kind.__name__}.{self.name} has been replaced by code from {module}, which "
                 "would no longer run, since gradclip clips in its place. Pass replace_clip=True "
-                "to drop that code, or remove the replacement"
+                "to drop that code, or remove the replacement. To log the norm, read handle.report"
             )
 
 

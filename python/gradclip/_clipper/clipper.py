@@ -98,7 +98,7 @@ class Clipper:
             error_if_nonfinite,
             max_skips,
             per_parameter,
-            past_peft(layers, items),
+            past_peft(layers, items, names),
             check_replicas,
             None if log is None else os.path.abspath(log),
             name,

@@ -13,10 +13,13 @@ Layers = int | str | Sequence[str] | None
 _PEFT_WRAPPERS = frozenset({"PeftModel", "PeftMixedModel", "BaseTuner"})
 
 
-def past_peft(layers: Layers, items: list[Any]) -> Layers:
+def past_peft(layers: Layers, items: list[Any], names: Sequence[str] | None) -> Layers:
     """Adds to a depth the levels that PEFT has put in between."""
-    if not isinstance(layers, int) or not are_modules(items):
+    if not isinstance(layers, int):
         return layers
+    if not are_modules(items):
+        is_wrapped = names and all(name.startswith("base_model.model.") for name in names)
+        return layers + 2 if is_wrapped else layers
     depth, outer = layers, ""
     for module, prefix in prefixes(items).items():
         is_wrapper = any(kind.__name__ in _PEFT_WRAPPERS for kind in type(module).__mro__)
