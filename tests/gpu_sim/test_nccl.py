@@ -27,7 +27,7 @@ def sharded(values, grid):
 
 
 @on_ranks(2)
-def test_after_the_first_call_a_step_sends_one_message_and_never_waits():
+def test_after_the_first_calls_a_step_sends_one_message_and_never_waits():
     parameter, world = with_grad([mine(3, 4)]), dist.group.WORLD
     optimizer = fused_sgd(parameter)
     clipper = gradclip.Clipper([parameter], gradclip.Norm(1), sharded_over=world)
@@ -35,9 +35,10 @@ def test_after_the_first_call_a_step_sends_one_message_and_never_waits():
     def step():
         clipper.step(optimizer)
         gradclip.clip_grad_norm_(parameter, 1, sharded_over=world)
-        gradclip.get_total_norm([parameter.grad.clone()], sharded_over={parameter: world})
+        gradclip.get_total_norm([parameter.grad], sharded_over={parameter: world})
 
-    step()
+    for _ in range(7):  # The first calls check the layout.
+        step()
     with gpu_sim.counted() as cost:
         for _ in range(3):
             step()

@@ -28,6 +28,8 @@ def _some(names: Sequence[str]) -> str:
 
 
 def different_norms(ranks: tuple[int, int], norms: tuple[float, float], names: list[str]) -> str:
+    if ranks[0] > ranks[1]:  # So that both ranks say the same.
+        ranks, norms = ranks[::-1], norms[::-1]
     seen = (
         f"gradclip takes ranks {ranks[0]} and {ranks[1]} to hold copies of the same gradients, but "
         f"their norms differ in step after step (last {norms[0]:.6g} and {norms[1]:.6g})"

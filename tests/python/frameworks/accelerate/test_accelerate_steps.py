@@ -227,7 +227,7 @@ def test_a_rule_reaches_a_layer_that_is_unfrozen_later():
     weights = run.optimizers[0].param_groups[0]["params"]
     for weight in weights:
         weight.requires_grad_(False)
-    run.handle = gradclip.attach(run.accelerator, rule="norm(1)")
+    run.handles.append(gradclip.attach(run.accelerator, rule="norm(1)"))
     run.accelerator.backward(torch.ones((), requires_grad=True) * 2)
     for weight in weights:
         weight.requires_grad_(True)
