@@ -42,7 +42,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
 _PROGRESS_BAR = re.compile(r"\| ?\d+/\d+ \[")
 _EPOCH = re.compile(r"epoch\D{0,12}(\d{1,15})(?: ?/ ?\d+)?", re.I)
-_REMARK = re.compile(r"norm \(((?:pre|post|before|after|raw|(?:un)?clipped)[a-z -]{0,12})\)", re.I)
+_REMARK = re.compile(r"(norm) \(((?:pre|post|before|after|raw|unclip|clip)[a-z -]{0,12})\)", re.I)
 _POWERS = {"K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
 _DEEPEST = 8
 
@@ -68,7 +68,7 @@ def _cleaned(line: str) -> str:
     line = " ".join(_COLOUR.sub("", line).replace("：", ":").split())
     if line.startswith("|") and line.count("|") == 3:  # A table with one name to a row.
         return line.strip("| ").replace(" |", ":")
-    return _REMARK.sub(r"norm \1", line)
+    return _REMARK.sub(r"\1 \2", line) if " (" in line else line
 
 
 def _number(name: str, digits: str, unit: str | None) -> str:
@@ -105,7 +105,7 @@ def _named_numbers(line: str) -> Record:
         if name in row:
             repeats[name] = repeats.get(name, 1) + 1
             name += f" ({repeats[name]})"
-        row[name] = _number(name, number, unit)
+        row[name] = _number(name, number, unit) if unit or "," in number else number
     return row
 
 

@@ -71,6 +71,11 @@ class Table:
         self.row_numbers.append(number)
 
     def _number(self, name: str, cell: Any) -> float | None:
+        try:  # Nearly all cells.
+            if type(cell) is str and math.isfinite(value := self.parse(cell)):
+                return value
+        except ValueError:
+            pass
         text = str(cell).strip().lower()
         if text in _EMPTY:
             return None
