@@ -1,4 +1,4 @@
-"""What the portable path costs on a GPU, beside torch's function. See docs/portable.md."""
+"""What the portable path costs on a GPU, beside torch's function. See ARCHITECTURE.md."""
 
 import math
 from collections import Counter

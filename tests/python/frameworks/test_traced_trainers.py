@@ -147,6 +147,13 @@ def test_auto_layers_under_peft():
     assert list(layers) == [f"base_model.model.transformer.h.{i}" for i in (1, 2)]
 
 
+def test_a_depth_under_peft_with_named_parameters():
+    model = GPT2LMHeadModel(GPT2Config(n_layer=3, n_embd=8, n_head=1, vocab_size=9))
+    model = get_peft_model(model, LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True))
+    layers = gradclip.Clipper(model.named_parameters(), layers=3).clip().as_dict()["layers"]
+    assert {f"base_model.model.transformer.h.{i}" for i in range(3)} <= set(layers)
+
+
 @pytest.mark.parametrize("depth", [1, 3])
 @pytest.mark.parametrize("holder", ["", "net."])
 def test_a_depth_counts_no_level_of_peft(depth, holder):
