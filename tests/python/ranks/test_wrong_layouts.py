@@ -88,7 +88,7 @@ def test_stages_that_never_meet_in_a_collective():
         store.set("done", "yes")
         return
     store.wait(["done"])
-    with pytest.raises(RuntimeError, match="ranks 1 and 0"):
+    with pytest.raises(RuntimeError, match="ranks 0 and 1"):
         train()
     assert torch.equal(weight.grad, drawn(2, 1))
 
