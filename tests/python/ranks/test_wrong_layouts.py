@@ -23,6 +23,9 @@ from layout_checks import drawn, parameter, refusals
 from models import spread
 from ranks import assert_same_on_all_ranks, mesh, mine, on_ranks
 
+# The check ends in a process that has clipped as many sets of parameters as the shared ones have.
+on_two_ranks, on_four_ranks = (on_ranks(size, pool="wrong layouts") for size in (2, 4))
+
 CALLS = ["function", "measure", "clipper", "attached", "compiled", "given norm"]
 
 
@@ -53,7 +56,7 @@ def call_on(kind, parameters, **layout):
 
 @pytest.mark.parametrize("kind", CALLS)
 @pytest.mark.parametrize("same_shapes", [False, True])
-@on_ranks(2)
+@on_two_ranks
 def test_plain_stages(kind, same_shapes):
     sizes = (6, 6) if same_shapes else (6, 9)
     weight = parameter(mine(*sizes))
@@ -93,7 +96,7 @@ def test_stages_that_never_meet_in_a_collective():
     assert torch.equal(weight.grad, drawn(2, 1))
 
 
-@on_ranks(4)
+@on_four_ranks
 def test_fsdp2_inside_stages_that_are_not_named():
     grid = mesh(2, 2)
     weight = placed([mine(3, 3, 4, 4), 0], grid["b"], Shard(0))
@@ -104,7 +107,7 @@ def test_fsdp2_inside_stages_that_are_not_named():
 
 
 @pytest.mark.parametrize("form", ["stage", "stages", "schedule", "interleaved"])
-@on_ranks(2)
+@on_two_ranks
 def test_a_pipeline_stage_names_its_group(form):
     count = 2 if form in ("stages", "interleaved") else 1
     modules = [nn.Linear(1, 1, bias=False) for _ in range(count)]
@@ -153,7 +156,7 @@ def mixture_with(kind):
 
 
 @pytest.mark.parametrize("kind", ["fsdp2", "ddp"])
-@on_ranks(2)
+@on_two_ranks
 def test_experts_beside_a_dense_model(kind):
     model, wrapped = mixture_with(kind)
     message = refusals(lambda _: clip_grad_norm_(wrapped, 99), 1 if kind == "fsdp2" else 3)
@@ -172,7 +175,7 @@ def test_experts_beside_a_dense_model(kind):
     )
 
 
-@on_ranks(4)
+@on_four_ranks
 def test_experts_on_a_mesh_without_their_own_dimension():
     grid = mesh(2, 2)
     dense = placed([3, 0, 0, 0], mesh(4), Shard(0))
@@ -184,7 +187,7 @@ def test_experts_on_a_mesh_without_their_own_dimension():
 
 
 @pytest.mark.parametrize("kind", ["function", "clipper", "attached"])
-@on_ranks(2)
+@on_two_ranks
 def test_gradients_that_are_still_to_be_averaged(kind):
     weight, unused, frozen = parameter(), parameter(), parameter().requires_grad_(False)
 
@@ -200,7 +203,7 @@ def test_gradients_that_are_still_to_be_averaged(kind):
     assert all(norm == true for norm, true in norms)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_the_average_is_what_gets_clipped_or_skipped():
     weight, layout = parameter(2), {"averaged_over": dist.group.WORLD}
     for clip, expected in ((clip_grad_norm_, [0.6, 0.8]), (gradclip.clip_grad_value_, [1, 1])):
@@ -214,14 +217,14 @@ def test_the_average_is_what_gets_clipped_or_skipped():
     assert Clipper(weight, Norm(1), **layout).step(torch.optim.SGD([weight], 1)).skipped
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_experts_are_not_averaged_with_the_rest():
     dense, expert = with_grad([mine(2, 4)]), with_grad([mine(4, 12)])
     layout = {"averaged_over": dist.group.WORLD, "sharded_over": {expert: dist.group.WORLD}}
     assert clip_grad_norm_([dense, expert], 99, **layout).item() == 13
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_experts_that_are_said_to_be_averaged():
     dense, expert = with_grad([mine(2, 4)]), with_grad([4], weight=[mine(1, 2)])
     layout = {"averaged_over": dist.group.WORLD}
@@ -229,7 +232,7 @@ def test_experts_that_are_said_to_be_averaged():
     assert "the weights of parameter 1 differ" in message
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_half_precision_norms_that_are_close_by_chance():
     parameters = [parameter(dtype=torch.bfloat16) for _ in range(2)]
 
@@ -241,7 +244,7 @@ def test_half_precision_norms_that_are_close_by_chance():
     assert "as for parameter 0, parameter 1" in refusals(step)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_a_clip_inside_no_sync():
     model, backward = spread("ddp")
     clipper = Clipper(model, Norm(1))
@@ -256,7 +259,7 @@ def test_a_clip_inside_no_sync():
 
 
 @pytest.mark.parametrize("sharded", [False, True])
-@on_ranks(4)
+@on_four_ranks
 def test_groups_that_train_apart(sharded, tmp_path):
     island, log = mesh(2, 2)["b"], tmp_path / "steps.jsonl"
     weight = placed([0] * 6, island, Shard(0)) if sharded else parameter()
@@ -279,7 +282,7 @@ def test_groups_that_train_apart(sharded, tmp_path):
     assert resumed.state_dict() == clipper.state_dict()
 
 
-@on_ranks(4)
+@on_four_ranks
 def test_a_scope_is_checked_too():
     grid, weight = mesh(2, 2), with_grad([mine(1, 1, 3, 4)])
     assert "ranks 2 and 3" in refusals(lambda _: clip_grad_norm_(weight, 9, scope=grid["b"]))
@@ -287,7 +290,7 @@ def test_a_scope_is_checked_too():
         clip_grad_norm_(placed([1] * 4, mesh(4), Shard(0)), 1, scope=grid["b"])
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_bare_fsdp1_gradients():
     model, backward = spread("fsdp1 original")
 
@@ -300,7 +303,7 @@ def test_bare_fsdp1_gradients():
     assert "bare FSDP1 gradients" in refusals(step)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_the_inner_optimizer_of_zero():
     model, backward = spread("ddp")
     optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0)
@@ -309,7 +312,7 @@ def test_the_inner_optimizer_of_zero():
 
 
 @pytest.mark.parametrize("bare", [False, True])
-@on_ranks(2)
+@on_two_ranks
 def test_sharded_over_names_the_group_of_ddp(bare):
     model, backward = spread("ddp")
 
@@ -321,7 +324,7 @@ def test_sharded_over_names_the_group_of_ddp(bare):
     assert "Leave that group out" in refusals(step, 3 if bare else 1)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_a_mapping_whose_parameter_has_been_replaced():
     model = nn.Linear(1, 1, bias=False)
     clipper = Clipper(model, Norm(9), sharded_over={model.weight: dist.group.WORLD})
@@ -333,7 +336,7 @@ def test_a_mapping_whose_parameter_has_been_replaced():
     assert "gradients of 'weight'" in refusals(lambda _: clipper.clip(), 1)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_a_gradient_that_only_the_second_rank_has():
     shard, copy = placed([3, 0], mesh(2), Shard(0)), with_grad([4])
     copy.grad = mine(None, copy.grad)
@@ -347,7 +350,7 @@ def test_a_gradient_that_only_the_second_rank_has():
 
 
 @pytest.mark.parametrize("difference", ["limit", "no limit", "rule", "state"])
-@on_ranks(2)
+@on_two_ranks
 def test_replicas_that_differ_in_their_settings(difference):
     model, backward = spread("ddp")
     rules = {
@@ -372,7 +375,7 @@ def test_replicas_that_differ_in_their_settings(difference):
     assert ("have learned" if difference == "state" else "limit or rule") in refusals(step)
 
 
-@on_ranks(2)
+@on_two_ranks
 def test_loading_state_starts_the_check_again():
     weight, clipper = (weight := parameter()), Clipper(weight, Norm(1))
 
