@@ -56,13 +56,14 @@ def own_norm(model, *inputs):
 
 def train(model, weights, forward=None, scaled=False, **options):
     """`weights(step, index)` multiplies a micro-batch's loss. Returns the reports as dicts."""
+    run = model if forward is None else forward
     clipper, reports = Clipper(model, Norm(1), **options), []
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     scaler = torch.amp.GradScaler(DEVICE, init_scale=64, growth_interval=2, enabled=scaled)
     for step in range(BAD_STEP + 2):
         for index in range(MICRO_BATCHES):
             clipper.note(samples=torch.tensor([step, index], device=DEVICE), source="web")
-            scaler.scale((forward or model)(batch(step, index), weights(step, index))).backward()
+            scaler.scale(run(batch(step, index), weights(step, index))).backward()
         reports.append(clipper.step(optimizer, scaler=scaler).as_dict())
         optimizer.zero_grad()
     return reports
