@@ -226,21 +226,25 @@ class Attachment:
         if self._check_version:
             require_version(distribution, oldest, newest)
 
-    def require_stock_clip(self, package: str | tuple[str, ...], target: Any, *names: str) -> None:
+    def require_stock_clip(
+        self, package: str | tuple[str, ...], target: Any, *names: str, final: bool = False
+    ) -> None:
         """Raises RuntimeError if one of these methods of `target`, which will no longer run, is
         not `package`'s own; unless the user has passed ``replace_clip=True``. Call it before
         changing anything. A method that this version lacks is passed over.
 
         Some trainers patch a class only while they train, so each step checks the class again.
+        With `final` it checks `target` too: for methods without which the clip would be lost.
         """
         if self._replace_clip:
             return
         packages = (package,) if isinstance(package, str) else package
         for name in names:
             StockClip(target, name, packages).check()
-            of_class = StockClip(type(target), name, packages)
-            self._stock_clips.append(of_class)
-            self.on_detach(functools.partial(self._stock_clips.remove, of_class))
+            for owner in (type(target), target) if final else (type(target),):
+                clip = StockClip(owner, name, packages)
+                self._stock_clips.append(clip)
+                self.on_detach(functools.partial(self._stock_clips.remove, clip))
 
     def claim(self, target: Any) -> None:
         """Detaches whichever other attachment holds `target`, so that nothing is clipped twice.

@@ -34,7 +34,9 @@ class EngineHooks:
         attachment.require_version("deepspeed", "0.15", "0.20")
         check_supported(engine)
         attachment.require_stock_clip("deepspeed", engine, "clip_fp32_gradients")
-        attachment.require_stock_clip("deepspeed", engine.optimizer, "unscale_and_clip_grads")
+        attachment.require_stock_clip(
+            "deepspeed", engine.optimizer, "unscale_and_clip_grads", final=True
+        )
         self._attachment = attachment
         self._engine = engine
         self._key = key

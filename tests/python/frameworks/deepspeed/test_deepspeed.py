@@ -162,6 +162,16 @@ def test_an_unknown_version_and_a_replaced_clip_are_refused():
 
 
 @on_two_ranks
+def test_a_clip_that_is_replaced_after_attaching_is_refused_before_the_step():
+    engine = engine_for(3)
+    handle, before = gradclip.attach(engine), zero.weights(engine.module)
+    engine.optimizer.unscale_and_clip_grads = lambda *args: pytest.fail("it has run")
+    with pytest.raises(RuntimeError, match="unscale_and_clip_grads has been replaced"):
+        train(engine, handle)
+    torch.testing.assert_close(zero.weights(engine.module), before, rtol=0, atol=0)
+
+
+@on_two_ranks
 def test_zenflow_is_refused():
     import deepspeed
 
