@@ -13,28 +13,29 @@ def step_of_each_row(table: Table, norm: str, rows: Array) -> Array | None:
     """`rows` are those with a norm. In free text, a few of them may be left with NaN."""
     norms = table.by_row(norm)[rows]
 
-    def is_absent(name: str) -> bool:
-        return bool(np.isnan(table.by_row(name)[rows]).mean() > 0.5)
+    columns = table.beside(norm, names.STEP)
+    missing = {name: float(np.isnan(table.by_row(name)[rows]).mean()) for name in columns}
+    absent = {name for name in columns if missing[name] > 0.5}
 
     def order(name: str) -> tuple[bool, bool, bool, int, bool]:
-        has_gaps = table.is_free_text and bool(np.isnan(table.by_row(name)[rows]).mean() > 0.05)
+        has_gaps = table.is_free_text and missing[name] > 0.05
         logger_own = name.startswith("_")  # W&B's _step counts calls to its logger.
         place = names.STEP.index(names.last_word(name))
-        return is_absent(name), has_gaps, bool(names.run_of(name)), place, logger_own
+        return name in absent, has_gaps, bool(names.run_of(name)), place, logger_own
 
-    for name in sorted(table.beside(norm, names.STEP), key=order):
+    for name in sorted(columns, key=order):
         steps = table.by_row(name, strict=not table.is_free_text)
         if not table.is_free_text:
             table.refuse(name, rows, steps[rows], ~_is_whole(steps[rows]))
         elif table.filled()[name].damage:
             continue
-        elif is_absent(name):
+        elif name in absent:
             steps = _from_other_lines(table, name, rows)
-        if table.is_free_text and not _may_be_steps(steps[rows], norms, is_absent(name)):
+        if table.is_free_text and not _may_be_steps(steps[rows], norms, name in absent):
             continue
         if np.nanmin(steps[rows]) == np.nanmax(steps[rows]) and len(np.unique(norms)) > 2:
             continue  # Loggers write 0 where they are given no step.
-        if is_absent(name):
+        if name in absent:
             table.notes.append("each norm's step is taken from a line next to it")
         return _across_epochs(table, norm, steps, rows[~np.isnan(steps[rows])])
     return None

@@ -35,6 +35,12 @@ class Column:
         self.damage = ""  # It matters only if the column is used.
 
 
+def _sums_up(columns: Mapping[str, Column], name: str, other: str) -> bool:
+    """Whether it is the same norm, but given only now and then, as for each epoch."""
+    is_rare = 5 * len(columns[name].rows) < len(columns[other].rows)
+    return is_rare and names.owner_of(name) == names.owner_of(other)
+
+
 class Table:
     """`place` is the word for a row in messages. `parse` reads a number that is written as text.
 
@@ -120,7 +126,7 @@ class Table:
         norms = [name for name in filled if names.norm_fit(name) and not names.layer_of(name)]
         chosen = [name for name, value in fits.items() if value == best]
         fullest = max(chosen, key=lambda name: len(filled[name].rows))
-        chosen = [name for name in chosen if not self._sums_up(name, fullest)]
+        chosen = [name for name in chosen if not _sums_up(filled, name, fullest)]
         if self._key is None and best < names.OURS and (owner := names.owner_of(chosen[0])):
             # The critic's norm does not win over the actor's by the form of its name.
             rivals = [name for name in norms if fits.get(name, 0) >= names.AFTER_CLIPPING]
@@ -135,11 +141,6 @@ class Table:
         if names.norm_fit(chosen[0]) == names.AFTER_CLIPPING:
             self.notes.append("by its name, this norm is from after clipping, which hides spikes")
         return chosen[0]
-
-    def _sums_up(self, name: str, other: str) -> bool:
-        """Whether it is the same norm, but given only now and then, as for each epoch."""
-        is_rare = 5 * len(self.filled()[name].rows) < len(self.filled()[other].rows)
-        return is_rare and names.owner_of(name) == names.owner_of(other)
 
     def _are_copies(self, columns: list[str]) -> bool:
         """As when ranks print into one line, or a progress bar repeats the norm."""
