@@ -14,7 +14,8 @@ from fitting import QUIET, loader
 from gradclip.integrations.lightning import GradClip
 from gradclip.integrations.transformers import GradClipCallback
 from hf_trainers import InOrder, results, trainer_for
-from training import LIMIT, Net, assert_matches, batches, reference, samples, sgd
+from lightning_modules import Plain
+from training import LIMIT, Net, assert_matches, batches, reference, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:gradclip skipped")
 
@@ -89,18 +90,6 @@ def test_a_wrapper_around_gradclips_own_clip_is_called(tmp_path):
     assert [norm.item() for norm in norms[:2]] == pytest.approx(reference()[0][:2])
 
 
-class Module(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = Net()
-
-    def training_step(self, batch):
-        return self.net(**batch)["loss"]
-
-    def configure_optimizers(self):
-        return sgd(self.parameters())
-
-
 @pytest.mark.parametrize("name", ["clip_gradients", "clip_grad_by_norm", "clip_grad_by_value"])
 def test_a_precision_plugin_of_lightning(name):
     def trainer(*callbacks):
@@ -109,7 +98,7 @@ def test_a_precision_plugin_of_lightning(name):
             plugins=plugin, gradient_clip_val=LIMIT, callbacks=list(callbacks), **QUIET
         )
 
-    module = Module()
+    module = Plain()
     with refused(f"Own.{name}"):
         gradclip.attach(trainer())
     with refused(f"Own.{name}"):

@@ -9,21 +9,10 @@ from lightning.pytorch.plugins import MixedPrecision
 import gradclip
 from exact import DEVICE
 from fitting import QUIET, SharpnessAware, loader, our_warnings
+from lightning_modules import Plain
 from training import LIMIT, Net, batches, sgd
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore")]
-
-
-class Plain(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = Net()
-
-    def training_step(self, batch):
-        return self.net(**batch)["loss"]
-
-    def configure_optimizers(self):
-        return sgd([p for p in self.parameters() if p.requires_grad])
 
 
 class Scheduled(Plain):
