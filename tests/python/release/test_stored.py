@@ -1,4 +1,7 @@
-"""What commit 8905399 stored opens whole, and a run resumed from it gives that commit's numbers."""
+"""What earlier releases stored opens whole, and a run resumed from it gives their numbers.
+
+The samples in stored/ are from commit 8905399, and those in stored/799ec57/ from that commit.
+"""
 
 import json
 import os
@@ -53,6 +56,13 @@ def under_deepspeed(folder, steps):
 @pytest.mark.parametrize("name", ALONE)
 def test_one_process_resumes(name, tmp_path):
     assert_resumes(partial(run_and_record, ALONE[name]), STORED / name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", [*runs.CLIPPERS, "optimizer_in_dcp", "pickled_clipper", "pickled_optimizer"]
+)
+def test_one_process_resumes_from_799ec57(name, tmp_path):
+    assert_resumes(partial(run_and_record, ALONE[name]), STORED / "799ec57" / name, tmp_path)
 
 
 @pytest.mark.parametrize("name", ON_TWO_RANKS)
