@@ -18,7 +18,8 @@ find_package(Threads REQUIRED)
 set(GRADCLIP_FLAGS -Wall -Wextra -fno-fast-math $<$<BOOL:${GRADCLIP_WERROR}>:-Werror>)
 
 file(GLOB engine CONFIGURE_DEPENDS
-  src/api/*.cpp src/plan/*.cpp src/reduce/*.cpp src/step/*.cpp src/rules/*.cpp src/report/*.cpp)
+  src/api/*.cpp src/plan/*.cpp src/reduce/*.cpp src/step/*.cpp src/rules/*.cpp src/state/*.cpp
+  src/diagnose/*.cpp src/log/*.cpp)
 add_library(gradclip STATIC
   src/core/partial_norm.cpp src/core/view.cpp
   src/core/overlap.cpp src/core/runs.cpp src/cpu/pieces.cpp
@@ -36,7 +37,7 @@ target_include_directories(gradclip SYSTEM PRIVATE third_party/nlohmann_json)
 target_link_libraries(gradclip PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 # The engine's many small files take far less time as two units, since they share heavy headers.
-file(GLOB report CONFIGURE_DEPENDS src/report/*.cpp src/step/state.cpp)
+file(GLOB report CONFIGURE_DEPENDS src/state/*.cpp src/diagnose/*.cpp src/log/*.cpp)
 set_source_files_properties(${engine} PROPERTIES UNITY_GROUP engine)
 set_source_files_properties(${report} PROPERTIES UNITY_GROUP report)
 set_target_properties(gradclip PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks import distributed, frameworks, scaling, step, tracing, trainers
-from gradclip._bench import local, run
+from gradclip._cli.bench import local, run
 
 PARTS = {
     "trainers": trainers.run,

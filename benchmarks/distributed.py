@@ -13,7 +13,7 @@ from torch.nn.utils import clip_grad_norm_ as torch_clip
 
 import gradclip
 from benchmarks.ranks import WIDTHS, Rows, layers, on_ranks, refiller, slowest_rank
-from gradclip._bench.timing import Call, interleave, print_header, print_row
+from gradclip._cli.bench.timing import Call, interleave, print_header, print_row
 
 
 @torch.no_grad()

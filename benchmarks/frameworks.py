@@ -12,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 
 import gradclip
 from benchmarks.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
-from gradclip._bench.timing import interleave, paired, print_header, print_row
+from gradclip._cli.bench.timing import interleave, paired, print_header, print_row
 
 # The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.
 _CLIPPING = ("check_overflow", "scaled_global_norm", "_get_norm_groups", "unscale_and_clip_grads")

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from gradclip._bench.timing import Call, wall_time
+from gradclip._cli.bench.timing import Call, wall_time
 
 Rows = list[dict[str, Any]]
 

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import gradclip
-from gradclip._bench.timing import print_header, print_row
+from gradclip._cli.bench.timing import print_header, print_row
 
 STEPS, LENGTH = 400, 48
 POISONED_STEPS = range(130, STEPS - 30, 30)

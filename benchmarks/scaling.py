@@ -8,7 +8,14 @@ from torch import nn
 
 import gradclip
 from gradclip import Clipper, Norm
-from gradclip._bench.timing import Call, Workload, interleave, print_header, print_row, warm_time
+from gradclip._cli.bench.timing import (
+    Call,
+    Workload,
+    interleave,
+    print_header,
+    print_row,
+    warm_time,
+)
 
 # Elements start above the size of most caches, so that both sizes come from memory.
 PAIRS = {

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks import training
 from gradclip import AGC, AutoClip, Clipper, Norm, SkipSpikes, ZClip, _native
-from gradclip._bench.timing import (
+from gradclip._cli.bench.timing import (
     Call,
     Workload,
     gpt2_shapes,

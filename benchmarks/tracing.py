@@ -11,9 +11,9 @@ import torch
 
 import gradclip
 from gradclip import _native
-from gradclip._bench.timing import print_header, print_row, wall_time
-from gradclip._trace.passes import Passes
-from gradclip._trace.tracer import Tracer
+from gradclip._cli.bench.timing import print_header, print_row, wall_time
+from gradclip._clip.trace.passes import Passes
+from gradclip._clip.trace.tracer import Tracer
 
 TOKENS = 1024
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from gradclip._bench.timing import gpt2_shapes
+from gradclip._cli.bench.timing import gpt2_shapes
 
 STEPS = 4
 Attach = Callable[..., object]

@@ -20,7 +20,7 @@ from benchmarks.ranks import Rows, on_ranks
 from benchmarks.step import Split
 from benchmarks.trainer_loops import LOOPS, Attach, Loop
 from gradclip import _native
-from gradclip._bench.timing import in_turn, print_header, print_row, wall_time
+from gradclip._cli.bench.timing import in_turn, print_header, print_row, wall_time
 
 LIMITS = {"under the limit": 1e9, "clipping": 1e-3}
 SIDES: dict[str, Attach] = {"stock": lambda *_, **__: None, "attached": gradclip.attach}

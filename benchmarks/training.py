@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import gradclip
-from gradclip._bench.timing import in_turn, print_header, print_row, wall_time
+from gradclip._cli.bench.timing import in_turn, print_header, print_row, wall_time
 
 TOKENS = 128  # A step. The share falls in proportion as the batch grows.
 LIMIT = 0.1  # Below the norm of either model, so that every step clips.

@@ -12,17 +12,15 @@ find_path(dlpack_dir dlpack.h PATHS ${packages} PATH_SUFFIXES include/dlpack inc
 # Only that header: torch's folder also holds names that would hide the system's.
 configure_file(${dlpack_dir}/dlpack.h include/dlpack.h COPYONLY)
 
+file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
 # From Python 3.12 on, one build serves all later versions.
-nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  cuda.cpp fingerprint.cpp
-  engine.cpp find.cpp functions.cpp local_tensors.cpp module.cpp overlap.cpp plan.cpp
-  decide_on_host.cpp portable_executor.cpp rules.cpp signature.cpp tensor.cpp torch_device.cpp)
-set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 target_compile_options(_native PRIVATE ${GRADCLIP_FLAGS})
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_link_libraries(_native PRIVATE gradclip)
 # The memory floor serves only the benchmarks, so it stays out of the library.
-target_sources(_native PRIVATE floor.cpp ${PROJECT_SOURCE_DIR}/src/bench/floor.cpp)
+target_sources(_native PRIVATE ${PROJECT_SOURCE_DIR}/src/bench/floor.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 install(TARGETS _native LIBRARY DESTINATION gradclip)

@@ -42,7 +42,8 @@ void bind_decide_on_host(nb::module_& module) {
   using namespace nb::literals;
   module.def("decide_on_host", &decide_on_host, "message"_a, "order"_a, "groups"_a, "float64"_a,
              "skips"_a, "tolerance"_a, "schedule"_a, "shared"_a, "peak"_a, "loss_scale"_a,
-             "The fields of a DeviceDecision. The arguments are as for gradclip._portable.decide.");
+             "The fields of a DeviceDecision. The arguments are as for "
+             "gradclip._backend.portable.decide.");
 }
 
 }  // namespace gradclip::python

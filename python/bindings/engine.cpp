@@ -9,7 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "local_tensors.hpp"
-#include "report/json.hpp"
+#include "log/json.hpp"
 #include "tensor.hpp"
 
 namespace gradclip::python {

@@ -1,4 +1,4 @@
-// Layouts and plans, from the descriptions in gradclip/_plan/.
+// Layouts and plans, from the descriptions in gradclip/_layout/.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

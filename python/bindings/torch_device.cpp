@@ -52,7 +52,7 @@ class TorchDownload : public Download {
 nb::handle python_devices() {
   // Never released. It is not a static's initialiser, since importing may give up the GIL.
   static nb::handle module;
-  if (!module.is_valid()) module = nb::module_::import_("gradclip._engine.devices").release();
+  if (!module.is_valid()) module = nb::module_::import_("gradclip._backend.devices").release();
   return module;
 }
 

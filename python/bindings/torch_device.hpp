@@ -1,4 +1,4 @@
-// A device whose buffers are torch tensors. Its Python half is gradclip/_engine/devices.py.
+// A device whose buffers are torch tensors. Its Python half is gradclip/_backend/devices.py.
 #pragma once
 
 #include "bindings.hpp"
@@ -6,7 +6,7 @@
 
 namespace gradclip::python {
 
-// The module gradclip._engine.devices.
+// The module gradclip._backend.devices.
 nb::handle python_devices();
 
 // A tensor over a buffer's memory. One over a host buffer must not outlive it.
@@ -48,7 +48,7 @@ class TorchDevice : public Device {
   nb::object stream_;  // The address of the CUDA stream in use, or None on other devices.
 };
 
-// `executor` is a gradclip._portable.TorchExecutor.
+// `executor` is a gradclip._backend.portable.TorchExecutor.
 std::shared_ptr<Executor> portable_executor(nb::object executor, std::shared_ptr<Device> device);
 
 }  // namespace gradclip::python

@@ -6,15 +6,19 @@ Each name is imported on first use, so that `gradclip report` starts without tor
 import importlib
 from typing import TYPE_CHECKING
 
+from gradclip._pickles import register_old_modules
+
+register_old_modules()
+
 _MODULES = {
     "AGC": "_rules",
     "AdaGC": "_rules",
-    "Attachment": "_attachment.attachment",
+    "Attachment": "integrations._attachment.attachment",
     "AutoClip": "_rules",
-    "Clipper": "_clipper.clipper",
-    "Handle": "_attachment.handle",
+    "Clipper": "_clip.clipper",
+    "Handle": "integrations._attachment.handle",
     "Norm": "_rules",
-    "Report": "_clipper.report",
+    "Report": "_clip.report",
     "Rule": "_rules",
     "Value": "_rules",
     "Action": "_rules",
@@ -22,34 +26,32 @@ _MODULES = {
     "Needs": "_rules",
     "SkipAbove": "_rules",
     "SkipSpikes": "_rules",
-    "PendingClip": "_clipper.pending",
-    "Sharding": "_plan.sharding",
-    "scale_gradients_": "_functions",
+    "PendingClip": "_clip.pending",
+    "Sharding": "_layout.sharding",
+    "scale_gradients_": "_clip.functions",
     "ZClip": "_rules",
-    "__version__": "_info",
+    "__version__": "_backend.info",
     "attach": "integrations._attach",
-    "build_info": "_info",
-    "clip_grad_norm_": "_functions",
-    "clip_grad_value_": "_functions",
-    "clip_grads_with_norm_": "_functions",
-    "get_total_norm": "_functions",
+    "build_info": "_backend.info",
+    "clip_grad_norm_": "_clip.functions",
+    "clip_grad_value_": "_clip.functions",
+    "clip_grads_with_norm_": "_clip.functions",
+    "get_total_norm": "_clip.functions",
     "register_adapter": "integrations._attach",
 }
 
 if TYPE_CHECKING:
-    from gradclip._attachment.attachment import Attachment as Attachment
-    from gradclip._attachment.handle import Handle as Handle
-    from gradclip._clipper.clipper import Clipper as Clipper
-    from gradclip._clipper.pending import PendingClip as PendingClip
-    from gradclip._clipper.report import Report as Report
-    from gradclip._functions import clip_grad_norm_ as clip_grad_norm_
-    from gradclip._functions import clip_grad_value_ as clip_grad_value_
-    from gradclip._functions import clip_grads_with_norm_ as clip_grads_with_norm_
-    from gradclip._functions import get_total_norm as get_total_norm
-    from gradclip._functions import scale_gradients_ as scale_gradients_
-    from gradclip._info import __version__ as __version__
-    from gradclip._info import build_info as build_info
-    from gradclip._plan.sharding import Sharding as Sharding
+    from gradclip._backend.info import __version__ as __version__
+    from gradclip._backend.info import build_info as build_info
+    from gradclip._clip.clipper import Clipper as Clipper
+    from gradclip._clip.functions import clip_grad_norm_ as clip_grad_norm_
+    from gradclip._clip.functions import clip_grad_value_ as clip_grad_value_
+    from gradclip._clip.functions import clip_grads_with_norm_ as clip_grads_with_norm_
+    from gradclip._clip.functions import get_total_norm as get_total_norm
+    from gradclip._clip.functions import scale_gradients_ as scale_gradients_
+    from gradclip._clip.pending import PendingClip as PendingClip
+    from gradclip._clip.report import Report as Report
+    from gradclip._layout.sharding import Sharding as Sharding
     from gradclip._rules import AGC as AGC
     from gradclip._rules import Action as Action
     from gradclip._rules import AdaGC as AdaGC
@@ -64,6 +66,8 @@ if TYPE_CHECKING:
     from gradclip._rules import ZClip as ZClip
     from gradclip.integrations._attach import attach as attach
     from gradclip.integrations._attach import register_adapter as register_adapter
+    from gradclip.integrations._attachment.attachment import Attachment as Attachment
+    from gradclip.integrations._attachment.handle import Handle as Handle
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULES)
 

@@ -14,7 +14,7 @@ CUDA_SELF_TEST_BYTES: int = 1572864
 
 def decide_on_host(message: Sequence[int], order: float, groups: Sequence[tuple[float, float, bool]], float64: bool, skips: bool, tolerance: float, schedule: int, shared: bool, peak: float, loss_scale: float) -> list[list[float]]:
     """
-    The fields of a DeviceDecision. The arguments are as for gradclip._portable.decide.
+    The fields of a DeviceDecision. The arguments are as for gradclip._backend.portable.decide.
     """
 
 class Floor:

@@ -7,7 +7,7 @@
 #include "api/layout_check.hpp"
 #include "api/views.hpp"
 #include "core/require.hpp"
-#include "report/json.hpp"
+#include "log/json.hpp"
 #include "step/engine.hpp"
 
 namespace gradclip {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reduce/writes.hpp"
-#include "report/report.hpp"
+#include "step/report.hpp"
 
 namespace gradclip {
 

@@ -68,7 +68,7 @@ class Engine {
   // With the open step. It waits for the device.
   StepCounts counts();
 
-  // As JSON; step/state.cpp describes the format. Loading throws std::invalid_argument, and
+  // As JSON; state/state.cpp describes the format. Loading throws std::invalid_argument, and
   // changes nothing, if the state does not fit. It returns the keys of the rules that it has
   // loaded.
   std::string save_state(const Plan& plan);

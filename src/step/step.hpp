@@ -5,8 +5,8 @@
 // it. Ending it makes its count, its rules' state and its log line final.
 #pragma once
 
-#include "report/tracker.hpp"
 #include "step/decide.hpp"
+#include "step/tracker.hpp"
 
 namespace gradclip {
 

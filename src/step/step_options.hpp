@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "diagnose/blame.hpp"
 #include "gradclip/rule.hpp"
-#include "report/blame.hpp"
 
 namespace gradclip {
 

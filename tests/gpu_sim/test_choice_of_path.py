@@ -10,14 +10,15 @@ import torch
 
 import gradclip
 from exact import assert_close, with_grad
-from gradclip import _cuda_kernels, _info, _native
+from gradclip import _native
+from gradclip._backend import cuda_kernels, info
 
 
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process(monkeypatch):
     monkeypatch.delenv("GRADCLIP_CUDA_KERNELS", raising=False)
-    monkeypatch.setattr(_cuda_kernels, "_obstacles", {})
-    monkeypatch.setattr(_cuda_kernels, "_warned", set())
+    monkeypatch.setattr(cuda_kernels, "_obstacles", {})
+    monkeypatch.setattr(cuda_kernels, "_warned", set())
 
 
 def clip(device="cuda:0"):
@@ -51,18 +52,18 @@ def test_the_switch(monkeypatch):
     monkeypatch.setenv("GRADCLIP_CUDA_KERNELS", "0")
     with warnings.catch_warnings(action="error"):
         assert not clip().own_kernels
-    assert _info.device_paths()["cuda:1"] == "portable path, because GRADCLIP_CUDA_KERNELS is 0"
+    assert info.device_paths()["cuda:1"] == "portable path, because GRADCLIP_CUDA_KERNELS is 0"
     monkeypatch.setenv("GRADCLIP_CUDA_KERNELS", "")
     assert clip().own_kernels
-    assert _info.device_paths()["cuda:1"] == "native kernels; self-test passed"
+    assert info.device_paths()["cuda:1"] == "native kernels; self-test passed"
 
 
 def test_kernels_that_give_wrong_bits_are_not_used():
     with gpu_sim.without_values(), pytest.warns(UserWarning, match="self-test differs"):
-        assert not _cuda_kernels.usable(0)
+        assert not cuda_kernels.usable(0)
     with warnings.catch_warnings(action="error"):
         assert not clip().own_kernels and clip("cuda:1").own_kernels
-    assert "self-test differs" in _info.device_paths()["cuda:0"]
+    assert "self-test differs" in info.device_paths()["cuda:0"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 
 import gradclip
 from exact import DTYPES, ORDERS, assert_close, exact_norm, tie, with_grad
-from gradclip._portable import TorchExecutor
+from gradclip._backend.portable import TorchExecutor
 
 BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 MOST_BYTES = 64 << 20

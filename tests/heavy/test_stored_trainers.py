@@ -60,7 +60,7 @@ def torchtitan(folder, steps):
 @on_ranks(4, pool="megatron")
 def under_megatron(folder, steps):
     # The stored run's made-up gradients differ between the tied copies, which would be refused.
-    with mock.patch("gradclip._check.copies.Comparison.of_gradients", return_value=""):
+    with mock.patch("gradclip._clip.check.copies.Comparison.of_gradients", return_value=""):
         run_and_record(megatron, folder, steps)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from gradclip._bench import gpu
 from gradclip._cli import main
+from gradclip._cli.bench import gpu
 
 TESTS = Path(__file__).parent.parent
 

@@ -9,9 +9,9 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import gradclip
-import gradclip._info
+import gradclip._backend.info
 from exact import DEVICE, DTYPES, ORDERS, assert_close, with_grad
-from gradclip._plan.groups import reduce_group
+from gradclip._torch.groups import reduce_group
 
 pytestmark = pytest.mark.any_device
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU, or make gpu-sim")
@@ -51,7 +51,7 @@ def assert_same_bits(actual, expected):
 
 @needs_gpu
 def test_the_kernels_are_in_use():
-    assert gradclip._info.device_paths()["cuda:0"] == "native kernels; self-test passed"
+    assert gradclip._backend.info.device_paths()["cuda:0"] == "native kernels; self-test passed"
 
 
 @pytest.mark.parametrize("order", ORDERS)

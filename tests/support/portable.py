@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import torch
 
-from gradclip import _portable
-from gradclip._portable import devices
+from gradclip._backend import portable as _portable
+from gradclip._backend.portable import devices
 
 CPU = torch.device("cpu")
 KINDS = ("plain", "fusing", "float32", "lazy")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from gradclip._arguments import checked_limit, shown
+from gradclip._rules.arguments import checked_limit, shown
 
 
 class Needs(NamedTuple):
@@ -119,14 +119,14 @@ class Rule:
 
         A setting of ``auto`` takes `limit`. Raises ValueError for an unknown name or setting.
         """
-        from gradclip._rule_text import parse_rules
+        from gradclip._rules.text import parse_rules
 
         return parse_rules(spec, limit)
 
     @staticmethod
     def wants_limit(spec: Any) -> bool:
         """Whether a setting in `spec` is ``auto``; see `parse`."""
-        from gradclip._rule_text import wants_limit
+        from gradclip._rules.text import wants_limit
 
         return wants_limit(spec)
 

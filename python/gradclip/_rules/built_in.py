@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from gradclip import _native
-from gradclip._arguments import (
+from gradclip._rules.arguments import (
     checked_count,
     checked_eps,
     checked_limit,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gradclip import _native
-from gradclip._arguments import checked_eps, checked_order, shown
+from gradclip._rules.arguments import checked_eps, checked_order, shown
 from gradclip._rules.base import Action, Measurements, Needs, Rule, Rules
 from gradclip._rules.built_in import BuiltIn, is_unchanged
 

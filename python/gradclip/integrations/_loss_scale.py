@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradclip import Attachment, scale_gradients_
-from gradclip.integrations import _frames
+from gradclip._torch import frames
 from gradclip.integrations._objects import parameters_of
 
 
@@ -31,7 +31,7 @@ def without_scaler_notes(optimizer: Any) -> Iterator[None]:
 def step_after_overflows_too(attachment: Attachment, optimizer: Any) -> None:
     """Has a GradScaler always call this optimizer's `step`, as it does a fused one's."""
     if not getattr(optimizer, "_step_supports_amp_scaling", False):
-        attachment.add(optimizer, "_step_supports_amp_scaling", _frames.TrueForScalers())
+        attachment.add(optimizer, "_step_supports_amp_scaling", frames.TrueForScalers())
 
 
 class ScalerUpdates:

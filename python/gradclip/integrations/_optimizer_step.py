@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gradclip import Attachment, PendingClip, Report
-from gradclip.integrations import _frames
+from gradclip._torch import frames
 from gradclip.integrations._loss_scale import step_after_overflows_too, without_scaler_notes
 from gradclip.integrations._objects import has_stepped, is_dummy_step
 
@@ -43,7 +43,7 @@ class OptimizerStep:
             closure, args = args[0], args[1:]
         scaler = kwargs.pop("grad_scaler", None)
         if "found_inf" in vars(optimizer):
-            scaler = _frames.stepping_scaler()
+            scaler = frames.stepping_scaler()
         self._attachment.fields.pop("loss", None)
         results: list[Any] = []
         inner_reports: list[Report] = []
@@ -60,7 +60,7 @@ class OptimizerStep:
             report = self._clip_and_step(optimizer, step, closure, scaler)
         self._attachment.report = inner_reports[-1] if inner_reports else report
         if scaler is not None and not results:
-            wrapper = _frames.stepping_accelerated_optimizer()
+            wrapper = frames.stepping_accelerated_optimizer()
             if wrapper is not None:
                 wrapper._accelerate_step_called = False  # How it learns of a skip.
         return results[-1] if results else report.loss

@@ -7,7 +7,7 @@ from torchtitan.components.optim.optim import GradientClipper
 from torchtitan.config import override
 
 import gradclip
-from gradclip.integrations import _frames
+from gradclip._torch import frames
 
 __all__ = ["GradClip", "use_gradclip"]
 
@@ -35,7 +35,7 @@ class GradClip(GradientClipper):  # type: ignore[misc]
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         # Names, skips, checkpoints and metrics need its builders. The checkpointer is built last.
-        engine, trainer = _frames.torchtitan_builders()
+        engine, trainer = frames.torchtitan_builders()
         waiting = gradclip.Attachment()
 
         def attach_afterwards(original: Any, *args: Any, **kwargs: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from gradclip import Attachment, Report
-from gradclip.integrations import _frames
+from gradclip._torch import frames
 from gradclip.integrations._transformers import install
 
 __all__ = ["GradClipCallback"]
@@ -34,7 +34,7 @@ class GradClipCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Attaches to the Trainer. Raises RuntimeError if that cannot be served."""
         attachment = self._attachment
-        trainer, checkpoint = _frames.running_transformers_trainer()
+        trainer, checkpoint = frames.running_transformers_trainer()
         attachment.detach()  # An earlier run may have ended in an exception.
         if trainer is not attachment.target or state.is_hyper_param_search:
             attachment.reset()

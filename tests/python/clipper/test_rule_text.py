@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gradclip
 from gradclip import AGC, AdaGC, AutoClip, Norm, Rule, Value, ZClip
-from gradclip._rule_text import parse_rules, wants_limit
+from gradclip._rules.text import parse_rules, wants_limit
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from models import gathered
 from training import LIMIT, Net, adaptive, assert_matches, batches, reference, sgd
 
 PACKAGE = Path(gradclip.__file__).parent
-ADAPTERS = sorted((PACKAGE / "integrations").rglob("*.py"))
+ADAPTERS = sorted(
+    path for path in (PACKAGE / "integrations").rglob("*.py") if "_attachment" not in path.parts
+)
 # What adapters call gradclip's objects. A framework's private names are theirs to use.
 OUR_OBJECTS = ("attachment", "clipper", "gradclip", "handle", "pending", "report", "rule")
 
@@ -24,7 +26,9 @@ def is_private(name):
 
 def is_public_import(dotted):
     package, *rest = dotted.split(".")
-    return package != "gradclip" or not rest or rest[0] in ("integrations", *gradclip.__all__)
+    # `_torch` is about torch's internals, not gradclip's.
+    allowed = ("integrations", "_torch", *gradclip.__all__)
+    return package != "gradclip" or not rest or rest[0] in allowed
 
 
 def private_uses(source):

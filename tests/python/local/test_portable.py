@@ -9,7 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
 from exact import ORDERS, Foreign, assert_close, with_grad
-from gradclip import _native, _portable
+from gradclip import _native
+from gradclip._backend import portable as _portable
 from portable import CPU, HEADER_WORDS, NORM_WORDS, SETTINGS, exact_message, imitate
 
 

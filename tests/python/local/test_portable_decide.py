@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from exact import assert_close
-from gradclip import _native, _portable
+from gradclip import _native
+from gradclip._backend import portable as _portable
 from portable import (
     CPU,
     FIRST_LIMB,

@@ -7,7 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from exact import DTYPES, ORDERS, Foreign, assert_close
-from gradclip._portable import TorchExecutor, devices, factor_for_norm, pieces
+from gradclip._backend.portable import TorchExecutor, devices, factor_for_norm, pieces
 from portable import CPU, KINDS, clip, imitate, norm_and_factors
 
 ALL_ORDERS = (*ORDERS, 0, 3, -1, 0.5)

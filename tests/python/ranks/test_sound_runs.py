@@ -13,7 +13,7 @@ from torch.distributed.tensor import Shard
 
 from exact import with_grad
 from gradclip import Clipper, Norm, ZClip, clip_grad_norm_, get_total_norm
-from gradclip._check.store import Store
+from gradclip._clip.check.store import Store
 from layout_checks import drawn, parameter, refusals
 from models import layouts_on, spread
 from ranks import collectives, free_port, mesh, mine, on_ranks

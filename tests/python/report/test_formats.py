@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from gradclip._report.formats import json_rows
+from gradclip._cli.report.formats import json_rows
 from step_logs import spike_steps, write_log
 
 NORMS = {i: {25: 1250.5, 33: math.nan}.get(i, 0.5) for i in range(1, 41)}

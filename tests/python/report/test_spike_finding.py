@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradclip._report.spikes import Findings, find
+from gradclip._cli.report.spikes import Findings, find
 from step_logs import noisy, spike_steps, write_log
 
 WARM_UPS = {

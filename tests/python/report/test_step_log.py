@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 import gradclip
-from gradclip._report.formats import lines
+from gradclip._cli.report.formats import lines
 from step_logs import line, spike_steps, write_log
 
 VERSION_1 = (

@@ -1,0 +1,1 @@
+"""The passes over the gradients: the native kernels' devices, and the portable path."""

@@ -1,0 +1,72 @@
+"""Runs `gradclip report` and `gradclip compare`, from their arguments to their output.
+
+Both raise ValueError or OSError for what the user can put right.
+"""
+
+import json
+import math
+from argparse import Namespace
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from gradclip._cli.report import comparison, comparison_text, spikes, text
+from gradclip._cli.report.load import loaded
+from gradclip._cli.report.run import Record, Run
+from gradclip._cli.report.summary import summarize
+
+
+def _check_number(option: str, value: float | None) -> None:
+    if value is not None and not 0 <= value < math.inf:
+        raise ValueError(f"{option} must be a finite number, 0 or more, but it is {value}")
+
+
+def _check_picture(picture: Path | None, *runs: Run) -> None:
+    if picture and find_spec("matplotlib") is None:
+        raise ValueError("--plot needs matplotlib: pip install 'gradclip[plot]'")
+    if picture and picture.exists() and any(picture.samefile(run.source) for run in runs):
+        raise ValueError("--plot names the log itself")
+
+
+def _print(result: Record, lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False) if as_json else "\n".join(lines))
+
+
+def report(arguments: Namespace) -> int:
+    picture, limit = arguments.plot, arguments.limit
+    _check_number("--limit", limit)
+    if arguments.rule is not None:
+        from gradclip._cli.report import replay
+
+        rules = replay.rules_of(arguments.rule, limit)
+    with loaded(arguments.log, arguments.key) as run:
+        _check_picture(picture, run)
+        window = run.between(arguments.first, arguments.last)
+        summary = summarize(run, spikes.find(run.norms), window, limit)
+        replayed = None
+        if arguments.rule is not None:
+            summary["replay"], replayed = replay.replayed(rules, run, window, summary["spikes"])
+        if picture:
+            from gradclip._cli.report.plot import plot
+
+            plot(run, window, summary, replayed, picture)
+    _print(summary, text.lines(summary), arguments.json)
+    return 0
+
+
+def compare(arguments: Namespace) -> int:
+    """Gives 0 if the runs agree, and 1 if they part."""
+    _check_number("--tolerance", arguments.tolerance)
+    keys = arguments.key or [None]
+    if len(keys) > 2:
+        raise ValueError("give --key once for both logs, or twice: for A, then for B")
+    with loaded(arguments.a, keys[0]) as a, loaded(arguments.b, keys[-1]) as b:
+        _check_picture(arguments.plot, a, b)
+        pair = comparison.align(a, b, arguments.first, arguments.last)
+        result = comparison.compare(pair, arguments.tolerance)
+        if arguments.plot:
+            from gradclip._cli.report.plot import plot_comparison
+
+            plot_comparison(pair, result, arguments.plot)
+    _print(result, comparison_text.lines(result), arguments.json)
+    return 0 if result["agree"] else 1

@@ -1,0 +1,169 @@
+"""Draws the norm with its spikes and skips, and the loss and the layers where the log has them;
+or two runs beside each other."""
+
+import io
+import math
+import warnings
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from gradclip._cli.report import blame
+from gradclip._cli.report.comparison import Pair
+from gradclip._cli.report.run import Array, Record, Run
+from gradclip._cli.report.text import shown
+
+_MOST_POINTS = 1000
+_MOST_HEAT_COLUMNS = 300  # Each is then a few pixels wide.
+_MOST_LABELS = 24
+_DRAWABLE = (1e-100, 1e100)
+
+
+def plot(run: Run, window: slice, summary: Record, replayed: Array | None, path: Path) -> None:
+    """`replayed` has a replayed rule's limit for each step in the window."""
+    steps = run.steps[window]
+    losses = None if run.losses is None else run.losses[window]
+    if losses is not None and not np.isfinite(losses).any():
+        losses = None
+    names, heat, edges = _layer_growth(run, window)
+    heights = [3.2] + [1.6] * (losses is not None) + [min(4, 1 + len(names) / 7)] * bool(names)
+    figure = Figure(figsize=(10, sum(heights) + 0.8), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    _draw_norms(panels[0], run, window, summary, replayed)
+    if losses is not None:
+        _curve(panels[1], steps, losses, color="C2")
+        panels[1].set_ylabel("loss")
+    if names:
+        _draw_layers(panels[-1], names, heat, edges)
+    for panel in panels:
+        panel.set_xmargin(0.01)
+    panels[0].set_title(shown(run.source.name), parse_math=False)
+    panels[-1].set_xlabel("step")
+    _save(figure, path)
+
+
+def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    for name, norms, color in zip("ab", pair.norms(), ("C0", "C1"), strict=True):
+        label = f"{name.upper()}: {shown(result[name]['source'])[-30:]}".replace("$", r"\$")
+        _curve(top, pair.steps, _positive(norms), color, label)
+        _mark_nonfinite(top, pair.steps[np.isnan(norms)], color)
+    _curve(bottom, pair.steps, _positive(pair.ratios()), "C2")
+    tolerance = min(result["tolerance"], 0.9)
+    bottom.axhspan(1 - tolerance, 1 / (1 - tolerance), color="grey", alpha=0.3, linewidth=0)
+    for panel, label in ((top, "gradient norm"), (bottom, "B / A")):
+        panel.set(yscale="log", ylabel=label)
+        if parting := result["parting"]:
+            panel.axvline(parting["step"], color="C3", linestyle=":", label="they part")
+    bottom.yaxis.set_major_formatter("{x:g}")
+    bottom.set_xlabel("step")
+    top.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    picture = io.BytesIO()  # A failure to draw leaves no half-written file.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(picture, format=path.suffix[1:].lower() or "png", dpi=110)
+    path.write_bytes(picture.getvalue())
+
+
+def _bounds(count: int, most: int) -> Array:
+    """Cuts the steps into at most `most` stretches."""
+    return np.linspace(0, count, min(count, most) + 1).astype(int)
+
+
+def _curve(axes: Axes, steps: Array, values: Array, color: str, label: str = "") -> None:
+    """A long run is drawn as the band from each stretch's least value to its greatest."""
+    starts = _bounds(len(steps), _MOST_POINTS)[:-1]
+    low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    known = np.isfinite(low) & np.isfinite(high)
+    x, low, high = steps[starts][known], low[known], high[known]
+    axes.fill_between(x, low, high, color=color, alpha=0.4, linewidth=0)
+    axes.plot(x, high, color=color, linewidth=0.8, marker="." * (len(x) < 100), label=label)
+
+
+def _mark_nonfinite(axes: Axes, steps: Array, color: str) -> None:
+    if len(steps):
+        heights, top = np.full(len(steps), 0.98), axes.get_xaxis_transform()
+        axes.plot(steps, heights, "v", color=color, ms=4, transform=top, label="non-finite")
+
+
+def _positive(values: Array) -> Array:
+    return np.where(values > 0, values.astype(float).clip(*_DRAWABLE), np.nan)
+
+
+def _draw_norms(
+    axes: Axes, run: Run, window: slice, summary: Record, replayed: Array | None
+) -> None:
+    steps, norms = run.steps[window], run.norms[window]
+    if (norms > 0).any():
+        norms = _positive(norms)
+        axes.set_yscale("log")
+    _curve(axes, steps, norms, "C0", "norm")
+    recorded = None if run.limits is None else run.limits[window]
+    for limits, color, label in ((recorded, "C1", "limit"), (replayed, "C4", "replayed limit")):
+        if limits is not None and np.isfinite(limits).any():
+            _curve(axes, steps, limits, color, label)
+    if summary["warm_up_until"] is not None and summary["warm_up_until"] > steps[0]:
+        end = min(summary["warm_up_until"], steps[-1])
+        axes.axvspan(steps[0], end, color="grey", alpha=0.15, linewidth=0, label="warm-up")
+    if shifts := [shift["step"] for shift in summary["shifts"]]:
+        upright = axes.get_xaxis_transform()
+        axes.vlines(shifts, 0, 1, "C5", "dashed", transform=upright, label="lasting shift")
+    if level := summary["second_level"]:
+        start, end = np.clip([level["first_step"], level["last_step"]], steps[0], steps[-1])
+        axes.hlines([level["low"], level["high"]], start, end, "k", zorder=3, label="two levels")
+    if not summary["suggested_limit_doubt"] and (suggested := summary["suggested_limit"]):
+        height = min(max(suggested, _DRAWABLE[0]), _DRAWABLE[1])
+        axes.axhline(height, color="grey", linestyle=":", linewidth=1, label="suggested limit")
+    if spikes := [spike["step"] for spike in summary["spikes"]]:
+        heights = norms[np.searchsorted(steps, spikes)]
+        axes.plot(spikes, heights, "o", color="C3", fillstyle="none", markersize=9, label="spike")
+    nonfinite = np.isnan(run.norms[window])
+    if run.skips is not None and (skipped := (run.skips[window] > 0) & ~nonfinite).any():
+        axes.plot(steps[skipped], norms[skipped], "x", color="k", markersize=4, label="skipped")
+    _mark_nonfinite(axes, steps[nonfinite], "k")
+    axes.set_ylabel("gradient norm")
+    axes.margins(y=0.08)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _layer_growth(run: Run, window: slice) -> tuple[list[str], Array, Array]:
+    """Each layer's norm over its own median, by stretch. A stretch shows its worst step."""
+    steps, norms = run.steps[window], run.norms[window]
+    bounds = _bounds(len(steps), _MOST_HEAT_COLUMNS)
+    rows: dict[str, Array] = {}
+    for column, (start, stop) in enumerate(pairwise(bounds)):
+        record = run.record(
+            window.start + start + np.nan_to_num(norms[start:stop], nan=-1).argmax()
+        )
+        finite = blame.numbers(record, "layers")
+        for name in blame.part(record, "layers"):
+            row = rows.setdefault(name, np.full(len(bounds) - 1, np.nan))
+            row[column] = min(max(finite.get(name, math.nan), _DRAWABLE[0]), _DRAWABLE[1])
+    for row in rows.values():
+        row /= np.median(row[known]) if (known := ~np.isnan(row)).any() else 1
+    edges = np.append(steps[bounds[:-1]], steps[-1] + 1) - 0.5
+    return list(rows), np.array(list(rows.values())), edges
+
+
+def _draw_layers(axes: Axes, names: list[str], heat: Array, edges: Array) -> None:
+    colours = colormaps["RdBu_r"].with_extremes(bad="black")
+    mesh = axes.pcolormesh(
+        edges, np.arange(len(names) + 1) - 0.5, heat, cmap=colours, norm=LogNorm(1 / 30, 30)
+    )
+    mesh.set_rasterized(True)
+    ticks = range(0, len(names), math.ceil(len(names) / _MOST_LABELS))
+    axes.set_yticks(ticks, [shown(names[i])[-40:] for i in ticks], fontsize=7, parse_math=False)
+    axes.invert_yaxis()
+    mesh.sticky_edges.x.clear()  # So that a spike at either end is not cut by the frame.
+    bar = axes.inset_axes((1.02, 0, 0.02, 1))
+    axes.figure.colorbar(mesh, cax=bar, format="%gx", label="norm / own median")

@@ -1,0 +1,121 @@
+"""The functions under torch.compile: each is one opaque operator that runs the eager flow."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gradclip._clip import calls
+from gradclip._layout.sharding import LOCAL, ShardingOptions
+from gradclip._rules.arguments import checked_limit
+from gradclip._torch.parameters import is_dtensor
+from gradclip._torch.stages import is_schedule_or_stage
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes a call a graph break. torch.compiler.disable alone would import the compiler."""
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if torch.compiler.is_compiling():
+            result: _Result = torch.compiler.disable(function)(*args, **kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return call
+
+
+def traced_gradients(
+    parameters: Any, options: ShardingOptions, attribute: str | None
+) -> list[Tensor] | None:
+    """The gradients, if the call is being compiled and is local. Otherwise None.
+
+    `parameters` is a list. With no attribute, tensors in it are themselves the gradients.
+    """
+    if not torch.compiler.is_compiling() or options.names_groups:
+        return None
+    is_staged = bool(parameters) and is_schedule_or_stage(parameters[0])
+    if is_staged or not isinstance(options.scope, str):
+        return None
+    if parameters and isinstance(parameters[0], nn.Module):
+        parameters = [p for module in parameters for p in module.parameters()]
+        attribute = attribute or "grad"
+    grads = []
+    for parameter in dict.fromkeys(parameters):
+        grad = getattr(parameter, attribute, None) if attribute else parameter
+        spread = is_dtensor(parameter) or is_dtensor(grad)
+        if spread or hasattr(parameter, "_fsdp_flattened"):
+            return None
+        if grad is not None:
+            grads.append(grad.detach())
+    return grads
+
+
+def traced_limit(limit: float | Tensor) -> tuple[float, Tensor | None]:
+    """An operator's two arguments for a limit. A number is part of the graph; so a limit that has
+    changed since the first call goes as a tensor."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if isinstance(limit, Tensor):
+        return 0.0, limit.detach()
+    if has_static_value(limit):
+        return float(limit), None
+    return 0.0, torch.ones((), dtype=torch.float64, device="cpu") * limit
+
+
+def _limit(number: float, tensor: Tensor | None, name: str) -> float:
+    return checked_limit(number if tensor is None else tensor, name)
+
+
+def _distinct(grads: list[Tensor]) -> list[Tensor]:
+    """Two parameters with one gradient count twice, so each gets an object of its own."""
+    return [grad.detach() for grad in grads] if len(set(map(id, grads))) < len(grads) else grads
+
+
+def _norm_like(grads: list[Tensor], float64: bool) -> Tensor:
+    wide = float64 or any(grad.dtype in (torch.float64, torch.complex128) for grad in grads)
+    return grads[0].new_empty((), dtype=torch.float64 if wide else torch.float32)
+
+
+@torch.library.custom_op("gradclip::total_norm", mutates_args=())
+def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -> Tensor:
+    return calls.clip_norm(
+        _distinct(grads), None, LOCAL, order, float64=float64, error_if_nonfinite=strict
+    )
+
+
+@torch.library.custom_op("gradclip::clip_norm", mutates_args=("grads",))
+def clip_norm(
+    grads: list[Tensor],
+    limit: float,
+    tensor: Tensor | None,
+    order: float,
+    eps: float,
+    strict: bool,
+    local: bool,
+) -> Tensor:
+    max_norm = _limit(limit, tensor, "max_norm")
+    options = LOCAL if local else ShardingOptions()
+    return calls.clip_norm(_distinct(grads), None, options, order, max_norm, eps, False, strict)
+
+
+@torch.library.custom_op("gradclip::clip_with_norm", mutates_args=("grads",))
+def clip_with_norm(
+    grads: list[Tensor], limit: float, tensor: Tensor | None, norm: Tensor, eps: float, local: bool
+) -> None:
+    options = LOCAL if local else ShardingOptions()
+    calls.clip_with_norm(grads, None, options, norm, _limit(limit, tensor, "max_norm"), eps)
+
+
+@torch.library.custom_op("gradclip::clip_value", mutates_args=("grads",))
+def clip_value(grads: list[Tensor], limit: float, tensor: Tensor | None) -> None:
+    calls.clip_value(grads, None, LOCAL, _limit(limit, tensor, "clip_value"))
+
+
+total_norm.register_fake(lambda grads, order, float64, strict: _norm_like(grads, float64))
+clip_norm.register_fake(lambda grads, *settings: _norm_like(grads, False))

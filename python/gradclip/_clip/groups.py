@@ -1,0 +1,41 @@
+"""The Clipper's groups, as the caller writes them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from gradclip import _native
+from gradclip._rules import Rules
+from gradclip._rules.running import RunningRule, running
+from gradclip._torch.parameters import kept, listed
+
+
+class Group(NamedTuple):
+    name: str
+    members: list[Any]  # Parameters, modules, and patterns for names.
+    rule: Rules
+    exempt: bool = False
+
+    @staticmethod
+    def of(group: Any, position: int) -> "Group":
+        keys = set(group) if isinstance(group, Mapping) else set()
+        exempt = "exempt" in keys and bool(group["exempt"])
+        if keys - {"name", "rule", "exempt"} != {"params"} or exempt == ("rule" in keys):
+            raise ValueError(
+                f"group {position} must be a dict with 'params', either 'rule' or 'exempt': True, "
+                "and optionally 'name'"
+            )
+        params = kept(group["params"], f"group {position}'s params")
+        members = [params] if isinstance(params, str) else listed(params)
+        if not all(isinstance(member, str | Tensor | nn.Module) for member in members):
+            raise TypeError(f"group {position}'s params must be parameters, modules or names")
+        name = str(group.get("name", f"group{position}"))
+        return Group(name, list(members), group.get("rule"), exempt)
+
+    def start(self) -> tuple[_native.GroupSpec, list[RunningRule]]:
+        """The engine's group, and its rules, with nothing learned."""
+        rules = running(self.rule)
+        patterns = [member for member in self.members if isinstance(member, str)]
+        natives = [rule.native for rule in rules]
+        return _native.GroupSpec(self.name, patterns, natives, self.exempt), rules

@@ -1,1 +1,0 @@
-"""What the C++ engine needs of torch: tensors, devices, and Partial sums."""

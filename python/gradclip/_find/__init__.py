@@ -1,1 +1,0 @@
-"""Find: from what the caller passed to parameters, their names and their gradients."""

@@ -1,0 +1,1 @@
+"""Shardings, which say who holds each gradient, and the plans that are built from them."""

@@ -1,0 +1,1 @@
+"""All that gradclip knows of torch's internals: tensors, modules, FSDP, groups and scalers."""

@@ -1,5 +1,0 @@
-"""`trace=`: measures each rank's and each micro-batch's own gradient, and says which stand out."""
-
-from gradclip._trace.tracer import TraceOptions, Tracer
-
-__all__ = ["TraceOptions", "Tracer"]

@@ -1,0 +1,115 @@
+#include "log/json.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/require.hpp"
+
+namespace gradclip {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kLogVersion = 1;
+constexpr std::size_t kMostLoggedNames = 20;  // After a NaN loss every parameter is non-finite.
+
+// The library writes a number that is not finite as null.
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Json object_of(const NamedNumbers& numbers) {
+  Json::object_t object;
+  // The names differ, so the search that an insertion makes is spared.
+  object.reserve(numbers.size());
+  for (const auto& [name, number] : numbers) object.emplace_back(name, number);
+  return object;
+}
+
+void add_group(Json& json, const GroupStats& group) {
+  json["grad_norm"] = group.norm;
+  json["limit"] = group.limit;
+  json["factor"] = group.factor;
+  json["clipped"] = group.clipped;
+}
+
+void add_record(Json& json, const StepRecord& record, bool logged) {
+  json["step"] = record.step;
+  add_group(json, record.groups.front());
+  json["grad_norm"] = record.norm;
+  json["clipped"] = record.clipped();
+  json["skipped"] = record.skipped();
+  const std::vector<std::string>& names = record.nonfinite;
+  const std::size_t shown = logged ? std::min(names.size(), kMostLoggedNames) : names.size();
+  json["nonfinite"] = std::vector(names.begin(), names.begin() + std::ptrdiff_t(shown));
+  if (record.skipped()) json["skip_reason"] = record.skip_reason;
+  if (logged && !names.empty()) {
+    json["nonfinite_count"] = names.size();
+    json["parameter_count"] = record.parameter_count;
+    json["last_nonfinite"] = names.back();
+  }
+  if (record.groups.size() > 1) {
+    Json::object_t groups;
+    groups.reserve(record.groups.size());
+    for (const GroupStats& group : record.groups) {
+      add_group(groups.emplace_back(group.name, Json()).second, group);
+    }
+    json["groups"] = std::move(groups);
+  }
+  if (record.per_parameter || (logged && !record.largest.empty())) {
+    json["largest"] = object_of(record.largest);
+  }
+  if (record.per_parameter && !logged) json["norms"] = object_of(record.norms);
+  if (!record.layers.empty()) json["layers"] = object_of(record.layers);
+  // Recent norms are no part of the saved state, so an ordinary report does not depend on them.
+  if (!record.grew.empty() && (logged || record.skipped())) json["grew"] = object_of(record.grew);
+}
+
+// Adds a member to an object's text. Parsing it would take time by the square of its size.
+void add_member(std::string& object, const std::string& name, const std::string& value) {
+  if (value.empty()) return;
+  object.pop_back();
+  if (object.size() > 1) object += ',';
+  object += text_of(name) + ':' + value + '}';
+}
+
+std::string record_text(Json json, const StepRecord& record, bool logged) {
+  add_record(json, record, logged);
+  std::string text = text_of(json);
+  add_member(text, "fields", record.fields);
+  add_member(text, "replica_mismatches", record.replica_mismatches);
+  if (logged && record.fields_rank >= 0 && !record.fields.empty()) {
+    add_member(text, "fields_rank", std::to_string(record.fields_rank));
+  }
+  if (record.trace.size() > 2) text.replace(text.size() - 1, 1, ',' + record.trace.substr(1));
+  return text;
+}
+
+}  // namespace
+
+std::string report_json(const StepRecord& record) { return record_text({}, record, false); }
+
+std::string log_json(const StepRecord& record, const std::string& name) {
+  std::string text = record_text({{"version", kLogVersion}}, record, true);
+  if (!name.empty()) add_member(text, "name", text_of(name));
+  return text;
+}
+
+std::vector<Field> fields_of(const std::string& text) {
+  if (text.empty()) return {};
+  const Json object = Json::parse(text, nullptr, false);
+  require(object.is_object(), "a step's fields must be a JSON object");
+  std::vector<Field> fields;
+  for (const auto& member : object.items())
+    fields.push_back({member.key(), text_of(member.value())});
+  return fields;
+}
+
+std::string json_object(const std::vector<Field>& fields) {
+  std::string text = "{}";
+  for (const auto& [name, json, number] : fields) {
+    add_member(text, name, number ? text_of(*number.data<double>()) : json);
+  }
+  return text;
+}
+
+}  // namespace gradclip

@@ -1,0 +1,67 @@
+#include "step/report.hpp"
+
+#include <sstream>
+#include <utility>
+
+#include "core/names.hpp"
+#include "log/json.hpp"
+
+namespace gradclip {
+namespace {
+
+std::string short_number(double value) { return (std::ostringstream() << value).str(); }
+
+}  // namespace
+
+bool StepStats::clipped() const { return std::ranges::any_of(groups, &GroupStats::clipped); }
+
+void ReportSource::send(std::vector<Field> fields) {
+  fields_ = std::move(fields);
+  std::vector<Buffer*> away;
+  for (Field& field : fields_) away.push_back(&field.on_device);
+  for (Buffer& buffer : buffers_) away.push_back(&buffer);
+  downloads_.emplace(away);
+}
+
+bool ReportSource::ready() const { return !downloads_ || downloads_->ready(); }
+
+void ReportSource::wait() {
+  if (downloads_) downloads_->wait();
+  downloads_.reset();
+}
+
+const StepRecord& ReportSource::read() {
+  if (!buffers_.empty()) wait();
+  for (const Completion& completion : std::exchange(completions_, {})) completion(record);
+  buffers_.clear();
+  return record;
+}
+
+const StepRecord& ReportSource::read_with_fields() {
+  wait();
+  read();
+  if (!fields_.empty()) record.fields = json_object(std::exchange(fields_, {}));
+  return record;
+}
+
+bool Report::ready() const { return source_->ready(); }
+
+const StepStats& Report::stats() const { return source_->read_with_fields(); }
+
+std::string Report::json() const { return report_json(source_->read_with_fields()); }
+
+std::string describe_skip(const StepStats& stats) {
+  if (stats.skip_reason == "refused") return "a rank refused its gradients, or ranks disagree";
+  if (!stats.overflowed()) {
+    const std::string blame =
+        stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";
+    return "the rule " + stats.skip_reason + " asked for it, at a norm of " +
+           short_number(stats.norm) + blame;
+  }
+  if (stats.nonfinite.empty()) {
+    return "a gradient is non-finite on another rank, or would overflow when unscaled";
+  }
+  return "the gradients of " + some_names(stats.nonfinite) + " are non-finite";
+}
+
+}  // namespace gradclip

@@ -1,0 +1,154 @@
+#include "step/tracker.hpp"
+
+#include <cmath>
+#include <sstream>
+#include <system_error>
+#include <utility>
+
+#include "log/json.hpp"
+
+namespace gradclip {
+namespace {
+
+// Reports that may stay on a device. Any read stalls XLA, so there they are read in such batches.
+constexpr std::size_t kMostUnread = 100;
+constexpr int kIdleSteps = 10;
+// Another clip leaves the norm at its limit, give or take rounding. A sound norm varies by more, or
+// drifts one way.
+constexpr int kPinnedSteps = 5;
+constexpr double kPinnedWidth = 1e-4;
+
+NormPlateau extended(NormPlateau plateau, double norm) {
+  if (!(std::fabs(norm - plateau.first) < kPinnedWidth * plateau.first)) return {norm, norm, 1};
+  plateau.rose = plateau.rose || norm > plateau.last;
+  plateau.fell = plateau.fell || norm < plateau.last;
+  plateau.last = norm;
+  plateau.steps = std::min(plateau.steps + 1, kPinnedSteps);
+  return plateau;
+}
+
+}  // namespace
+
+StepTracker::StepTracker(const std::filesystem::path& log, std::int64_t max_skips)
+    : max_skips_(max_skips) {
+  if (!log.empty()) log_.emplace(log);
+}
+
+void StepTracker::add(Entry entry) {
+  ++steps;
+  unread_.push_back(std::move(entry));
+}
+
+void StepTracker::settle(bool wait) {
+  while (!unread_.empty() && (wait || unread_.front().report->ready())) {
+    const Entry entry = std::move(unread_.front());
+    unread_.pop_front();
+    const StepRecord& step = entry.report->read();
+    counts = counts_with(step);
+    announce(step, counts);
+    write_line(entry);
+  }
+}
+
+void StepTracker::preview(const Entry& open, Preview how) {
+  // Ranks must raise in the same step, however far their devices lag. So the host waits wherever
+  // the steps that it has not read could complete a run of `max_skips`.
+  const auto may_be_stuck = [this] {
+    return max_skips_ > 0 && counts.skips_in_a_row + std::ssize(unread_) + 1 >= max_skips_;
+  };
+  settle(false);
+  settle(how.waits || unread_.size() >= kMostUnread || may_be_stuck());
+  if (!unread_.empty() || !(how.waits || may_be_stuck() || open.report->ready())) return;
+  const StepRecord& step = open.report->read();
+  announce(step, counts_with(step));
+  if (how.logs) write_line(open);
+}
+
+StepCounts StepTracker::counts_with(const StepRecord& step) const {
+  StepCounts next = counts;
+  next.steps = step.step;
+  next.skips_in_a_row = step.skipped() ? counts.skips_in_a_row + 1 : 0;
+  next.skipped += step.skipped() ? 1 : 0;
+  next.clipped += step.clipped() ? 1 : 0;
+  next.last_clipped = step.clipped();
+  next.idle_steps = step.no_gradients && step.norm == 0 ? counts.idle_steps + 1 : 0;
+  if (std::isfinite(step.norm)) {
+    if (step.step > largest_norm_after_) next.largest_norm = std::max(next.largest_norm, step.norm);
+    next.plateau = extended(counts.plateau, step.norm);
+  }
+  return next;
+}
+
+void StepTracker::announce(const StepRecord& step, const StepCounts& after) {
+  // Messages of one kind begin alike.
+  for (const std::string& message : step.warnings) warn(message.substr(0, 24), message);
+  std::string error;
+  if (!step.error.empty()) {
+    error = "step " + std::to_string(step.step) + " was not taken: " + step.error;
+  } else if (max_skips_ > 0 && after.skips_in_a_row >= max_skips_) {
+    error = std::to_string(after.skips_in_a_row) +
+            " steps in a row were skipped, the last because " + describe_skip(step) +
+            ". max_skips= sets this count";
+  } else if (step.skipped() && step.skip_reason != "overflow") {
+    warn("skip", "gradclip skipped step " + std::to_string(step.step) + ", because " +
+                     describe_skip(step) +
+                     ". Later skips are not announced: see each report's skip_reason, or pass log= "
+                     "and run `gradclip report`");
+  }
+  if (!error.empty() && std::exchange(step_of_error_, step.step) != step.step) error_ = error;
+  if (after.idle_steps == kIdleSteps) {
+    warn("idle", "gradclip has found no gradient for " + std::to_string(kIdleSteps) +
+                     " steps, so nothing is clipped. Does the optimizer run during backward, or do "
+                     "the gradients need grad_attr=?");
+  }
+  if (after.plateau.steps == kPinnedSteps && after.plateau.rose && after.plateau.fell) {
+    warn("pinned", "gradclip finds the norm pinned at " +
+                       (std::ostringstream() << after.plateau.first).str() +
+                       ", so something else clips first, and the rule and the log see only clipped "
+                       "norms. Remove that clip; if it is a trainer's, attach to the trainer");
+  }
+}
+
+// A step that was logged while it was open is not logged again, unless its line has changed.
+void StepTracker::write_line(const Entry& entry) {
+  if (!log_ || !entry.log_name) return;
+  std::string line = log_json(entry.report->read_with_fields(), *entry.log_name);
+  if (line == last_line_) return;
+  last_line_ = std::move(line);
+  const std::int64_t step = entry.report->record.step;
+  try {
+    if (std::exchange(last_logged_step_, step) == step) {
+      log_->replace_last(last_line_);
+    } else {
+      log_->append(last_line_);
+    }
+  } catch (const std::system_error& error) {
+    warn("log", std::string("gradclip cannot write its step log (") + error.what() +
+                    "). Training goes on, and so does the log once the file can be written again");
+  }
+}
+
+void StepTracker::resume(std::int64_t saved_steps, std::int64_t skips_in_a_row) {
+  settle(true);
+  steps = counts.steps = saved_steps;
+  counts.skips_in_a_row = skips_in_a_row;
+  largest_norm_after_ = step_of_error_ = last_logged_step_ = 0;
+  last_line_.clear();
+}
+
+void StepTracker::restart_largest_norm(std::int64_t after_step) {
+  counts.largest_norm = 0;
+  largest_norm_after_ = after_step;
+}
+
+void StepTracker::warn(const std::string& topic, const std::string& message) {
+  if (topics_.insert(topic).second) warnings_.push_back(message);
+}
+
+std::vector<std::string> StepTracker::take_warnings() { return std::exchange(warnings_, {}); }
+
+void StepTracker::raise_deferred_error() {
+  if (!error_.empty()) throw std::runtime_error(std::exchange(error_, ""));
+}
+
+}  // namespace gradclip

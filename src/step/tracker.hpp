@@ -1,0 +1,86 @@
+// Counts steps and skips, warns, and feeds the log, without making the host wait for a device.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <set>
+
+#include "log/step_log.hpp"
+#include "step/report.hpp"
+
+namespace gradclip {
+
+// The latest steps in a row whose norms were nearly equal.
+struct NormPlateau {
+  double first = 0;
+  double last = 0;
+  int steps = 0;
+  bool rose = false;
+  bool fell = false;
+};
+
+struct StepCounts {
+  std::int64_t steps = 0;
+  std::int64_t skips_in_a_row = 0;
+  std::int64_t skipped = 0;
+  std::int64_t clipped = 0;
+  double largest_norm = 0;  // Of the steps since `restart_largest_norm`.
+  bool last_clipped = false;
+  int idle_steps = 0;
+  NormPlateau plateau;
+};
+
+class StepTracker {
+ public:
+  struct Entry {
+    std::shared_ptr<ReportSource> report;
+    std::optional<std::string> log_name;  // Set if this rank logs the step.
+  };
+  struct Preview {
+    bool waits = false;
+    bool logs = false;
+  };
+
+  // `max_skips` may be 0, for no limit.
+  StepTracker(const std::filesystem::path& log, std::int64_t max_skips);
+
+  // Takes a step that has ended. It is counted and logged once its report has arrived.
+  void add(Entry entry);
+  // Takes in the reports that have arrived; with `wait`, all.
+  void settle(bool wait);
+  // Gives the warnings and the error of a step that is still open, if its report has arrived.
+  void preview(const Entry& open, Preview how);
+  // As they would be after this step.
+  [[nodiscard]] StepCounts counts_with(const StepRecord& step) const;
+
+  void resume(std::int64_t saved_steps, std::int64_t skips_in_a_row);
+  void restart_largest_norm(std::int64_t after_step);
+
+  // Each `topic` is warned of once.
+  void warn(const std::string& topic, const std::string& message);
+  std::vector<std::string> take_warnings();
+  // Throws std::runtime_error, once, if too many steps were skipped, or a device found an error.
+  void raise_deferred_error();
+
+  [[nodiscard]] bool has_log() const { return log_.has_value(); }
+
+  std::int64_t steps = 0;  // That have ended.
+  StepCounts counts;       // Of those whose reports have been read.
+
+ private:
+  void announce(const StepRecord& step, const StepCounts& after);
+  void write_line(const Entry& entry);
+
+  std::optional<StepLog> log_;
+  std::string last_line_;
+  std::int64_t last_logged_step_ = 0;
+  std::int64_t max_skips_;
+  std::deque<Entry> unread_;
+  std::int64_t largest_norm_after_ = 0;
+  std::string error_;
+  std::int64_t step_of_error_ = 0;
+  std::set<std::string> topics_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace gradclip
