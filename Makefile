@@ -128,6 +128,7 @@ lint: .venv/test.done .venv/gradclip.done build/tools/bin/actionlint
 	$(BIN)/ruff check .
 	$(STUBS) -o build/_native.pyi && diff build/_native.pyi python/gradclip/_native.pyi
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	build/tools/bin/actionlint .github/workflows/*.yml
 	sh .ci/tidy
 

@@ -6,10 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-_FRAMEWORKS = {"accelerate", "deepspeed", "fairscale", "lightning", "optimum-habana", "peft"}
-_FRAMEWORKS |= {"pytorch-lightning", "torch-xla", "torchrec", "transformers"}
-_FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan", "verl"}
-
 
 class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **more: Any) -> None:
@@ -20,26 +16,9 @@ class _PrintVersion(argparse.Action):
 
 
 def _info(arguments: argparse.Namespace) -> None:
-    import platform
-    from importlib import metadata
+    from gradclip._cli.info import print_info
 
-    import torch
-
-    from gradclip._backend.info import build_info, device_paths
-
-    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
-    facts = {
-        **build_info(),
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        "torch": torch.__version__,
-        "threads": torch.get_num_threads(),
-        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
-        **{f"path on {device}": path for device, path in device_paths().items()},
-        **{name: installed[name] for name in sorted(_FRAMEWORKS & installed.keys())},
-    }
-    for name, value in facts.items():
-        print(f"{name}: {(', '.join(value) or 'none') if isinstance(value, list) else value}")
+    print_info()
 
 
 def _report(arguments: argparse.Namespace) -> int:
