@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <type_traits>
 
 #include "cuda/launch.hpp"
 #include "cuda/runtime.hpp"
@@ -58,7 +59,9 @@ void launch(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks) 
   const auto blocks = static_cast<unsigned>(
       std::min<std::int64_t>(most_blocks, resident_blocks<Kernel>(queue.device)));
   void* arguments[] = {const_cast<Kernel*>(&kernel)};
-  check(cudaLaunchKernel(run<Kernel>, blocks, kThreads, arguments, 0, stream_of(queue)));
+  // CUDA 12.1 and 12.4 declare the kernel as `const T*`, from which no function type is deduced.
+  using Function = std::remove_pointer_t<decltype(&run<Kernel>)>;
+  check(cudaLaunchKernel<Function>(run<Kernel>, blocks, kThreads, arguments, 0, stream_of(queue)));
 }
 
 GRADCLIP_INSTANTIATE_LAUNCH

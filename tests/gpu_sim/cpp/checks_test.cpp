@@ -49,7 +49,7 @@ char* zeroed(std::size_t bytes) {
 void run(Act act, char* memory) {
   Arguments arguments{act, memory};
   void* list[] = {&arguments};
-  ASSERT_EQ(cudaLaunchKernel(kernel, 1, 32, list, 0, nullptr), cudaSuccess);
+  ASSERT_EQ(cudaLaunchKernel<decltype(kernel)>(kernel, 1, 32, list, 0, nullptr), cudaSuccess);
 }
 
 std::int64_t* pinned_word() {

@@ -58,14 +58,21 @@ inline unsigned __vsub2(unsigned a, unsigned b) {
 }
 
 template <class Argument>
-cudaError_t cudaLaunchKernel(void (*kernel)(const Argument&), dim3 blocks, dim3 threads,
-                             void** arguments, std::size_t /*shared_bytes*/, cudaStream_t stream) {
+cudaError_t launch_simulated(void (*kernel)(const Argument&), dim3 blocks, dim3 threads,
+                             void** arguments, cudaStream_t stream) {
   const auto call = [](void (*function)(), const void* argument) {
     reinterpret_cast<void (*)(const Argument&)>(function)(*static_cast<const Argument*>(argument));
   };
   return sim::launch_grid({typeid(Argument).name(), reinterpret_cast<void (*)()>(kernel), call,
                            arguments[0], sizeof(Argument)},
                           blocks, threads, stream);
+}
+
+// Declared as in CUDA 12.1, the oldest supported release, so a call must name the kernel's type.
+template <class Function>
+cudaError_t cudaLaunchKernel(const Function* kernel, dim3 blocks, dim3 threads, void** arguments,
+                             std::size_t /*shared_bytes*/, cudaStream_t stream) {
+  return launch_simulated(kernel, blocks, threads, arguments, stream);
 }
 
 template <class Argument>
