@@ -38,7 +38,7 @@ class HostDevice : public Device {
   [[nodiscard]] bool is_host() const override { return true; }
 
   Buffer zeros(Buffer::Type type, std::int64_t size) override {
-    const std::shared_ptr<std::int64_t[]> words = std::make_shared<std::int64_t[]>(size + 1);
+    const std::shared_ptr<std::int64_t[]> words = std::make_unique<std::int64_t[]>(size + 1);
     return {shared_from_this(), words, words.get(), type, 0, size};
   }
 
