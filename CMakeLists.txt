@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(gradclip VERSION 0.2.0 LANGUAGES CXX)
+project(gradclip VERSION 0.2.0 LANGUAGES NONE)
+include(cmake/supported.cmake)
 
-set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
+set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if an nvcc works)")
+option(GRADCLIP_PYTHON "Build the Python module in place of the C++ package" OFF)
 option(GRADCLIP_TESTS "Build the GoogleTest suite" OFF)
 option(GRADCLIP_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(GRADCLIP_GPU_SIM "Offer the stand-in GPU's targets beside the Python module" OFF)
@@ -11,11 +13,14 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 include(GNUInstallDirs)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
 # The error bounds assume IEEE arithmetic, whatever flags an enclosing project sets.
 set(GRADCLIP_FLAGS -Wall -Wextra -fno-fast-math $<$<BOOL:${GRADCLIP_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It suspects every function that takes a temporary and returns a reference into another argument.
+  list(APPEND GRADCLIP_FLAGS -Wno-dangling-reference)
+endif()
 
 file(GLOB engine CONFIGURE_DEPENDS
   src/api/*.cpp src/plan/*.cpp src/reduce/*.cpp src/step/*.cpp src/rules/*.cpp src/state/*.cpp
@@ -45,7 +50,7 @@ set_target_properties(gradclip PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 # No fused multiply-add outside the kernels: saved state then continues alike on every processor.
 target_compile_options(gradclip PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(gradclip PRIVATE src/cpu/avx2.cpp src/cpu/avx512.cpp)
   set_source_files_properties(src/cpu/avx2.cpp PROPERTIES
     COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-ffp-contract=fast")
@@ -57,9 +62,13 @@ else()
   set_source_files_properties(src/cpu/neon.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 endif()
 
+if(GRADCLIP_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+    ${SKBUILD_SABI_COMPONENT})
+endif()
 include(cmake/cuda.cmake)
 
-if(SKBUILD)
+if(GRADCLIP_PYTHON)
   add_subdirectory(python/bindings)
 else()
   include(cmake/install.cmake)

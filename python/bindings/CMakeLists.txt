@@ -1,5 +1,3 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
-  ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # dlpack.h comes with apache-tvm-ffi, and with torch for a build without a network.
@@ -23,4 +21,6 @@ target_link_libraries(_native PRIVATE gradclip)
 # The memory floor serves only the benchmarks, so it stays out of the library.
 target_sources(_native PRIVATE ${PROJECT_SOURCE_DIR}/src/bench/floor.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+# torch's own libgomp then serves, even where the system has none or torch is imported later.
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
 install(TARGETS _native LIBRARY DESTINATION gradclip)

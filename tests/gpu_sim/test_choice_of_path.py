@@ -11,7 +11,7 @@ import torch
 import gradclip
 from exact import assert_close, with_grad
 from gradclip import _native
-from gradclip._backend import cuda_kernels, info
+from gradclip._backend import cuda_build, cuda_kernels, info
 
 
 @pytest.fixture(autouse=True)
@@ -68,13 +68,32 @@ def test_kernels_that_give_wrong_bits_are_not_used():
 
 @pytest.mark.parametrize(
     ("name", "answer", "words"),
-    [("cuda_architectures", [], "without nvcc"), ("cuda_obstacle", "CUDA: too old", "too old")],
+    [
+        ("cuda_architectures", [], "install gradclip again with GRADCLIP_CUDA=ON"),
+        ("cuda_obstacle", "CUDA: no kernel image", r"no kernel image; the GPU is sm_\d+, and"),
+    ],
 )
 def test_kernels_that_are_absent_give_one_warning(name, answer, words, monkeypatch):
     monkeypatch.setattr(_native, name, lambda *_: answer)
     with pytest.warns(UserWarning, match=words) as caught:
         assert not any(clip(device).own_kernels for device in (0, 0, 1))
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("nvcc", "served", "words"),
+    [
+        ("13.2", (12, 8), r"need driver 580, .* only CUDA 12\.8 .* an nvcc of CUDA 12\)"),
+        ("12.9", (12, 0), r"need driver 530, .* only CUDA 12\.0 \(update the driver\)"),
+        ("12.9", (12, 2), "cannot load there"),  # This driver is new enough, so it is not blamed.
+    ],
+)
+def test_a_driver_that_is_too_old_is_named(nvcc, served, words, monkeypatch):
+    monkeypatch.setattr(_native, "cuda_obstacle", lambda _: "CUDA: some error")
+    monkeypatch.setattr(cuda_build, "cuda_build", lambda: cuda_build.CudaBuild(nvcc, "compiled"))
+    monkeypatch.setattr(cuda_build, "driver_cuda_version", lambda: served)
+    with pytest.warns(UserWarning, match=words):
+        assert not clip().own_kernels
 
 
 def test_a_first_use_inside_a_capture_is_portable_and_not_remembered():

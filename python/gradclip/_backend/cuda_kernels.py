@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from gradclip import _native
+from gradclip._backend import cuda_build
 
 SWITCH = "GRADCLIP_CUDA_KERNELS"
 
@@ -62,10 +63,10 @@ def _is_capturing(index: int) -> bool:
 
 
 def _examine(index: int) -> str:
-    if not _native.cuda_architectures():
-        return "it was built without nvcc (install a release wheel, or build again with nvcc)"
+    if reason := cuda_build.missing_kernels():
+        return reason
     if error := _native.cuda_obstacle(index):
-        return f"its kernels cannot load there ({error}; is the driver or the card too old?)"
+        return cuda_build.driver_too_old() or _describe_load_failure(index, error)
     # Raw memory from torch's allocator: under a dispatch mode, a tensor might have none.
     stream = torch.cuda.current_stream(index).cuda_stream
     memory = torch.cuda.caching_allocator_alloc(_native.CUDA_SELF_TEST_BYTES, index, stream)
@@ -74,3 +75,11 @@ def _examine(index: int) -> str:
     finally:
         torch.cuda.caching_allocator_delete(memory)
     return error and f"its kernels failed there ({error}; please report this)"
+
+
+def _describe_load_failure(index: int, error: str) -> str:
+    major, minor = torch.cuda.get_device_capability(index)
+    return (
+        f"its kernels cannot load there ({error}; the GPU is sm_{major}{minor}, and the kernels "
+        f"were compiled for {', '.join(_native.cuda_architectures())})"
+    )

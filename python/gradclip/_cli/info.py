@@ -5,6 +5,7 @@ from importlib import metadata
 
 import torch
 
+from gradclip._backend import cuda_build
 from gradclip._backend.info import build_info, device_paths
 
 _FRAMEWORKS = {"accelerate", "deepspeed", "fairscale", "lightning", "optimum-habana", "peft"}
@@ -15,8 +16,13 @@ _FRAMEWORKS |= {"apex", "axolotl", "megatron-core", "torchtitan", "verl"}
 def print_info() -> None:
     """Prints what a bug report needs, one fact on each line."""
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
+    driver = "none"
+    if served := cuda_build.driver_cuda_version():
+        driver = f"serves CUDA {served[0]}.{served[1]}"
     facts = {
         **build_info(),
+        "cuda_build": cuda_build.cuda_build().outcome,
+        "nvidia_driver": driver,
         "python": platform.python_version(),
         "platform": platform.platform(),
         "torch": torch.__version__,
