@@ -18,7 +18,7 @@ MAKEFLAGS += --no-print-directory
 NATIVE := pyproject.toml CMakeLists.txt $(shell find cmake include src python/bindings third_party -type f)
 CPP = $(shell find examples include python src tests -name '*.[ch]pp' -o -name '*.cu')
 
-.PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp wheels packages \
+.PHONY: demo test test-cpp test-python test-other-arch sanitize fuzz examples-cpp wheels packages toolchains \
 	test-hosts test-heavy test-versions test-pinned lint format bench gpu-check \
 	gpu-sim gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
 
@@ -27,7 +27,7 @@ demo: .venv/gradclip.done
 
 test: test-cpp test-python
 
-# CUDA code for Ampere alone; `make packages` compiles it for every architecture.
+# CUDA code for Ampere alone; `make wheels` compiles it for every architecture.
 test-cpp:
 	CUDAARCHS=$${CUDAARCHS:-80} $(CONFIGURE) -B build/cpp -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	$(BUILD) build/cpp
@@ -67,20 +67,18 @@ examples-cpp: test-cpp .venv/demo.done
 	for folder in build/examples build/embedded; do \
 		$(BUILD) $$folder && ctest --test-dir $$folder --output-on-failure || exit 1; done
 
-build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name '*.pyc') | $(BIN)/uv
-	rm -rf dist
-	$(BIN)/uv build --quiet --python $(BIN)/python -Ccmake.define.GRADCLIP_WERROR=$(WERROR)
-	mkdir -p build && touch $@
+build/dist.done: $(NATIVE) $(shell find python/gradclip -name '*.py*' -not -name '*.pyc') \
+		tools/wheels.py tools/conda.py | $(BIN)/uv
+	WERROR=$(WERROR) $(BIN)/python tools/wheels.py
+	touch $@
 
-# One each for Python 3.10 and 3.11, and one on the stable ABI for 3.12 and later.
-wheels: $(foreach version,3.10 3.11 3.12,build/python$(version)/bin/python) | $(BIN)/uv
-	for python in $^; do $(BIN)/uv build --quiet --wheel --python $$python -o wheelhouse || exit 1; done
+wheels: build/dist.done
 
-build/python3.%/bin/python:
-	micromamba create --quiet --yes --prefix $(CURDIR)/build/python3.$* --channel conda-forge python=3.$*
+packages: build/dist.done .venv/test.done
+	$(BIN)/pytest -q tests/packaging
 
-packages: build/dist.done build/python3.10/bin/python build/python3.14/bin/python
-	sh tests/packaging/install.sh
+toolchains: .venv/demo.done
+	WERROR=$(WERROR) $(BIN)/python tools/toolchains.py $(TOOLCHAINS)
 
 test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
@@ -185,7 +183,7 @@ $(BIN)/uv:
 	@$(INSTALL) --python .venv -r $<
 	@touch $@
 
-# A development build: CUDA code for Ampere, plus PTX for later cards, unless CUDAARCHS says otherwise.
+# A development build: CUDA code for Ampere, plus PTX for later GPUs, unless CUDAARCHS says otherwise.
 .venv/gradclip.done: .venv/demo.done $(NATIVE)
 	@echo "Building gradclip"
 	@CUDAARCHS=$${CUDAARCHS:-80} $(INSTALL) --python .venv --no-build-isolation --no-deps --reinstall \
@@ -221,5 +219,5 @@ build/env/torchrec-optim.done: requirements/torchrec.txt | $(BIN)/uv
 
 # One wheel serves every torch.
 build/env/%/gradclip.done: build/env/%/requirements.done build/dist.done
-	$(INSTALL) --python $(@D) --no-deps --reinstall dist/*.whl
+	$(INSTALL) --python $(@D) --no-deps --reinstall --no-index --find-links wheelhouse gradclip
 	touch $@

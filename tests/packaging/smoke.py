@@ -18,8 +18,9 @@ model = torch.nn.Linear(2, 1, bias=False)
 model(torch.tensor([3.0, 4.0])).backward()
 assert gradclip.clip_grad_norm_(model, 2.5, eps=0).item() == 5
 assert model.weight.grad.tolist() == [[1.5, 2.0]]
-architectures = gradclip.build_info()["cuda_architectures"]
-assert not architectures or {"sm_75", "sm_80", "sm_89", "sm_90"} <= set(architectures)
+# A second libgomp would run a pool of threads of its own, which would compete with torch's.
+mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+assert len([path for path in mapped if "libgomp" in path]) == 1
 
 command = Path(sys.executable).with_name("gradclip")
 with tempfile.TemporaryDirectory() as folder:
@@ -28,5 +29,12 @@ with tempfile.TemporaryDirectory() as folder:
     assert clipper.step(torch.optim.SGD(model.parameters(), 0.1)).clipped
     clipper.flush()
     assert "median norm: 2.5" in subprocess.check_output([command, "report", log], text=True)
-version = subprocess.check_output([command, "--version"], text=True).strip()
-print(version, "works on Python", sys.version.split()[0], "with", torch.__version__, architectures)
+assert gradclip.__version__ in subprocess.check_output([command, "--version"], text=True)
+
+# A C++ exception crosses into Python, also from the wheels' own libstdc++.
+try:
+    gradclip.clip_grad_norm_(model, -1.0)
+except ValueError:
+    pass
+else:
+    raise AssertionError("a negative limit was accepted")

@@ -1,0 +1,84 @@
+"""Builds the library and the Python bindings with the oldest and newest supported compilers.
+
+Run it with the Python of .venv, which has nanobind. Arguments choose toolchains by name.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import nanobind
+
+import conda
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The compilers of one build."""
+
+    gcc: str  # With Clang, only its C++ library is used.
+    clang: str | None = None
+    nvcc: str | None = None
+    # A build whose tests do not run is not optimised, which halves its time.
+    run_tests: bool = False
+
+    def cxx(self) -> Path:
+        """Returns the C++ compiler, and installs it on first use."""
+        if self.clang:
+            return conda.clang(self.clang, gcc_library=self.gcc)
+        return conda.gcc(self.gcc)
+
+
+TOOLCHAINS = {
+    "oldest-gcc": Toolchain(gcc="11", nvcc="12.1", run_tests=True),
+    "newest-gcc": Toolchain(gcc="14", nvcc="13"),
+    "oldest-clang": Toolchain(clang="14", gcc="11.2"),  # It cannot find a later 11 in conda.
+    "newest-clang": Toolchain(clang="23", gcc="14", run_tests=True),
+}
+
+
+def build(name: str, *, werror: str) -> None:
+    """Builds with one toolchain in build/toolchains/`name`, and runs the C++ tests if it asks."""
+    toolchain = TOOLCHAINS[name]
+    folder = conda.ROOT / "build" / "toolchains" / name
+    cxx = toolchain.cxx()
+    settings: dict[str, object] = {
+        "CMAKE_CXX_COMPILER": cxx,
+        "CMAKE_PREFIX_PATH": cxx.parents[1],
+        "CMAKE_CXX_FLAGS_RELEASE": "-O2" if toolchain.run_tests else "-O0",
+        "Python_EXECUTABLE": sys.executable,
+        "nanobind_ROOT": nanobind.cmake_dir(),
+        "GRADCLIP_PYTHON": True,
+        "GRADCLIP_TESTS": toolchain.run_tests,
+        "GRADCLIP_WERROR": werror,
+        "GRADCLIP_CUDA": toolchain.nvcc is not None,
+    }
+    if toolchain.nvcc:
+        settings["CMAKE_CUDA_COMPILER"] = conda.nvcc(toolchain.nvcc)
+        settings["CMAKE_CUDA_HOST_COMPILER"] = cxx
+        settings["CMAKE_CUDA_ARCHITECTURES"] = "90-real"  # The wheels have all the others.
+    defines = [f"-D{key}={value}" for key, value in settings.items()]
+    configure = ["cmake", "-GNinja", f"-S{conda.ROOT}", f"-B{folder}", "--log-level=WARNING"]
+    subprocess.run([*configure, *defines], check=True)
+    subprocess.run(["cmake", "--build", folder], check=True)
+    if toolchain.run_tests:
+        subprocess.run(["ctest", "--test-dir", folder, "--output-on-failure"], check=True)
+
+
+def main() -> None:
+    """Builds with the toolchains that the command line names, or with all of them."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(TOOLCHAINS)}")
+    names = parser.parse_args().names or list(TOOLCHAINS)
+    if unknown := set(names) - set(TOOLCHAINS):
+        parser.error(f"unknown toolchains: {', '.join(sorted(unknown))}")
+    for name in names:
+        print(f"Building with {name}: {TOOLCHAINS[name]}", flush=True)
+        build(name, werror=os.environ.get("WERROR", "OFF"))
+
+
+if __name__ == "__main__":
+    main()
