@@ -65,12 +65,12 @@ def build_wheel(source: Path, python: Path, environment: dict[str, str]) -> None
     """Builds the wheel for one Python, still with the tag of this machine alone."""
     folder = WORK / "cmake"  # The same for each Python, so that ccache sees the same commands.
     shutil.rmtree(folder, ignore_errors=True)
-    command = [UV, "build", "--quiet", "--wheel", f"--python={python}", f"--out-dir={WORK}", source]
+    options = ["--quiet", "--wheel", f"--python={python}", f"--out-dir={WORK}"]
     settings = [
         f"-Cbuild-dir={folder}",
         f"-Ccmake.define.GRADCLIP_WERROR={os.environ.get('WERROR', 'OFF')}",
     ]
-    subprocess.run([*command, *settings], env=environment, check=True)
+    subprocess.run([UV, "build", *options, *settings, source], env=environment, check=True)
 
 
 def audit(wheels: list[Path]) -> None:
