@@ -46,7 +46,7 @@ def run(rounds: int) -> list[dict[str, Any]]:
     samples = []
     with (
         mock.patch.object(Passes, "_measure", timed(Passes._measure)),
-        mock.patch.object(Tracer, "conclude", timed(Tracer.conclude)),
+        mock.patch.object(Tracer, "finish_step", timed(Tracer.finish_step)),
         mock.patch.object(Tracer, "watch", timed(Tracer.watch)),
     ):
         clipper = gradclip.Clipper(model, gradclip.Norm(1.0), trace=True)

@@ -36,8 +36,7 @@ struct StepStats {
   NamedNumbers largest;                // The five largest parameters' norms, where they are known.
   NamedNumbers layers;                 // With `layers`.
   NamedNumbers grew;  // The five layers, or else parameters, furthest above their own recent norms.
-  std::string fields;              // The caller's, as a JSON object; or empty.
-  std::string replica_mismatches;  // A JSON array; or empty.
+  std::string fields;  // The caller's, as a JSON object; or empty.
 
   [[nodiscard]] bool skipped() const { return !skip_reason.empty(); }
   // Whether a loss scale should back off.

@@ -12,6 +12,8 @@ void bind_decide_on_host(nb::module_& module);
 void bind_floor(nb::module_& module);
 void bind_overlap(nb::module_& module);
 void bind_rules(nb::module_& module);
+void bind_report(nb::module_& module);
+void bind_step(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_find(nb::module_& module);
 void bind_fingerprint(nb::module_& module);

@@ -85,7 +85,7 @@ void LocalTensors::add_native(int index, std::vector<View> views, const std::sha
   } catch (const std::invalid_argument& error) {
     throw GradientError(error.what());
   }
-  has_repeats = check_repeats(*plan, views, writes) || has_repeats;
+  if (check_repeats(*plan, views, writes)) gradients.has_repeats = true;
   if (index == kHost) {
     all_portable = false;
     return add(std::make_shared<WithoutGil>(cpu_executor(std::move(views), std::move(writes))),
@@ -199,8 +199,7 @@ void bind_local_tensors(nb::module_& module) {
           },
           "spread_sums"_a)
       .def_prop_ro("has_float16",
-                   [](const LocalTensors& self) { return self.gradients.has_float16; })
-      .def_ro("has_repeats", &LocalTensors::has_repeats);
+                   [](const LocalTensors& self) { return self.gradients.has_float16; });
 }
 
 }  // namespace gradclip::python

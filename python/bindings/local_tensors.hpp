@@ -27,7 +27,6 @@ struct LocalTensors {
 
   std::shared_ptr<const Plan> plan;
   Gradients gradients;
-  bool has_repeats = false;  // Two parameters have one gradient buffer.
   bool all_portable = true;
 
  private:

@@ -41,6 +41,8 @@ NB_MODULE(_native, module) {
   python::bind_local_tensors(module);
   python::bind_fingerprint(module);
   python::bind_functions(module);
+  python::bind_report(module);
+  python::bind_step(module);
   python::bind_engine(module);
   nanobind::register_exception_translator(&translate);
 

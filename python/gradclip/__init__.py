@@ -26,7 +26,7 @@ _MODULES = {
     "Needs": "_rules",
     "SkipAbove": "_rules",
     "SkipSpikes": "_rules",
-    "PendingClip": "_clip.pending",
+    "PendingClip": "_clip.step",
     "Sharding": "_layout.sharding",
     "scale_gradients_": "_clip.functions",
     "ZClip": "_rules",
@@ -49,8 +49,8 @@ if TYPE_CHECKING:
     from gradclip._clip.functions import clip_grads_with_norm_ as clip_grads_with_norm_
     from gradclip._clip.functions import get_total_norm as get_total_norm
     from gradclip._clip.functions import scale_gradients_ as scale_gradients_
-    from gradclip._clip.pending import PendingClip as PendingClip
     from gradclip._clip.report import Report as Report
+    from gradclip._clip.step import PendingClip as PendingClip
     from gradclip._layout.sharding import Sharding as Sharding
     from gradclip._rules import AGC as AGC
     from gradclip._rules import Action as Action

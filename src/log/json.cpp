@@ -62,6 +62,9 @@ void add_record(Json& json, const StepRecord& record, bool logged) {
   if (!record.layers.empty()) json["layers"] = object_of(record.layers);
   // Recent norms are no part of the saved state, so an ordinary report does not depend on them.
   if (!record.grew.empty() && (logged || record.skipped())) json["grew"] = object_of(record.grew);
+  for (const ReplicaMismatch& mismatch : record.replica_mismatches) {
+    json["replica_mismatches"].push_back({{"name", mismatch.name}, {"ranks", mismatch.ranks}});
+  }
 }
 
 // Adds a member to an object's text. Parsing it would take time by the square of its size.
@@ -76,7 +79,6 @@ std::string record_text(Json json, const StepRecord& record, bool logged) {
   add_record(json, record, logged);
   std::string text = text_of(json);
   add_member(text, "fields", record.fields);
-  add_member(text, "replica_mismatches", record.replica_mismatches);
   if (logged && record.fields_rank >= 0 && !record.fields.empty()) {
     add_member(text, "fields_rank", std::to_string(record.fields_rank));
   }
@@ -103,6 +105,10 @@ std::vector<Field> fields_of(const std::string& text) {
     fields.push_back({member.key(), text_of(member.value())});
   return fields;
 }
+
+std::string json_value(double number) { return text_of(number); }
+
+std::string json_value(const std::string& text) { return text_of(text); }
 
 std::string json_object(const std::vector<Field>& fields) {
   std::string text = "{}";

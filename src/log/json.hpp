@@ -15,4 +15,8 @@ std::vector<Field> fields_of(const std::string& text);
 // The fields' buffers are on the host.
 std::string json_object(const std::vector<Field>& fields);
 
+// One number or string as JSON. A number that is not finite becomes null.
+std::string json_value(double number);
+std::string json_value(const std::string& text);
+
 }  // namespace gradclip

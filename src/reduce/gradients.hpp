@@ -28,6 +28,7 @@ struct Gradients {
   bool has_float16 = false;
   bool has_bfloat16 = false;  // Only those in memory that gradclip's own code reads.
   bool has_complex = false;
+  bool has_repeats = false;   // Two parameters share one gradient buffer.
   bool has_portable = false;  // An executor is made of torch's operators.
   // A rank that refuses its gradients has no executors, but still joins the collectives that the
   // others are about to enter. This is raised afterwards.

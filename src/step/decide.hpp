@@ -4,7 +4,7 @@
 #pragma once
 
 #include "reduce/fixed_outcome.hpp"
-#include "step/measurement.hpp"
+#include "step/reduced_norms.hpp"
 
 namespace gradclip {
 
@@ -23,19 +23,19 @@ class RuleCheckpoints {
   std::vector<std::pair<std::shared_ptr<Rule>, std::function<void()>>> saved_;
 };
 
-// Through `Device::decide`, on every kind of device. Unless the measurement is on the host, the
-// factors stay on their device, and the report is worked out when it is read. That is also when
-// rules learn from a step that has gone by their forecasts.
-void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
+// Decides by limits that were settled before the norm was known. If the measurement is still on a
+// device, `Device::decide` computes the factors there, and the record is filled in when the report
+// is read. Rules whose forecasts were used learn from the step at that time too.
+void decide_fixed_limits(ReducedNorms& measured, const EarlierDecision& earlier,
                          const std::shared_ptr<RuleCheckpoints>& checkpoints);
 
 // Takes each group through its rules, on the host.
-void decide_by_rules(Measurement& measured, const EarlierDecision& earlier,
+void decide_by_rules(ReducedNorms& measured, const EarlierDecision& earlier,
                      RuleCheckpoints& checkpoints);
 
 // Whether the measured gradients, which are some of those that `earlier` is about, are unchanged
 // and no larger than all that it has left. The measurement is on the host.
-bool is_within(Measurement& measured, const StepRecord& earlier);
+bool is_within(ReducedNorms& measured, const StepRecord& earlier);
 
 // Whether a second look shows the gradients as the earlier decision left them. `now` has its
 // groups' norms and orders, and says whether an element is non-finite.

@@ -16,7 +16,7 @@ bool has_grown(const StepRecord& earlier, const StepRecord& now, std::size_t gro
 class RuleChains {
  public:
   // Fills in the record's norms, and whether an element is non-finite.
-  RuleChains(Measurement& measured, StepRecord& record)
+  RuleChains(ReducedNorms& measured, StepRecord& record)
       : measured_(measured), reducer_(*measured.reducer), record_(record) {
     const auto count = static_cast<int>(measured.groups.size());
     runners_.reserve(count);
@@ -158,7 +158,7 @@ class RuleChains {
     decision.loss_scale = loss_scale();
   }
 
-  Measurement& measured_;
+  ReducedNorms& measured_;
   NormReducer& reducer_;
   StepRecord& record_;
   std::vector<GroupRunner> runners_;
@@ -166,12 +166,12 @@ class RuleChains {
 
 }  // namespace
 
-void decide_by_rules(Measurement& measured, const EarlierDecision& earlier,
+void decide_by_rules(ReducedNorms& measured, const EarlierDecision& earlier,
                      RuleCheckpoints& checkpoints) {
   RuleChains(measured, measured.decision.report->record).decide(earlier, checkpoints);
 }
 
-bool is_within(Measurement& measured, const StepRecord& earlier) {
+bool is_within(ReducedNorms& measured, const StepRecord& earlier) {
   if (measured.all_groups_norm().header()[Header::kChanged] > 0) return false;
   if (earlier.skipped()) return true;
   StepRecord now;

@@ -4,7 +4,8 @@
 namespace gradclip {
 namespace {
 
-// Works out, from the same message, what a device has decided.
+// Fills in the record of a step whose limits were settled before its norm was known. If a device
+// has decided the step, this runs later, on the same message, when the report is read.
 struct FixedLimitsReport {
   FixedLimits limits;
   std::vector<double> clamps;
@@ -12,13 +13,13 @@ struct FixedLimitsReport {
   RankSettings settings;
   bool under_scaler = false;
   std::shared_ptr<ReportSource> earlier;
-  std::vector<RuledGroup> learners{};  // If the step has gone by their forecasts.
+  std::vector<RuledGroup> learners{};  // Set if the step was decided by these rules' forecasts.
   std::shared_ptr<RuleCheckpoints> checkpoints{};
 
-  // The tasks are on the host. Returns whether the earlier decision stands.
+  // The tasks' results must be on the host. Returns whether the earlier decision stands.
   bool fill(StepRecord& record, std::span<const NormTask> norms, double scale) const {
     const std::int64_t* header = norms[0].header();
-    const FixedOutcome outcome = decide_fixed(header, limits, 1, scale);
+    const FixedOutcome outcome = decide_fixed(header, limits, /*peak=*/1, scale);
     record.norm = reported_norm(outcome.norm, limits.float64);
     if (outcome.overflow) {
       record.skip_reason = outcome.refused ? "refused" : nonfinite_reason(under_scaler);
@@ -72,23 +73,41 @@ struct FixedLimitsReport {
   }
 };
 
-void report_now(Measurement& measured, const FixedLimitsReport& report) {
+// The host fills in the record, and takes the writes from it.
+void decide_on_host(ReducedNorms& measured, const FixedLimitsReport& report) {
   Decision& decision = measured.decision;
   StepRecord& record = decision.report->record;
-  const bool stands = report.fill(record, measured.norms, measured.reducer->loss_scale().value);
-  for (std::size_t g = 0; g < record.after.size(); ++g) {
-    if (!record.after[g].clamped) decision.writes[g].clear();  // That spares a pass.
+  decision.loss_scale = measured.reducer->loss_scale().value;
+  const bool earlier_stands = report.fill(record, measured.norms, decision.loss_scale);
+  for (std::size_t g = 0; g < record.groups.size(); ++g) {
+    // A clamp that no element reaches is left out, which spares a pass.
+    if (record.after[g].clamped) decision.writes[g].push_back({.clamp = measured.clamps[g]});
+    decision.set_host_factor(g, record.groups[g].factor);
   }
-  decision.bring_to_host();
-  decision.on_device = {};
-  if (stands) {
+  if (earlier_stands) {
     decision.repeat(report.earlier);
   } else {
     measured.assign_blame(record);
   }
 }
 
-void report_when_read(Measurement& measured, FixedLimitsReport report) {
+// The factors stay on the device.
+void decide_on_device(ReducedNorms& measured, const FixedLimits& limits) {
+  Decision& decision = measured.decision;
+  const Scalar& loss_scale = measured.reducer->loss_scale();
+  const Buffer& message = measured.all_groups_norm().message;
+  decision.on_device = message.device->decide(message, limits, {}, loss_scale);
+  decision.device_loss_scale = loss_scale;
+  const bool is_scaled = loss_scale.on_device || loss_scale.value != 1;
+  for (int g = 0; g < limits.count; ++g) {
+    if (is_scaled || may_clip(limits.groups[g])) decision.factors[g] = NAN;
+    if (!limits.groups[g].exempt && measured.clamps[g] != kInfinity) {
+      decision.writes[g].push_back({.clamp = measured.clamps[g]});
+    }
+  }
+}
+
+void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
   ReportSource& source = *measured.decision.report;
   const Scalar& loss_scale = measured.reducer->loss_scale();
   std::vector<std::pair<const Buffer*, const Buffer*>> results;
@@ -115,7 +134,7 @@ void report_when_read(Measurement& measured, FixedLimitsReport report) {
 
 }  // namespace
 
-void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
+void decide_fixed_limits(ReducedNorms& measured, const EarlierDecision& earlier,
                          const std::shared_ptr<RuleCheckpoints>& checkpoints) {
   Decision& decision = measured.decision;
   const NormReducer& reducer = *measured.reducer;
@@ -124,19 +143,8 @@ void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
   limits.tolerance = earlier.report ? kRoundingTolerance : 0;
   limits.schedule = reducer.settings().digest();
   limits.shared = decision.plan->layout.communicates();
-  const Scalar& loss_scale = reducer.loss_scale();
-  const Buffer& message = measured.all_groups_norm().message;
-  decision.on_device = message.device->decide(message, limits, {}, loss_scale);
-  decision.device_loss_scale = loss_scale;
-
-  const bool scaled = loss_scale.on_device || loss_scale.value != 1;
   decision.writes.resize(limits.count);
-  for (int g = 0; g < limits.count; ++g) {
-    decision.factors.push_back(scaled || may_clip(limits.groups[g]) ? NAN : 1);
-    if (!limits.groups[g].exempt && measured.clamps[g] != kInfinity) {
-      decision.writes[g].push_back({.clamp = measured.clamps[g]});
-    }
-  }
+  decision.factors.assign(limits.count, 1);
 
   FixedLimitsReport report{.limits = limits,
                            .clamps = measured.clamps,
@@ -150,8 +158,9 @@ void decide_fixed_limits(Measurement& measured, const EarlierDecision& earlier,
     report.checkpoints = checkpoints;
   }
   if (measured.on_host) {
-    report_now(measured, report);
+    decide_on_host(measured, report);
   } else {
+    decide_on_device(measured, limits);
     report_when_read(measured, std::move(report));
   }
 }

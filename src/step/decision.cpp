@@ -5,26 +5,42 @@
 #include "reduce/buffers.hpp"
 
 namespace gradclip {
+namespace {
+
+// The reciprocal of this still fits the float32 that a fused optimizer divides by.
+constexpr double kLeastFusedFactor = 1e-38;
+
+}  // namespace
 
 void Decision::write_group(std::size_t group, const Scalar& factor) {
   const TensorIndices tensors = plan->groups[group].tensors;
-  const std::vector<Write> its = std::exchange(writes[group], {});
+  const std::vector<Write> group_writes = std::exchange(writes[group], {});
   const bool scales = factor.on_device || factor.value != 1;
-  if (tensors.empty() || (its.empty() && !scales)) return;
+  if (tensors.empty() || (group_writes.empty() && !scales)) return;
   const auto clamps = [](const Write& write) { return write.clamp != kInfinity; };
-  if (gradients.before_clamp && std::ranges::any_of(its, clamps)) {
+  if (gradients.before_clamp && std::ranges::any_of(group_writes, clamps)) {
     std::exchange(gradients.before_clamp, {})();
   }
   written = true;
   for (const auto& executor : gradients.writes) {
     if (factor.on_device) scale_on(*executor, tensors, factor);
-    perform(its, *executor, tensors);
+    perform(group_writes, *executor, tensors);
     if (!factor.on_device && scales) executor->scale(tensors, factor);
   }
 }
 
-// A device's factors include the unscaling, and its clamps follow them. On the host the clip stands
-// apart from the loss scale.
+void Decision::set_host_factor(std::size_t group, double factor) {
+  if (writes[group].empty()) {
+    factors[group] = factor;
+    return;
+  }
+  for (Write& write : writes[group]) write.clamp *= loss_scale;
+  writes[group].insert(writes[group].begin(), {.factor = factor});
+  factors[group] = 1;
+}
+
+// Waits for a device's decision, and turns it into one of the host's. A device's factors include
+// the unscaling, whereas the host keeps the clip factor and the loss scale apart.
 void Decision::bring_to_host() {
   Buffer pairs = on_device.factors;
   Buffer skip = on_device.skip;
@@ -34,12 +50,14 @@ void Decision::bring_to_host() {
   loss_scale = scale ? *scale.data<double>() : device_loss_scale.value;
   const bool skipped = *skip.data<double>() != 0;
   for (std::size_t g = 0; g < writes.size(); ++g) {
-    const double* pair = pairs.data<double>() + 2 * g;
-    factors[g] = skipped ? 1 : pair[0] * pair[1] / (1 / loss_scale);  // So 1 stays exactly 1.
-    if (skipped) writes[g].clear();
-    if (writes[g].empty()) continue;
-    for (Write& write : writes[g]) write.clamp *= loss_scale;
-    writes[g].insert(writes[g].begin(), {.factor = std::exchange(factors[g], 1)});
+    if (skipped) {
+      writes[g].clear();
+      factors[g] = 1;
+    } else {
+      // Dividing by the reciprocal undoes the device's division, so that 1 stays exactly 1.
+      const double* pair = pairs.data<double>() + 2 * g;
+      set_host_factor(g, pair[0] * pair[1] / (1 / loss_scale));
+    }
   }
 }
 
@@ -50,12 +68,11 @@ void Decision::follow_stream() {
 }
 
 void Decision::apply(bool unscale) {
-  const bool scaled = device_loss_scale.on_device || device_loss_scale.value != 1;
-  if (on_device.factors && scaled && !unscale) bring_to_host();
+  if (on_device.factors && is_scaled_on_device() && !unscale) bring_to_host();
   for (std::size_t g = 0; g < writes.size(); ++g) {
     if (!on_device.factors) {
       write_group(g, {std::exchange(factors[g], 1) / (unscale ? loss_scale : 1)});
-    } else if (factors[g] != 1) {  // Marks a group whose factor on the device may differ from 1.
+    } else if (factors[g] != 1) {
       factors[g] = 1;
       write_group(g, {.on_device = on_device.factors.slice(2 * std::int64_t(g), 2)});
     } else {
@@ -69,6 +86,40 @@ bool Decision::is_one_factor() const {
   const auto has_tensors = [](const GroupPlan& group) { return !group.tensors.empty(); };
   return writes[0].empty() &&
          std::none_of(plan->groups.begin() + 1, plan->groups.end(), has_tensors);
+}
+
+bool Decision::is_scaled_on_device() const {
+  return device_loss_scale.on_device || device_loss_scale.value != 1;
+}
+
+bool Decision::is_rejected() const {
+  return !on_device.skip && report->read().skipped() && !report->read().overflowed();
+}
+
+FusedSupport Decision::useful_support() const {
+  // The factor is NaN if a device has it. A fused optimizer would divide a buffer that two
+  // parameters share twice.
+  const double factor = factors[0] / loss_scale;
+  if (factor != 1 && !(factor < kLeastFusedFactor) && is_one_factor() && !gradients.has_repeats) {
+    return FusedSupport::kSkipAndDivisor;
+  }
+  return on_device.skip ? FusedSupport::kSkip : FusedSupport::kNone;
+}
+
+Finish Decision::choose_finish(FusedSupport support, bool expects_to_clip) const {
+  if (!on_device.skip && report->read().skipped()) return Finish::kSkip;
+  if (support == FusedSupport::kNone) return Finish::kApply;
+  if (support == FusedSupport::kSkip) {
+    return on_device.skip ? Finish::kApplyAndPassSkip : Finish::kApply;
+  }
+  if (!can_divide() || is_scaled_on_device()) return Finish::kPassDivisorAndSkip;
+  // An optimizer that is given a divisor rewrites the gradients, even if the divisor is 1. Our own
+  // kernel does not, but costs one more read if the step does clip.
+  //
+  // The expectation may differ between ranks and runs, so both ways must give the same bits. In
+  // half precision they would not, since the optimizer steps by the quotient before it is rounded.
+  const bool has_half = gradients.has_float16 || gradients.has_bfloat16;
+  return expects_to_clip && !has_half ? Finish::kPassDivisorAndSkip : Finish::kDivideAndPassSkip;
 }
 
 bool Decision::can_divide() const {

@@ -145,30 +145,38 @@ bool Engine::only_measures() const {
       ruled_, [&](const RuledGroup& group) { return std::ranges::all_of(group.rules, is_idle); });
 }
 
+const Step* Engine::open_step() const {
+  return step_ && step_->is_counted() ? step_.get() : nullptr;
+}
+
 Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
                         const CallOptions& options) {
   let_rules_catch_up();
-  if (!options.same_step) end_step();
+  if (!options.same_step || open_step() == nullptr) end_step();
 
   const std::vector<RuledGroup> overridden = overridden_groups(options);
-  Measurement measured(
-      std::move(plan), std::move(gradients), overridden.empty() ? ruled_ : overridden, reporting_,
-      options, step_ ? step_->latest() : EarlierDecision{}, tracker.steps + (step_ ? 1 : 0));
+  ReducedNorms measured(std::move(plan), std::move(gradients),
+                        overridden.empty() ? ruled_ : overridden, reporting_, options);
+  if (const Step* open = open_step()) {
+    measured.measure(open->latest(), tracker.steps + 1);
+  } else {
+    measured.measure({}, tracker.steps);
+  }
   if (measured.earlier_step_has_ended()) end_step();
 
-  Step new_step(tracker.steps + 1);
-  Decision decision = (step_ ? *step_ : new_step).decide(measured);
-  // A graph's replays are not counted, and while it is captured no event may be asked about.
+  // A new step exists only once its first decision has succeeded.
+  const auto step = open_step() ? step_ : std::make_shared<Step>(tracker.steps + 1);
+  Decision decision = step->decide(measured);
+  decision.step = step_ = step;
+  // While a graph is being captured, the host may not ask whether earlier reports have arrived.
   if (decision.is_captured()) return decision;
   if (measured.is_forecast) unlearned_ = decision.report;
-  if (!step_) step_ = std::move(new_step);
-  poll(false);
+  poll(/*logs_open_step=*/false);
   return decision;
 }
 
 void Engine::end_step() {
-  if (step_) tracker.add(step_->entry());
-  step_.reset();
+  if (step_) std::exchange(step_, {})->end(tracker);
 }
 
 bool Engine::still_holds(const std::shared_ptr<ReportSource>& report,
@@ -176,28 +184,29 @@ bool Engine::still_holds(const std::shared_ptr<ReportSource>& report,
                          CallOptions options) const {
   options.on_host = true;
   const std::vector<RuledGroup> overridden = overridden_groups(options);
-  Measurement measured(std::move(plan), std::move(gradients),
-                       overridden.empty() ? ruled_ : overridden, reporting_, options, {report},
-                       tracker.steps);
+  ReducedNorms measured(std::move(plan), std::move(gradients),
+                        overridden.empty() ? ruled_ : overridden, reporting_, options);
+  measured.measure({report}, tracker.steps);
   return is_within(measured, report->read());
 }
 
 void Engine::poll(bool logs_open_step) {
-  if (step_) {
-    tracker.preview(step_->entry(), {.waits = false, .logs = logs_open_step});
+  if (const Step* step = open_step()) {
+    tracker.preview(step->entry(), {.waits = false, .logs = logs_open_step});
   } else {
-    tracker.settle(false);
+    tracker.settle(/*wait=*/false);
   }
 }
 
 void Engine::flush() {
-  tracker.settle(true);
-  if (step_) tracker.preview(step_->entry(), {.waits = true, .logs = true});
+  tracker.settle(/*wait=*/true);
+  if (const Step* step = open_step()) tracker.preview(step->entry(), {.waits = true, .logs = true});
 }
 
 StepCounts Engine::counts() {
-  tracker.settle(true);
-  return step_ ? tracker.counts_with(step_->latest().report->read()) : tracker.counts;
+  tracker.settle(/*wait=*/true);
+  const Step* step = open_step();
+  return step ? tracker.counts_with(step->latest().report->read()) : tracker.counts;
 }
 
 }  // namespace gradclip

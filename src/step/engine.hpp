@@ -55,6 +55,12 @@ class Engine {
                   const CallOptions& options);
   void end_step();
 
+  // Chooses how to carry out a decision. It expects a step to clip if the last that it knows of
+  // did.
+  [[nodiscard]] Finish choose_finish(const Decision& decision, FusedSupport support) const {
+    return decision.choose_finish(support, tracker.counts.last_clipped);
+  }
+
   // Whether a decision, which has been applied, still holds for these of its gradients. It
   // communicates, and waits for the device.
   bool still_holds(const std::shared_ptr<ReportSource>& report, std::shared_ptr<const Plan> plan,
@@ -77,6 +83,8 @@ class Engine {
   StepTracker tracker;
 
  private:
+  // The open step, if there is one and it is counted. Otherwise null.
+  [[nodiscard]] const Step* open_step() const;
   // Empty if the call has no rule of its own.
   [[nodiscard]] std::vector<RuledGroup> overridden_groups(const CallOptions& options) const;
   // Comes before any use of the rules' state. It waits for the last step's norm, if they need it.
@@ -88,7 +96,7 @@ class Engine {
   std::vector<Learned> fresh_;  // Each rule's state before the first step.
   EngineOptions options_;
   ReportSettings reporting_;
-  std::optional<Step> step_;
+  std::shared_ptr<Step> step_;  // It is null once the step has ended.
 };
 
 }  // namespace gradclip

@@ -8,31 +8,29 @@
 namespace gradclip {
 namespace {
 
-// Decides where the reducer has left the message.
-NormResult decide_norm(NormReducer& reducer, NormTask& task, const Question& question, bool shared,
+// Measures one norm, and works out its clip factor on the host or on the message's device.
+NormResult decide_norm(NormReducer& reducer, NormTask& task, Question question, bool shared,
                        bool on_host, Scalar& factor, Scalar& norm) {
   reducer.run({&task, 1});
-  if (on_host) reducer.read({&task, 1});
+  NormResult result;
+  result.float64 = question.float64;
+  if (on_host) {
+    reducer.read({&task, 1});
+    question.peak = task.peaks.empty() ? 1 : task.peaks[0].value;
+    result.verdict = finish(task.partial(0), question);
+    factor = {result.verdict.factor};
+    norm = {result.verdict.norm};
+    return result;
+  }
   FixedLimits limits{.order = question.order, .float64 = question.float64};
   limits.schedule = reducer.settings().digest();
   limits.shared = shared;
   limits.groups[0] = {{question.max_norm, question.eps}};
   const Scalar peak = task.peaks.empty() ? Scalar{} : task.peaks[0];
   const DeviceDecision decision = task.message.device->decide(task.message, limits, peak, {});
-
-  NormResult result;
-  result.float64 = question.float64;
-  if (on_host) {
-    Question asked = question;
-    asked.peak = peak.value;
-    result.verdict = finish(task.partial(0), asked);
-    factor = {*decision.factors.data<double>()};
-    norm = {result.verdict.norm};
-  } else {
-    factor = {.on_device = decision.factors};
-    norm = {.on_device = decision.wide_norm};
-    result.on_device = decision.norm;
-  }
+  factor = {.on_device = decision.factors};
+  norm = {.on_device = decision.wide_norm};
+  result.on_device = decision.norm;
   return result;
 }
 

@@ -27,12 +27,19 @@ struct Field {
   Buffer on_device{};  // In place of `json`: float64 [1].
 };
 
+// A parameter whose replicas have different gradients, and the ranks that differ.
+struct ReplicaMismatch {
+  std::string name;
+  std::vector<int> ranks;
+};
+
 // The report, and what only the engine reads.
 struct StepRecord : StepStats {
   std::vector<AfterWrites> after;
   bool per_parameter = false;
   bool no_gradients = false;  // On this rank.
   std::vector<std::string> warnings;
+  std::vector<ReplicaMismatch> replica_mismatches;
   std::string trace;     // A JSON object, whose members join the report's.
   int fields_rank = -1;  // Whose fields these are, where there are several ranks.
   std::string error;     // Found on the device, too late to be thrown.

@@ -44,7 +44,7 @@ NormTask measured_now(NormReducer& reducer, NormTask task) {
   return task;
 }
 
-GroupRunner::GroupRunner(Measurement& measured, int group)
+GroupRunner::GroupRunner(ReducedNorms& measured, int group)
     : plan_(*measured.decision.plan),
       gradients_(measured.decision.gradients),
       reducer_(*measured.reducer),

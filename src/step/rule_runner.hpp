@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "step/measurement.hpp"
+#include "step/reduced_norms.hpp"
 
 namespace gradclip {
 
@@ -13,7 +13,7 @@ namespace gradclip {
 // write.
 class GroupRunner {
  public:
-  GroupRunner(Measurement& measured, int group);
+  GroupRunner(ReducedNorms& measured, int group);
 
   // Takes over measurements that have been read. What is missing is measured when a rule needs it.
   void absorb(const NormTask& task, int norm);

@@ -8,11 +8,12 @@
 
 namespace gradclip {
 
-// The plan has these groups, and then one of exempt parameters.
+// A group of parameters that has rules. The plan has these groups in this order, followed by one
+// group of the exempt parameters.
 struct RuledGroup {
   std::string name;
-  Rules rules;                      // At least one.
-  std::size_t first_call_rule = 0;  // From here on, the rules are those given to one call.
+  Rules rules;                      // There is at least one.
+  std::size_t first_call_rule = 0;  // The rules from this index on were given to a single call.
 };
 
 struct ReportSettings {
@@ -24,29 +25,40 @@ struct ReportSettings {
 
 struct CallOptions {
   Scalar loss_scale{};
-  bool under_scaler = false;  // An overflow is then an ordinary event.
-  // Tensors that alone still carry `remaining_scale`, since the others have been unscaled already.
+  // Under a loss scaler an overflow is an ordinary event, and gives no warning.
+  bool under_scaler = false;
+  // If some gradients have been unscaled already, these are the others. They carry
+  // `remaining_scale`.
   std::vector<std::int32_t> still_scaled{};
   double remaining_scale = 1;
 
-  Rules override_rules{};       // In place of the main group's, unless those only skip.
-  bool has_user_rules = false;  // They may fail on one rank alone, so ranks compare outcomes.
-  bool on_host = false;         // The caller needs the outcome at once.
+  // These replace the main group's rules. If those rules only skip, these follow them instead.
+  Rules override_rules{};
+  // A user's rule may fail on one rank alone, so the ranks then compare their outcomes.
+  bool has_user_rules = false;
+  // The caller needs the outcome on the host at once.
+  bool on_host = false;
   bool error_if_nonfinite = false;
-  // A fused optimizer steps next, and takes the skip from the device. So the rules' forecasts
-  // serve.
+  // A fused optimizer steps next, and reads the skip flag on the device. So the device can decide
+  // by the rules' forecasts, and the host need not wait.
   bool fused_step = false;
-  // Gradients that a rule rejects become zeros, for callers whose optimizer may step all the same.
+  // Gradients that a rule rejects become zeros, since the caller may step the optimizer anyway.
   bool zeroes_rejected = false;
 
-  bool same_step = false;  // If a step is open, this call belongs to it.
-  bool changed = false;    // This rank's gradients have changed since that step's writes.
-  bool ended = false;      // This rank can tell that the caller has left that step behind.
+  // If a step is open, this call continues it. Otherwise the call ends that step and begins
+  // another.
+  bool same_step = false;
+  // This rank's gradients have changed since the open step's writes.
+  bool changed = false;
+  // This rank has seen that the caller went on to the next step without ending the open one.
+  bool ended = false;
 
-  std::optional<std::string> log_name{};  // Set, maybe to "", if this rank writes the log.
+  // It is set if this rank writes the log. The name may be empty.
+  std::optional<std::string> log_name{};
   std::vector<Field> fields{};
-  int fields_rank = -1;  // This rank, if there are several.
-  std::string replica_mismatches{};
+  // This rank's number if there are several ranks, and otherwise -1.
+  int fields_rank = -1;
+  std::vector<ReplicaMismatch> replica_mismatches{};
 };
 
 }  // namespace gradclip

@@ -43,9 +43,8 @@ void StepTracker::settle(bool wait) {
   while (!unread_.empty() && (wait || unread_.front().report->ready())) {
     const Entry entry = std::move(unread_.front());
     unread_.pop_front();
-    const StepRecord& step = entry.report->read();
-    counts = counts_with(step);
-    announce(step, counts);
+    counts = counts_with(entry.report->read());
+    announce(entry, counts);
     write_line(entry);
   }
 }
@@ -59,8 +58,7 @@ void StepTracker::preview(const Entry& open, Preview how) {
   settle(false);
   settle(how.waits || unread_.size() >= kMostUnread || may_be_stuck());
   if (!unread_.empty() || !(how.waits || may_be_stuck() || open.report->ready())) return;
-  const StepRecord& step = open.report->read();
-  announce(step, counts_with(step));
+  announce(open, counts_with(open.report->read()));
   if (how.logs) write_line(open);
 }
 
@@ -79,7 +77,8 @@ StepCounts StepTracker::counts_with(const StepRecord& step) const {
   return next;
 }
 
-void StepTracker::announce(const StepRecord& step, const StepCounts& after) {
+void StepTracker::announce(const Entry& entry, const StepCounts& after) {
+  const StepRecord& step = entry.report->read();
   // Messages of one kind begin alike.
   for (const std::string& message : step.warnings) warn(message.substr(0, 24), message);
   std::string error;
@@ -95,7 +94,7 @@ void StepTracker::announce(const StepRecord& step, const StepCounts& after) {
                      ". Later skips are not announced: see each report's skip_reason, or pass log= "
                      "and run `gradclip report`");
   }
-  if (!error.empty() && std::exchange(step_of_error_, step.step) != step.step) error_ = error;
+  if (!error.empty() && !std::exchange(entry.announced->has_raised, true)) error_ = error;
   if (after.idle_steps == kIdleSteps) {
     warn("idle", "gradclip has found no gradient for " + std::to_string(kIdleSteps) +
                      " steps, so nothing is clipped. Does the optimizer run during backward, or do "
@@ -112,15 +111,14 @@ void StepTracker::announce(const StepRecord& step, const StepCounts& after) {
 // A step that was logged while it was open is not logged again, unless its line has changed.
 void StepTracker::write_line(const Entry& entry) {
   if (!log_ || !entry.log_name) return;
-  std::string line = log_json(entry.report->read_with_fields(), *entry.log_name);
-  if (line == last_line_) return;
-  last_line_ = std::move(line);
-  const std::int64_t step = entry.report->record.step;
+  const std::string line = log_json(entry.report->read_with_fields(), *entry.log_name);
+  const std::string earlier_line = std::exchange(entry.announced->log_line, line);
+  if (line == earlier_line) return;
   try {
-    if (std::exchange(last_logged_step_, step) == step) {
-      log_->replace_last(last_line_);
+    if (earlier_line.empty()) {
+      log_->append(line);
     } else {
-      log_->append(last_line_);
+      log_->replace_last(line);
     }
   } catch (const std::system_error& error) {
     warn("log", std::string("gradclip cannot write its step log (") + error.what() +
@@ -132,8 +130,7 @@ void StepTracker::resume(std::int64_t saved_steps, std::int64_t skips_in_a_row) 
   settle(true);
   steps = counts.steps = saved_steps;
   counts.skips_in_a_row = skips_in_a_row;
-  largest_norm_after_ = step_of_error_ = last_logged_step_ = 0;
-  last_line_.clear();
+  largest_norm_after_ = 0;
 }
 
 void StepTracker::restart_largest_norm(std::int64_t after_step) {

@@ -30,11 +30,18 @@ struct StepCounts {
   NormPlateau plateau;
 };
 
+// What has been said about one step. An open step may be announced several times.
+struct Announced {
+  std::string log_line;
+  bool has_raised = false;
+};
+
 class StepTracker {
  public:
   struct Entry {
     std::shared_ptr<ReportSource> report;
     std::optional<std::string> log_name;  // Set if this rank logs the step.
+    std::shared_ptr<Announced> announced;
   };
   struct Preview {
     bool waits = false;
@@ -68,17 +75,14 @@ class StepTracker {
   StepCounts counts;       // Of those whose reports have been read.
 
  private:
-  void announce(const StepRecord& step, const StepCounts& after);
+  void announce(const Entry& entry, const StepCounts& after);
   void write_line(const Entry& entry);
 
   std::optional<StepLog> log_;
-  std::string last_line_;
-  std::int64_t last_logged_step_ = 0;
   std::int64_t max_skips_;
   std::deque<Entry> unread_;
   std::int64_t largest_norm_after_ = 0;
   std::string error_;
-  std::int64_t step_of_error_ = 0;
   std::set<std::string> topics_;
   std::vector<std::string> warnings_;
 };

@@ -12,38 +12,60 @@ from gradclip._backend.portable.checks import check_subclasses_apart
 from gradclip._layout.plan import Plan
 from gradclip._native import Use
 from gradclip._torch.fsdp import fsdp1_error
-from gradclip._torch.parameters import Found
+from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.tensors import local_tensor
 
 KERNEL_ORDERS = frozenset((1.0, 2.0, torch.inf, -torch.inf))
 
 _COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
 
-class Gradients:
-    """Construction never raises for a bad gradient: this rank must still join the collectives that
-    the others are about to enter, so the engine raises afterwards. It writes nothing, and
-    communicates only to sum Partial gradients.
+def hold_gradients(
+    found: ParamsAndGrads,
+    plan: Plan,
+    orders: frozenset[float],
+    *,
+    writable: bool,
+    error: Exception | None = None,
+) -> "Gradients":
+    """Checks this rank's gradients, and returns them in the form that the engine takes.
+
+    It never raises for a bad gradient: this rank must still join the collectives that the other
+    ranks are about to enter, so the engine raises afterwards. It writes nothing, and communicates
+    only to sum Partial gradients.
 
     Args:
-        orders: Of the norms that will be taken.
-        error: A reason to refuse that the caller has found.
+        orders: The orders of the norms that will be taken.
+        writable: Whether the gradients will be written too.
+        error: A reason to refuse the gradients that the caller has found.
     """
+    # On a new thread this sizes the OpenMP team, which the kernels share with torch.
+    torch.get_num_threads()
+    gradients = Gradients(found, plan, orders)
+    gradients._fill(found, plan, orders, writable, error)
+    return gradients
+
+
+class Gradients:
+    """One call's gradients on this rank. `hold_gradients` makes it."""
 
     __slots__ = ("_coalesced", "_gaps", "_grads", "native")
 
-    def __init__(
-        self,
-        found: Found,
-        plan: Plan,
-        orders: frozenset[float],
-        writable: bool,
-        error: Exception | None = None,
-    ) -> None:
-        tensors = found.tensors
-        self._grads = tensors.grads
+    def __init__(self, found: ParamsAndGrads, plan: Plan, orders: frozenset[float]) -> None:
+        self._grads = found.tensors.grads
         self._coalesced: list[tuple[Tensor, Tensor]] = []
         self._gaps: list[int] = []
         self.native = _native.LocalTensors(plan.native, orders <= KERNEL_ORDERS, bool(plan.by_rows))
+
+    def _fill(
+        self,
+        found: ParamsAndGrads,
+        plan: Plan,
+        orders: frozenset[float],
+        writable: bool,
+        error: Exception | None,
+    ) -> None:
+        tensors = found.tensors
         error = error or found.error or (ValueError(plan.error) if plan.error else None)
         if found.handles:
             error = error or fsdp1_error(found.handles)
@@ -145,5 +167,5 @@ def _weights(parameters: list[Any], plan: Plan) -> list[Any]:
     values = in_plan_order(parameters, plan, cut=True)
     weights: list[Any] = [None] * len(values)
     for i in plan.by_rows:
-        weights[i] = getattr(values[i], "_local_tensor", values[i])
+        weights[i] = local_tensor(values[i])
     return weights

@@ -4,11 +4,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._backend.gradients import Gradients
+from gradclip._backend.gradients import hold_gradients
 from gradclip._layout.plan import PlanCache, plan_without_groups
 from gradclip._layout.sharding import LOCAL
 from gradclip._torch.parameters import find
@@ -21,8 +20,7 @@ def local_norm(tensors: Sequence[Tensor | None], order: float = 2.0) -> float | 
     present = [tensor for tensor in tensors if tensor is not None]
     found = find(present, None)
     plan = _plans.get(found, LOCAL, functools.partial(plan_without_groups, present))
-    gradients = Gradients(found, plan, frozenset((order,)), writable=False)
-    torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+    gradients = hold_gradients(found, plan, frozenset((order,)), writable=False)
     norm: float | Tensor = _native.clip_by_norm(gradients.native, order, math.inf, 0, False, False)[
         0
     ]

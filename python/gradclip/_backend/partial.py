@@ -12,6 +12,7 @@ from gradclip import _native
 from gradclip._layout.plan import Plan
 from gradclip._layout.resolved import ResolvedSharding
 from gradclip._torch.groups import Ranks
+from gradclip._torch.tensors import local_tensor
 
 _ANNOUNCEMENTS = 3
 _announced: "weakref.WeakKeyDictionary[Any, Counter[Any]]" = weakref.WeakKeyDictionary()
@@ -26,7 +27,7 @@ def partial_terms(
         if local[i] is not None:
             terms[i] = local[i]
         elif parameters[i].requires_grad:
-            terms[i] = torch.zeros_like(getattr(parameters[i], "_local_tensor", parameters[i]))
+            terms[i] = torch.zeros_like(local_tensor(parameters[i]))
     return terms
 
 

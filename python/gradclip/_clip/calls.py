@@ -9,32 +9,23 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
-from gradclip._backend.gradients import Gradients
+from gradclip._backend.gradients import hold_gradients
 from gradclip._backend.portable import factor_for_norm
 from gradclip._clip.check import GIVEN_NORM, watch
 from gradclip._layout.plan import Plan, PlanCache, plan_without_groups
 from gradclip._layout.sharding import LOCAL, ShardingOptions
-from gradclip._torch.groups import on_own_card
-from gradclip._torch.parameters import Found, are_modules, find, is_dtensor
+from gradclip._torch.groups import on_own_gpu
+from gradclip._torch.parameters import ParamsAndGrads, are_modules, find, is_dtensor
 from gradclip._torch.stages import unstaged
-
-CPU = torch.device("cpu")
+from gradclip._torch.tensors import norm_tensor
 
 _NO_NORM: frozenset[float] = frozenset()
 _plans = PlanCache(8)
 
 
-def _plan(items: list[Any], found: Found, options: ShardingOptions) -> Plan:
+def _plan(items: list[Any], found: ParamsAndGrads, options: ShardingOptions) -> Plan:
     names_from = items if options.names_groups and are_modules(items) else None
     return _plans.get(found, options, functools.partial(plan_without_groups, items), names_from)
-
-
-def norm_tensor(norm: float, float64: bool, device: torch.device) -> Tensor:
-    tensor = torch.empty((), dtype=torch.float64 if float64 else torch.float32, device=CPU)
-    _native.fill_norm(tensor, norm, float64)
-    if device.type == "cuda":  # A copy from the host would make it wait.
-        return torch.full((), tensor.item(), dtype=tensor.dtype, device=device)
-    return tensor if device == CPU else tensor.to(device)
 
 
 def clip_norm(
@@ -57,11 +48,12 @@ def clip_norm(
     check = watch(found, plan, options, clips)
     norm: Any = math.nan
     try:
-        with on_own_card(found):
+        with on_own_gpu(found):
             if check is not None and error is None:
                 error = check.objection(items)
-            gradients = Gradients(found, plan, frozenset((order,)), clips, error)
-            torch.get_num_threads()  # On a new thread, this sizes its OpenMP team.
+            gradients = hold_gradients(
+                found, plan, frozenset((order,)), writable=clips, error=error
+            )
             norm, float64, written = _native.clip_by_norm(
                 gradients.native, order, max_norm, eps, float64, error_if_nonfinite
             )
@@ -74,7 +66,9 @@ def clip_norm(
         gradients.written()
     device = found.device
     result: Tensor = (
-        norm_tensor(norm, float64, device) if type(norm) is float else norm.reshape(()).to(device)
+        norm_tensor(norm, device, float64=float64)
+        if type(norm) is float
+        else norm.reshape(()).to(device)
     )
     if error_if_nonfinite and not (norm if float64 else torch.tensor(norm).float()) < math.inf:
         raise RuntimeError(
@@ -89,10 +83,9 @@ def scale(items: list[Any], attribute: str | None, factor: float | Tensor) -> No
     _scale(found, _plan(items, found, LOCAL), factor)
 
 
-def _scale(found: Found, plan: Plan, factor: float | Tensor) -> None:
+def _scale(found: ParamsAndGrads, plan: Plan, factor: float | Tensor) -> None:
     """A tensor is a pair, as the portable path gives it."""
-    gradients = Gradients(found, plan, _NO_NORM, writable=True)
-    torch.get_num_threads()
+    gradients = hold_gradients(found, plan, _NO_NORM, writable=True)
     _native.scale_all(gradients.native, factor)
     if isinstance(factor, Tensor) or factor != 1:
         gradients.written()
@@ -149,9 +142,8 @@ def clip_value(
     else:  # As for a pipeline stage, whose parameters may lie on other stages' meshes.
         staged = replace(options, sharded_over=options.mappings + [()], replicated_over=None)
         plan = _plan(items, found, staged)
-    with on_own_card(found):
-        gradients = Gradients(found, plan, _NO_NORM, True, error)
-    torch.get_num_threads()
+    with on_own_gpu(found):
+        gradients = hold_gradients(found, plan, _NO_NORM, writable=True, error=error)
     _native.clamp_all(gradients.native, limit)
     if limit != math.inf:
         gradients.written()

@@ -1,67 +1,102 @@
-"""The Clipper class."""
+"""The Clipper: a model's parameters, the rules that clip them, and the engine that runs those."""
 
+import dataclasses
 import os
+import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.amp import GradScaler
+from torch.optim import Optimizer
 
-from gradclip._clip import checkpoints
+from gradclip import _native
+from gradclip._clip import old_pickles
+from gradclip._clip.check.clipper_checks import ClipperChecks
 from gradclip._clip.closures import step_with_closure
-from gradclip._clip.compiled import never_traced
 from gradclip._clip.groups import Group
 from gradclip._clip.layers import past_peft
-from gradclip._clip.pending import PendingClip
-from gradclip._clip.planner import model_items
+from gradclip._clip.planner import Planner, model_items
 from gradclip._clip.report import Report
-from gradclip._clip.run import Run, Settings, StepOptions, listed_optimizers
-from gradclip._clip.trace import TraceOptions
-from gradclip._layout.sharding import (
-    AveragedOver,
-    Layout,
-    ReplicatedOver,
-    Scope,
-    ShardedOver,
-    ShardingOptions,
-)
+from gradclip._clip.settings import Settings
+from gradclip._clip.state import ClipperState
+from gradclip._clip.step import PendingClip, Step, StepOptions
+from gradclip._clip.trace import TraceOptions, Tracer
+from gradclip._layout.plan import Plan
+from gradclip._layout.sharding import AveragedOver, Layout, ReplicatedOver, Scope, ShardedOver
+from gradclip._pickles import public
 from gradclip._rules import Rules
-from gradclip._torch.parameters import Parameters
+from gradclip._rules.running import RunningRule, running
+from gradclip._torch.batch_norm import RunningStatistics
+from gradclip._torch.compiler import never_traced
+from gradclip._torch.groups import ranks_in
+from gradclip._torch.optimizers import are_fused, parameter_lists
+from gradclip._torch.parameters import Parameters, ParamsAndGrads
 
 Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
-Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
+Optimizers = Optimizer | Sequence[Optimizer]
+
+_PICKLE_VERSION = 1
 
 
+@public
 class Clipper:
-    """Unscales, measures, clips, and steps or skips, with one decision on all ranks.
+    """Unscales, measures and clips a model's gradients, and then steps or skips the optimizer.
+
+    All ranks come to the same decision. A step with a NaN or an infinity on any rank is skipped on
+    all ranks. Each step gives a `Report`.
 
     Args:
-        model: What `clip_grad_norm_` takes, or named parameters.
-        rule: A rule, a function from norm to limit, text as in `Rule.parse`, or a list of them,
-            applied in order. With none, it measures, reports and skips.
-        groups: Dicts with ``"params"`` (parameters, modules, or patterns for names), either a
-            ``"rule"`` of their own or ``"exempt": True``, and optionally a ``"name"``.
-        sharded_over: As in `clip_grad_norm_`; so are `replicated_over`, `averaged_over`, `scope`
-            and `layout`.
+        model: A module, a list of modules or pipeline stages, parameters, or named parameters.
+        rule: How to clip. It is a `Rule`, a function from the norm to a limit, text as in
+            `Rule.parse`, or a list of these, which are applied in order. With None, the Clipper
+            only measures, reports and skips non-finite steps.
+        groups: Parameters that are clipped apart from the rest. Each group is a dict with
+            ``"params"`` (parameters, modules, or patterns for names), with either a ``"rule"`` or
+            ``"exempt": True``, and optionally with a ``"name"``.
+        sharded_over: The process groups whose ranks hold different gradients, such as pipeline
+            stages. See `clip_grad_norm_`.
+        replicated_over: The parameters that are replicated within such a group, such as tied
+            embeddings. See `clip_grad_norm_`.
+        averaged_over: A process group over which the gradients have yet to be averaged. See
+            `clip_grad_norm_`.
+        scope: The ranks that train together: ``"global"``, ``"local"``, or a process group.
+        layout: A function that gives a parameter's `Sharding`, for layouts that gradclip cannot
+            read from the tensors.
         grad_attr: The attribute of a parameter that holds its gradient.
-        error_if_nonfinite: Raise RuntimeError instead of skipping a non-finite step.
-        max_skips: Raise RuntimeError after this many skipped steps in a row; None for never.
-        per_parameter: Report each parameter's norm. All ranks must agree on it.
-        layers: Report per-layer norms: with ``"auto"``, of the model's repeated blocks; or of the
-            modules this many levels down, or of the parameters that match each of these patterns.
-            PEFT's wrappers count as no level. All ranks must agree on it.
-        check_replicas: Compare the copies of replicated gradients in every so-manyth step.
-        log: A JSON Lines file, to which rank 0 appends each step.
-        name: Written in each line of the log.
-        strict: The default for `load_state_dict`.
-        trace: Measure each rank's and each micro-batch's own gradient, and report the ``culprits``.
-            It may be a function from a batch to more of its fields. All ranks must agree on it.
-        save_inputs: A folder, in which each culprit's rank saves its inputs.
-        max_saved_inputs: The most files that all ranks together write there.
+        error_if_nonfinite: Raise RuntimeError for a non-finite step, instead of skipping it.
+        max_skips: Raise RuntimeError after this many skipped steps in a row. None sets no limit.
+        per_parameter: Report each parameter's norm. All ranks must pass the same value.
+        layers: Report each layer's norm. ``"auto"`` takes the model's repeated blocks for layers.
+            A number takes the modules that many levels down, not counting PEFT's wrappers. A list
+            of patterns gives one norm for each pattern. All ranks must pass the same value.
+        check_replicas: Compare the replicas of each gradient, bit for bit, once in this many steps.
+        log: The path of a JSON Lines file, to which rank 0 appends one line for each step.
+        name: A name that is written in each line of the log.
+        strict: The default for `load_state_dict`'s argument of the same name.
+        trace: Measure each micro-batch's own gradient on each rank, so that the report can name
+            the `culprits` of a spike. It may be a function that returns more fields for a batch.
+            All ranks must agree on whether to trace.
+        save_inputs: A folder in which a culprit's rank saves that micro-batch's inputs.
+        max_saved_inputs: The largest number of files that all ranks together save there.
 
     Raises:
-        ValueError, TypeError: For bad settings, or a `log` that is some other file.
+        ValueError: A setting is out of range, or `log` names a file that is not a step log.
+        TypeError: A setting has the wrong type.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> optimizer = torch.optim.AdamW(model.parameters())
+        >>> clipper = gradclip.Clipper(model, gradclip.Norm(1.0))
+        >>> model(torch.ones(3)).backward()
+        >>> report = clipper.step(optimizer)
+        >>> report.grad_norm, report.clipped
+        (2.0, True)
     """
+
+    _tracer: Tracer | None
 
     def __init__(
         self,
@@ -87,63 +122,196 @@ class Clipper:
         save_inputs: str | os.PathLike[str] | None = None,
         max_saved_inputs: int = 10,
     ) -> None:
-        items, names, stages = model_items(model)
-        own = [Group.of(group, position) for position, group in enumerate(groups)]
+        items, names, stage_group = model_items(model)
         settings = Settings(
-            [Group("main", [], rule), *own],
-            ShardingOptions(
-                sharded_over, replicated_over, scope, layout, averaged_over
-            ).with_stages(stages),
-            grad_attr,
-            error_if_nonfinite,
-            max_skips,
-            per_parameter,
-            past_peft(layers, items, names),
-            check_replicas,
-            None if log is None else os.path.abspath(log),
-            name,
-            TraceOptions.of(trace, save_inputs, max_saved_inputs),
+            rule=rule,
+            groups=[Group.of(group, index).as_dict() for index, group in enumerate(groups)],
+            sharded_over=sharded_over,
+            replicated_over=replicated_over,
+            averaged_over=averaged_over,
+            scope=scope,
+            layout=layout,
+            grad_attr=grad_attr,
+            error_if_nonfinite=error_if_nonfinite,
+            max_skips=max_skips,
+            per_parameter=per_parameter,
+            layers=past_peft(layers, items, names),
+            check_replicas=check_replicas,
+            log=None if log is None else os.path.abspath(log),
+            name=name,
+            strict=strict,
         )
-        self._strict = strict
-        self._run = Run((items, names), settings)
-        self._run.save_statistics()
-        self._run.start_tracing()
+        trace_options = TraceOptions.of(trace, save_inputs, max_saved_inputs)
+        self._set_up(_with_stages(settings, stage_group), items, names)
+        self._save_statistics()
+        if trace_options is not None:
+            self._tracer = Tracer(trace_options)
+            self._tracer.watch(self._planner)
+
+    # Setting up. None of this walks the model, which may be only half built while it is unpickled.
+
+    def _set_up(self, settings: Settings, items: list[Any], names: list[str]) -> None:
+        self._settings = settings
+        self._statistics = RunningStatistics()
+        self._tracer = None
+        self._is_attached = False  # An `Attachment` sets this for its Clippers.
+        self._unloaded_state: Mapping[str, Any] | None = None
+        self._checks = ClipperChecks(settings.check_replicas)
+        self._start_engine()
+        self._set_model(items, names, selection=None)
+
+    def _start_engine(self) -> None:
+        """Starts the rules of `_settings` afresh, in a new engine."""
+        settings = self._settings
+        self._groups = [Group("main", [], settings.rule)]
+        self._groups += [Group.of(group, index) for index, group in enumerate(settings.groups)]
+        specs = []
+        self._rules: dict[str, RunningRule] = {}  # By their keys in the saved state.
+        for group_index, group in enumerate(self._groups):
+            spec, rules = group.start()
+            specs.append(spec)
+            for rule_index, rule in enumerate(rules):
+                self._rules[f"{group_index}/{rule_index}"] = rule
+        self._orders = frozenset(rule.order for rule in self._rules.values())
+        self._has_user_rules = any(rule.is_users for rule in self._rules.values())
+        # The last `rule=` of a call, and its running rules. Adapters pass the same in every step.
+        self._call_rule: tuple[Rules, list[RunningRule]] = (None, [])
+
+        self._engine = settings.new_engine(specs)
+        self._may_learn = self._engine.may_learn()
+        self._latest_step: Step | None = None
+        if settings.log is not None:
+            weakref.finalize(self, self._engine.flush)  # This also runs when the program ends.
+
+    def _set_model(
+        self, items: list[Any], names: list[str], selection: list[Tensor] | None
+    ) -> None:
+        self._names = names
+        self._sharding = self._settings.sharding()
+        by_rows = any(rule.needs.row_norms for rule in self._rules.values())
+        self._planner = Planner(
+            (items, names),
+            self._groups,
+            self._sharding,
+            self._engine,
+            by_rows,
+            self._settings.layers,
+        )
+        self._state = ClipperState(self._engine, self._planner, self._rules, self._sharding)
+        self._checks.use(self._engine, self._sharding)
+        self._planner.selection = selection
+        if self._tracer is not None:
+            self._tracer.watch(self._planner)
+
+    def _save_statistics(self) -> None:
+        """Saves BatchNorm's statistics, so that they can be restored after a bad first batch."""
+        self._statistics.look_for_layers(self.model, plan=object())
+        self._statistics.save(restore_nonfinite=False)
 
     @property
     def model(self) -> list[Any]:
-        """The modules or parameters. Assign anything that the constructor takes."""
-        return self._run.model[0]
+        """The modules or parameters, as a list. Assign anything that the constructor takes."""
+        return self._planner.items
 
     @model.setter
     def model(self, model: Model) -> None:
-        items, names, stages = model_items(model)
-        settings = self._run.settings
-        self._run.settings = settings._replace(sharding=settings.sharding.with_stages(stages))
-        self._run.set_model((items, names))
-        self._run.start_tracing()
+        items, names, stage_group = model_items(model)
+        self._settings = _with_stages(self._settings, stage_group)
+        self._set_model(items, names, self._planner.selection)
 
-    @never_traced
-    def note(self, inputs: Any = None, /, **fields: Any) -> None:
-        """Describes the coming backward pass, for the case that it is a culprit. Several calls add
-        up. Without ``trace=`` it does nothing.
+    # Stepping.
+
+    def step(
+        self,
+        optimizer: Optimizers,
+        *,
+        scaler: GradScaler | None = None,
+        closure: Callable[[], Any] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        step: Callable[..., object] | None = None,
+        update_scaler: bool = True,
+        **keywords: Any,
+    ) -> Report:
+        """Clips the gradients, steps or skips the optimizer, and updates the scaler.
+
+        After `clip`, this continues that step, and reads the gradients once more. The decision
+        stands if they are as `clip` left them, and is made again if not. Either way the step is
+        counted and logged once.
 
         Args:
-            inputs: The batch, for `save_inputs` and a `trace` function. By default it is what the
-                model is called with.
-            **fields: Numbers, text, tensors, or lists of these. The host does not wait for them.
+            optimizer: One optimizer, or a list of optimizers that share one norm.
+            scaler: The GradScaler that scaled the loss.
+            closure: A function that computes the loss and the gradients. Each of its evaluations
+                is clipped, and counts as a step.
+            fields: Numbers, text or one-element tensors to add to the report and the log line.
+            step: A function that is called with each optimizer, and with any closure, in place of
+                ``optimizer.step``.
+            update_scaler: With False, the caller must call ``scaler.update()``. Use that when
+                several Clippers share one scaler.
+            **keywords: Further keywords of `prepare`.
+
+        Returns:
+            The step's report.
 
         Raises:
-            TypeError: A field is something else.
+            RuntimeError: `max_skips` steps in a row have been skipped, or `prepare` would raise it.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> optimizer = torch.optim.SGD(model.parameters())
+            >>> scaler = torch.amp.GradScaler("cpu")
+            >>> clipper = gradclip.Clipper(model, gradclip.Norm(1.0))
+            >>> scaler.scale(model(torch.ones(3))).backward()
+            >>> clipper.step(optimizer, scaler=scaler).grad_norm
+            2.0
         """
-        if self._run.tracer is not None:
-            self._run.tracer.note(inputs, fields)
+        keywords.setdefault("same_step", True)
+        options = StepOptions(
+            _as_optimizers(optimizer), scaler, fields=fields, steps_now=True, **keywords
+        )
+        if closure is None:
+            return self._decide(options).step(step, update_scaler=update_scaler)
+        return step_with_closure(self._decide, options, closure, step, update_scaler=update_scaler)
+
+    @never_traced
+    def clip(
+        self,
+        optimizer: Optimizers | None = None,
+        *,
+        scaler: GradScaler | None = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> Report:
+        """Clips the gradients in place, without stepping the optimizer.
+
+        Follow it with `step`, with ``scaler.step``, or with ``optimizer.step()`` unless the report
+        says `skipped`.
+
+        Args:
+            optimizer: One optimizer or a list. It is required with a scaler.
+            scaler: The GradScaler that scaled the loss. The gradients are unscaled too.
+            fields: Numbers, text or one-element tensors to add to the report and the log line.
+
+        Returns:
+            The step's report.
+
+        Raises:
+            RuntimeError: `max_skips` steps in a row have been skipped, or `prepare` would raise it.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> model(torch.ones(3)).backward()
+            >>> report = gradclip.Clipper(model, gradclip.Norm(1.0)).clip()
+            >>> model.bias.grad
+            tensor([0.5000])
+        """
+        return self._decide(StepOptions(_as_optimizers(optimizer), scaler, fields=fields)).apply()
 
     @never_traced
     def prepare(
         self,
         optimizer: Optimizers | None = None,
         *,
-        scaler: Any = None,
+        scaler: GradScaler | None = None,
         loss_scale: float | Tensor | None = None,
         parameters: list[Tensor] | None = None,
         gradients: Mapping[int, Tensor] | None = None,
@@ -153,31 +321,46 @@ class Clipper:
         fields: Mapping[str, Any] | None = None,
         stepped: bool = True,
     ) -> PendingClip:
-        """Measures, communicates and decides. It clips nothing yet.
+        """Measures the gradients and decides the step, but writes nothing yet.
+
+        This is the level below `clip` and `step`, on which adapters for frameworks are built.
 
         Args:
-            optimizer: One or several. Their parameters that the Clipper does not have are unscaled
-                and checked for NaN, but not clipped; or, with ``stepped=False``, left alone.
-            scaler: A GradScaler. It needs the optimizer.
-            loss_scale: What the gradients are scaled by, where there is no GradScaler.
-            parameters: Clip only these. The model then supplies names and layout.
-            gradients: This rank's gradients by ``id(parameter)``, where they are kept apart.
-            rule: The main group's rule for this call, such as a framework's present limit. It must
-                have no state, and need only the global norm. It holds for the rest of the step.
-                If the Clipper's own rules only skip, it follows them.
-            same_step: If the last clip was applied, and its step has not ended, belong to that
-                step: one count and one log line. Unchanged gradients are then only checked, and a
-                `rule` that differs is applied as well. If they have changed on any rank, all ranks
-                decide again.
-            error_if_nonfinite: In place of the constructor's.
-            fields: Numbers, text or one-element tensors for the report and the log line. They make
-                the host wait for nothing.
+            optimizer: One optimizer or a list. Parameters that only an optimizer has are unscaled
+                and checked for NaN, but are not clipped.
+            scaler: The GradScaler that scaled the loss. It needs the optimizer.
+            loss_scale: The factor that the gradients carry, where there is no GradScaler.
+            parameters: Clip only these parameters. The model still gives their names and layout.
+            gradients: This rank's gradients by ``id(parameter)``, for a framework that does not
+                keep them on the parameters.
+            rule: A rule for the rest of this step, such as a framework's present limit. It replaces
+                the main group's rules, or follows them if they only skip. It must have no state,
+                and must need only the global norm.
+            same_step: Continue the step that is open, if any, with one count and one log line.
+                Unchanged gradients are then only checked, and a different `rule` is applied as
+                well. If the gradients have changed on any rank, all ranks decide again.
+            error_if_nonfinite: Overrides the constructor's setting for this call.
+            fields: Numbers, text or one-element tensors to add to the report and the log line.
+                The host does not wait for a tensor's value.
+            stepped: With False, parameters that only an optimizer has are left alone.
+
+        Returns:
+            The decided step. Finish it with its `step`, `apply` or `hand_off`.
 
         Raises:
-            As `clip_grad_norm_` does, on all ranks; and RuntimeError if ranks differ in loss scale.
+            RuntimeError: The gradients contradict the layout, the ranks differ in their settings or
+                their loss scale, or the step is non-finite under `error_if_nonfinite`.
+            ValueError: The optimizer has none of the Clipper's parameters.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> model(torch.ones(3)).backward()
+            >>> pending = gradclip.Clipper(model, gradclip.Norm(1.0)).prepare()
+            >>> pending.report.grad_norm, model.bias.grad
+            (2.0, tensor([1.]))
         """
         options = StepOptions(
-            optimizer=optimizer,
+            optimizers=_as_optimizers(optimizer),
             scaler=scaler,
             loss_scale=loss_scale,
             parameters=parameters,
@@ -188,119 +371,259 @@ class Clipper:
             fields=fields,
             stepped=stepped,
         )
-        pending = PendingClip(self._run, options)
-        pending._watch()
+        pending = self._decide(options)
+        pending._guard_gradients()
         return pending
 
     @never_traced
-    def clip(
-        self,
-        optimizer: Optimizers | None = None,
-        *,
-        scaler: Any = None,
-        fields: Mapping[str, Any] | None = None,
-    ) -> Report:
-        """Clips without stepping. If the report says `skipped`, do not step.
+    def note(self, inputs: Any = None, /, **fields: Any) -> None:
+        """Describes the coming micro-batch, so that the report can identify it if it is a culprit.
 
-        With a scaler it unscales too, and needs the optimizer; ``scaler.step`` or `step` follows.
-        It is ``prepare(...).apply()``.
-        """
-        return PendingClip(self._run, StepOptions(optimizer, scaler, fields=fields)).apply()
-
-    def step(
-        self,
-        optimizer: Optimizers,
-        *,
-        scaler: Any = None,
-        closure: Callable[[], Any] | None = None,
-        fields: Mapping[str, Any] | None = None,
-        step: Callable[..., object] | None = None,
-        update_scaler: bool = True,
-        **keywords: Any,
-    ) -> Report:
-        """Clips; steps or skips; and updates the scaler once.
-
-        After `clip` it reads the gradients once more. It keeps that decision if they are as `clip`
-        left them, and decides again if not; either way the step counts once.
+        The fields of several calls add up. Without ``trace=``, this does nothing.
 
         Args:
-            closure: Computes the loss and the gradients. Each of its evaluations is clipped.
-            step: Called with each optimizer, and any closure, in place of its own ``step``.
-            update_scaler: False leaves ``scaler.update()`` to the caller, as a loop must that runs
-                a backward pass between two optimizers' steps.
-            **keywords: Those of `prepare`, which describes the other arguments too.
-        """
-        keywords = {"same_step": True, **keywords, "scaler": scaler, "fields": fields}
-        if closure is None:
-            return self._prepare_step(optimizer, keywords).step(step, update_scaler=update_scaler)
-        return step_with_closure(
-            listed_optimizers(optimizer),
-            closure,
-            lambda: self._prepare_step(optimizer, keywords),
-            step,
-            scaled=scaler is not None and scaler.is_enabled(),
-            update_scaler=update_scaler,
-        )
-
-    @never_traced
-    def _prepare_step(self, optimizer: Optimizers, keywords: dict[str, Any]) -> PendingClip:
-        return PendingClip(self._run, StepOptions(optimizer, needs_optimizer=True, **keywords))
-
-    def _change_rule(self, rule: Rules) -> None:
-        """Goes on with the same rules under other limits. Only `totals` start afresh."""
-        old = self._run
-        saved = old.save()
-        old.end_step()
-        old.flush()
-        main, *others = old.settings.groups
-        groups = [main._replace(rule=rule), *others]
-        self._run = Run(old.model, old.settings._replace(groups=groups))
-        self._run.statistics, self._run.is_attached = old.statistics, old.is_attached
-        self._run.checked_as = old.checked_as
-        self._run.tracer = old.tracer
-        self._run.load(saved, strict=False)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The step count and what the rules have learned, as plain values. Never communicates."""
-        return checkpoints.for_saving(self._run.save(), self._run.settings.sharding)
-
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> None:
-        """Goes on from saved state. Limits, thresholds and caps may have changed since, and layers
-        may have been added or removed.
-
-        Args:
-            strict: Refuse state from another rule, or per-tensor state from a model whose layers
-                have other shapes. If False, what does not fit starts afresh, with a warning.
+            inputs: The batch, for `save_inputs` and for a `trace` function. By default the batch is
+                what the model is called with.
+            **fields: Numbers, text, tensors, or lists of these. The host does not wait for them.
 
         Raises:
-            ValueError: For such state, damaged state, or a newer version. Nothing is changed.
+            TypeError: A field has another type.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> clipper = gradclip.Clipper(model, trace=True)
+            >>> for sample, size in enumerate([1.0, 1.0, 1000.0, 1.0]):
+            ...     clipper.note(sample=sample)
+            ...     model(torch.full((3,), size)).backward()
+            >>> [each["fields"] for each in clipper.clip().culprits]
+            [{'sample': 2}]
         """
-        strict = self._strict if strict is None else strict
-        if checkpoints.was_absent(state):
-            checkpoints.refuse_or_warn(strict)
+        if self._tracer is not None:
+            self._tracer.note(inputs, fields)
+
+    # What a PendingClip asks of its Clipper.
+
+    @never_traced
+    def _decide(self, options: StepOptions) -> PendingClip:
+        self._load_unpickled_state()
+        pending = PendingClip(self, options)
+        pending._decide()
+        return pending
+
+    def _reads_grad(self, options: StepOptions) -> bool:
+        """Returns whether a call takes the gradients from the parameters' `.grad`."""
+        return self._settings.grad_attr == "grad" and options.gradients is None
+
+    def _covers_optimizers(self, options: StepOptions) -> bool:
+        """Returns whether a call checks every gradient that its optimizers will read."""
+        return options.stepped and self._reads_grad(options)
+
+    def _find_and_plan(
+        self, options: StepOptions, grads_by_id: Mapping[int, Tensor] | None = None
+    ) -> tuple[ParamsAndGrads, Plan]:
+        """Finds the model's parameters, followed by those that only an optimizer has."""
+        of_optimizers = None
+        if options.optimizers and self._covers_optimizers(options):
+            of_optimizers = parameter_lists(options.optimizers)
+        if grads_by_id is None:
+            grads_by_id = options.gradients
+        found, plan = self._planner.find_and_plan(
+            self._settings.grad_attr, options.parameters, of_optimizers, grads_by_id
+        )
+        self._statistics.look_for_layers(self._planner.items, plan)
+        return found, plan
+
+    def _new_call(self, options: StepOptions, found: ParamsAndGrads) -> _native.CallOptions:
+        """Returns the engine's options for one call, as far as they follow from the settings."""
+        settings = self._settings
+        call = _native.CallOptions()
+        call.zeroes_rejected = True
+        if options.steps_now and self._may_learn and self._covers_optimizers(options):
+            call.fused_step = are_fused(options.optimizers)
+        if options.error_if_nonfinite is None:
+            call.error_if_nonfinite = bool(settings.error_if_nonfinite)
         else:
-            sharding = self._run.settings.sharding
-            own = checkpoints.for_loading(state, sharding, self._run.save, strict)
-            self._run.load(own, strict)
-            self._run.checked_as = object()
-            self._run.save_statistics()
+            call.error_if_nonfinite = bool(options.error_if_nonfinite)
+        if settings.log is None:
+            return call
+        if found.distributed and dist.get_world_size() > 1:
+            call.log_name = self._log_name_on_rank(dist.get_rank())
+            call.fields_rank = dist.get_rank()
+        else:
+            call.log_name = settings.name or ""
+        return call
+
+    def _log_name_on_rank(self, rank: int) -> str | None:
+        """Returns None on a rank that writes no log. The first rank of each scope writes one."""
+        name, scope = self._settings.name or "", self._settings.scope
+        if rank != ranks_in(scope)[0]:
+            return None
+        if scope == "global":
+            return name
+        return f"{name} rank {rank}".strip()
+
+    def _choose_rules(self, rule: Rules, call: _native.CallOptions) -> frozenset[float]:
+        """Gives `call` the call's own rule, if any. Returns the orders of the norms to take."""
+        call.has_user_rules = self._has_user_rules
+        if rule is None:
+            return self._orders
+        if rule is not self._call_rule[0]:
+            rules = running(rule)
+            if any(each.needs.tensor_norms or each.needs.row_norms for each in rules):
+                raise ValueError(
+                    "A rule for one call cannot need per-tensor or row norms. Give that rule to "
+                    "the Clipper's constructor."
+                )
+            self._call_rule = rule, rules
+        rules = self._call_rule[1]
+        call.override_rules = [each.native for each in rules]
+        call.has_user_rules = self._has_user_rules or any(each.is_users for each in rules)
+        return self._orders | {each.order for each in rules}
+
+    def _emit_warnings(self) -> None:
+        for message in self._engine.take_warnings():
+            warnings.warn(message, stacklevel=1)
+
+    # The state, the log and the counts.
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the step count and what the rules have learned, as plain Python values.
+
+        It never communicates, so one rank alone may call it.
+
+        Example:
+            >>> gradclip.Clipper(torch.nn.Linear(3, 1), gradclip.ZClip()).state_dict()["steps"]
+            0
+        """
+        self._load_unpickled_state()
+        return self._state.save_for_checkpoint()
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> None:
+        """Resumes from what `state_dict` returned. Call it on every rank.
+
+        Limits, thresholds and caps may have changed since the state was saved, and layers may have
+        been added or removed.
+
+        Args:
+            state: The saved state.
+            strict: Refuse the state of another rule, and per-tensor state of layers that now have
+                other shapes. With False, what does not fit starts afresh, with a warning. The
+                default is the constructor's setting.
+
+        Raises:
+            ValueError: The state does not fit, is damaged, or has a newer version. Nothing is
+                changed then.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> state = gradclip.Clipper(model, gradclip.ZClip()).state_dict()
+            >>> gradclip.Clipper(model, gradclip.ZClip()).load_state_dict(state)
+        """
+        self._load_unpickled_state()
+        if strict is None:
+            strict = self._settings.strict
+        if self._state.load_from_checkpoint(state, strict=strict):
+            self._checks.restart()
+            self._save_statistics()
+        self._emit_warnings()
 
     def flush(self) -> None:
-        """Completes the log: waits for reports that are on a device, and logs an open step."""
-        self._run.flush()
+        """Completes the log. It waits for reports that are still on a GPU, and logs an open step.
+
+        Raises:
+            RuntimeError: One of those reports shows an error, such as too many skipped steps.
+
+        Example:
+            >>> gradclip.Clipper(torch.nn.Linear(3, 1)).flush()
+        """
+        self._engine.flush()
+        self._emit_warnings()
+        self._engine.raise_deferred_error()
 
     def totals(self) -> dict[str, float]:
-        """The numbers of ``steps``, and of those ``skipped`` and ``clipped`` in this process; and
-        the ``largest_norm`` since this was last called. It waits for the device."""
-        totals = self._run.engine.take_totals()
+        """Returns the Clipper's counts. On a GPU it waits for the latest step.
+
+        Returns:
+            ``steps`` is the number of steps. ``skipped`` and ``clipped`` count such steps in this
+            process. ``largest_norm`` is the largest finite norm since the last call.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> clipper = gradclip.Clipper(model, gradclip.Norm(1.0))
+            >>> model(torch.ones(3)).backward()
+            >>> report = clipper.clip()
+            >>> clipper.totals()
+            {'steps': 1, 'skipped': 0, 'clipped': 1, 'largest_norm': 2.0}
+        """
+        totals = self._engine.take_totals()
         return dict(zip(("steps", "skipped", "clipped", "largest_norm"), totals, strict=True))
 
     def is_sharded(self, parameters: list[Tensor] | None = None) -> bool:
-        """Whether a call on these parameters would communicate. This one does not.
+        """Returns whether a step would communicate with other ranks. This call does not.
 
-        Raises the ValueError that such a call would raise for its layout.
+        Args:
+            parameters: Ask about these parameters, and not about the whole model.
+
+        Raises:
+            ValueError: A step would raise this for the layout.
+
+        Example:
+            >>> gradclip.Clipper(torch.nn.Linear(3, 1)).is_sharded()
+            False
         """
-        plan = self._run.planner.plan_for_state(None if parameters is None else [parameters])
+        plan = self._planner.plan_without_gradients(parameters)
         if plan.error:
             raise ValueError(plan.error)
         return plan.communicates
+
+    def _change_rule(self, rule: Rules) -> None:
+        """Goes on with the same rules under other limits. Only `totals` start afresh."""
+        saved = self._state.save()
+        self._engine.end_step()
+        self.flush()
+        self._settings = dataclasses.replace(self._settings, rule=rule)
+        self._start_engine()
+        self._set_model(self.model, self._names, self._planner.selection)
+        self._state.load(saved, strict=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._load_unpickled_state()
+        return {
+            "version": _PICKLE_VERSION,
+            "model": self.model,
+            "names": self._names,
+            "settings": {**vars(self._settings), "log": None},
+            "parameters": self._planner.selection,
+            "state": self._state.save(),
+        }
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        """A copy's steps are not the original's, so the copy has no log and traces nothing."""
+        if "version" not in pickled:
+            pickled = old_pickles.upgrade_clipper(pickled)
+        if pickled["version"] > _PICKLE_VERSION:
+            raise ValueError("A newer gradclip pickled this Clipper. Upgrade gradclip to load it.")
+        settings = dataclasses.replace(Settings(**pickled["settings"]), log=None)
+        self._set_up(settings, pickled["model"], pickled["names"])
+        self._planner.selection = pickled["parameters"]
+        # A model that refers to its Clipper is not whole yet, so the state is loaded on first use.
+        self._unloaded_state = pickled["state"]
+
+    def _load_unpickled_state(self) -> None:
+        if self._unloaded_state is not None:
+            state, self._unloaded_state = self._unloaded_state, None
+            self._state.load(state, strict=False)
+
+
+def _as_optimizers(optimizer: Optimizers | None) -> list[Any]:
+    if optimizer is None:
+        return []
+    if isinstance(optimizer, list | tuple):
+        return list(optimizer)
+    return [optimizer]
+
+
+def _with_stages(settings: Settings, stage_group: "dist.ProcessGroup | None") -> Settings:
+    """Adds the group that a pipeline schedule names for its stages to `sharded_over`."""
+    sharding = settings.sharding().with_stages(stage_group)
+    return dataclasses.replace(settings, sharded_over=sharding.sharded_over)

@@ -1,8 +1,6 @@
 """The functions under torch.compile: each is one opaque operator that runs the eager flow."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,22 +10,6 @@ from gradclip._layout.sharding import LOCAL, ShardingOptions
 from gradclip._rules.arguments import checked_limit
 from gradclip._torch.parameters import is_dtensor
 from gradclip._torch.stages import is_schedule_or_stage
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Makes a call a graph break. torch.compiler.disable alone would import the compiler."""
-
-    @functools.wraps(function)
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if torch.compiler.is_compiling():
-            result: _Result = torch.compiler.disable(function)(*args, **kwargs)
-            return result
-        return function(*args, **kwargs)
-
-    return call
 
 
 def traced_gradients(

@@ -17,15 +17,16 @@ from gradclip._layout.sharding import (
     ShardingOptions,
 )
 from gradclip._rules.arguments import checked_eps, checked_limit, checked_order
-from gradclip._torch.parameters import Parameters, is_distributed, listed
+from gradclip._torch.compiler import never_traced
+from gradclip._torch.parameters import Parameters, as_list, is_distributed
 
-_total_norm = compiled.never_traced(calls.clip_norm)
-_clip_with_norm = compiled.never_traced(calls.clip_with_norm)
+_total_norm = never_traced(calls.clip_norm)
+_clip_with_norm = never_traced(calls.clip_with_norm)
 
 
 def _items(parameters: Any, warn_at: int = 0) -> list[Any]:
     """None is refused as any other item that is no tensor: once the other ranks know."""
-    return [None] if parameters is None and is_distributed() else listed(parameters, warn_at)
+    return [None] if parameters is None and is_distributed() else as_list(parameters, warn_at)
 
 
 def clip_grad_norm_(
@@ -89,7 +90,7 @@ def clip_grad_norm_(
     return norm
 
 
-@compiled.never_traced
+@never_traced
 def _clip_norm(
     items: list[Any],
     grad_attr: str,
@@ -175,7 +176,7 @@ def clip_grads_with_norm_(
     `scope` must pass the same norm.
     """
     eps = checked_eps(eps)
-    items = listed(parameters)
+    items = as_list(parameters)
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     grads = compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
@@ -206,7 +207,7 @@ def clip_grad_value_(
     communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
     """
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
-    items = listed(parameters)
+    items = as_list(parameters)
     grads = compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
         _clip_value(items, grad_attr, options, clip_value)
@@ -214,7 +215,7 @@ def clip_grad_value_(
         compiled.clip_value(grads, *compiled.traced_limit(clip_value))
 
 
-@compiled.never_traced
+@never_traced
 def _clip_value(
     items: list[Any], grad_attr: str, options: ShardingOptions, clip_value: float
 ) -> None:
@@ -226,7 +227,7 @@ def _clip_value(
     calls.clip_value(items, grad_attr, options, limit, error)
 
 
-@compiled.never_traced
+@never_traced
 def scale_gradients_(tensors: Iterable[Tensor | None], factor: float) -> None:
     """Multiplies tensors in place as a clip does, by the factor from `PendingClip.hand_off`.
 
@@ -234,5 +235,5 @@ def scale_gradients_(tensors: Iterable[Tensor | None], factor: float) -> None:
     of `clip_grad_norm_`.
     """
     if factor != 1:
-        items = [tensor for tensor in listed(tensors) if tensor is not None]
+        items = [tensor for tensor in as_list(tensors) if tensor is not None]
         calls.scale(items, None, checked_limit(factor, "factor"))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gradclip import _native
 from gradclip._rules import Rules
 from gradclip._rules.running import RunningRule, running
-from gradclip._torch.parameters import kept, listed
+from gradclip._torch.parameters import as_list, materialize_iterator
 
 
 class Group(NamedTuple):
@@ -26,12 +26,18 @@ class Group(NamedTuple):
                 f"group {position} must be a dict with 'params', either 'rule' or 'exempt': True, "
                 "and optionally 'name'"
             )
-        params = kept(group["params"], f"group {position}'s params")
-        members = [params] if isinstance(params, str) else listed(params)
+        params = materialize_iterator(group["params"], f"group {position}'s params")
+        members = [params] if isinstance(params, str) else as_list(params)
         if not all(isinstance(member, str | Tensor | nn.Module) for member in members):
             raise TypeError(f"group {position}'s params must be parameters, modules or names")
         name = str(group.get("name", f"group{position}"))
         return Group(name, list(members), group.get("rule"), exempt)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the group as the caller would write it."""
+        if self.exempt:
+            return {"name": self.name, "params": self.members, "exempt": True}
+        return {"name": self.name, "params": self.members, "rule": self.rule}
 
     def start(self) -> tuple[_native.GroupSpec, list[RunningRule]]:
         """The engine's group, and its rules, with nothing learned."""

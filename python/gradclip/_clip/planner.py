@@ -9,20 +9,26 @@ from torch import Tensor, nn
 from gradclip import _native
 from gradclip._clip.groups import Group
 from gradclip._clip.layers import Layers, check_patterns, patterns_of
-from gradclip._clip.waiting_gradients import all_planners
 from gradclip._layout.plan import Answers, Plan, PlanBuilder, PlanCache
 from gradclip._layout.rows import row_map
 from gradclip._layout.sharding import ShardingOptions
 from gradclip._torch.modules import prefixes, unwrapped
 from gradclip._torch.names import NamedParameter, named_parameters, shape_of
-from gradclip._torch.parameters import Found, are_modules, find, kept, listed
+from gradclip._torch.parameters import (
+    ParamsAndGrads,
+    are_modules,
+    as_list,
+    find,
+    materialize_iterator,
+)
+from gradclip._torch.scaler import clipped_models
 from gradclip._torch.stages import unstaged
 
 
 def model_items(model: Any) -> tuple[list[Any], list[str], Any]:
     """Modules or parameters; the names that the caller gave, if any; and the stages' group."""
-    model = kept(model, "the model")
-    items, stages = unstaged(list(listed(model.items() if isinstance(model, Mapping) else model)))
+    model = materialize_iterator(model, "the model")
+    items, stages = unstaged(list(as_list(model.items() if isinstance(model, Mapping) else model)))
     names = []
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
         names = [unwrapped(str(name)) for name, _ in items]
@@ -64,7 +70,35 @@ class Planner:
             self._names = {key: str(i) for i, key in enumerate(dict.fromkeys(map(id, self.items)))}
         self._groups, self._options, self._engine, self._by_rows = groups, options, engine, by_rows
         self._plans = PlanCache(4)
-        all_planners.add(self)
+        self.selection: list[Tensor] | None = None  # The `parameters=` of the latest call.
+        clipped_models.add(self)
+
+    @property
+    def sharding(self) -> ShardingOptions:
+        return self._options
+
+    def find_and_plan(
+        self,
+        grad_attr: str,
+        selection: list[Tensor] | None,
+        of_optimizers: list[list[Tensor]] | None,
+        grads_by_id: Mapping[int, Tensor] | None,
+    ) -> tuple[ParamsAndGrads, Plan]:
+        """Finds one call's parameters and gradients, and their plan. It never communicates."""
+        self.selection = None if selection is None else list(selection)
+        found = find(
+            self.items,
+            grad_attr,
+            named=True,
+            only=None if self.selection is None else [self.selection],
+            of_optimizers=of_optimizers,
+            grads_by_id=grads_by_id,
+        )
+        return found, self._plan(found)
+
+    def find_without_gradients(self, selection: list[Tensor] | None) -> ParamsAndGrads:
+        """Finds the selected parameters, or all of the model's."""
+        return find(self.items, only=None if selection is None else [selection], grads_by_id={})
 
     def parameters(self) -> list[Tensor]:
         parameters: list[Tensor] = find(self.items, grads_by_id={}).tensors.parameters
@@ -82,7 +116,7 @@ class Planner:
                 "parameters"
             )
 
-    def plan(self, found: Found) -> Plan:
+    def _plan(self, found: ParamsAndGrads) -> Plan:
         shapes: Any = ()
         if self._by_rows:
             shapes = [str((shape_of(p), p.layout)) for p in found.tensors.parameters]
@@ -90,14 +124,16 @@ class Planner:
             shapes = [shapes, [p.requires_grad for p in found.tensors.parameters]]
         return self._plans.get(found, self._options, self._build_or_defer, shapes)
 
-    def plan_for_state(self, only: list[list[Tensor]] | None) -> Plan:
-        """With the parameters' present sizes."""
-        found = find(self.items, only=only, grads_by_id={})
+    def plan_without_gradients(self, selection: list[Tensor] | None) -> Plan:
+        """Builds a plan with the parameters' present sizes, for saving and loading the state."""
+        found = self.find_without_gradients(selection)
         layout = self._options.layout
         answers = list(map(layout, found.tensors.parameters)) if layout else []
         return self._build(found, self._options, answers)
 
-    def _build_or_defer(self, found: Found, options: ShardingOptions, answers: Answers) -> Plan:
+    def _build_or_defer(
+        self, found: ParamsAndGrads, options: ShardingOptions, answers: Answers
+    ) -> Plan:
         """The other ranks are about to wait for this one, so an error goes into the plan."""
         try:
             _check_no_step_in_backward(self.items)
@@ -110,7 +146,11 @@ class Planner:
             return plan
 
     def _build(
-        self, found: Found, options: ShardingOptions, answers: Answers, ungrouped: bool = False
+        self,
+        found: ParamsAndGrads,
+        options: ShardingOptions,
+        answers: Answers,
+        ungrouped: bool = False,
     ) -> Plan:
         named = named_parameters(self.items, self._names, found)
         builder = PlanBuilder(found, options, answers, named)
@@ -140,7 +180,7 @@ class Planner:
 
     def _map_rows(
         self,
-        found: Found,
+        found: ParamsAndGrads,
         named: list[NamedParameter],
         infos: list[_native.ParameterInfo],
         builder: PlanBuilder,
@@ -161,7 +201,7 @@ class Planner:
 
     def _sort_into_groups(
         self,
-        found: Found,
+        found: ParamsAndGrads,
         named: list[NamedParameter],
         infos: list[_native.ParameterInfo],
         lenient: bool,

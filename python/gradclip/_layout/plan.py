@@ -13,7 +13,7 @@ from gradclip._layout.sharding import Sharding, ShardingOptions
 from gradclip._torch import fsdp
 from gradclip._torch.groups import ReduceGroup, fused, named_groups, ranks_in, whole_scope
 from gradclip._torch.names import NamedParameter, named_parameters
-from gradclip._torch.parameters import Found, process_groups
+from gradclip._torch.parameters import ParamsAndGrads, process_groups
 
 Answers = Sequence[Sharding | None]  # Of the caller's layout, for each parameter; or none at all.
 
@@ -44,7 +44,11 @@ class PlanBuilder:
     """
 
     def __init__(
-        self, found: Found, options: ShardingOptions, answers: Answers, named: list[NamedParameter]
+        self,
+        found: ParamsAndGrads,
+        options: ShardingOptions,
+        answers: Answers,
+        named: list[NamedParameter],
     ) -> None:
         """`named` may be empty, where each found parameter is one of the plan."""
         self._options, self._found, self._named = options, found, named
@@ -157,7 +161,7 @@ class PlanBuilder:
 
 
 def plan_without_groups(
-    items: list[Any], found: Found, options: ShardingOptions, answers: Answers
+    items: list[Any], found: ParamsAndGrads, options: ShardingOptions, answers: Answers
 ) -> Plan:
     """For the functions. They need names only for mappings, and inside FSDP1's flat parameters."""
     named = named_parameters(items, {}, found) if found.handles or options.picks_by_name else []
@@ -174,9 +178,9 @@ class PlanCache:
 
     def get(
         self,
-        found: Found,
+        found: ParamsAndGrads,
         options: ShardingOptions,
-        build: Callable[[Found, ShardingOptions, Answers], Plan],
+        build: Callable[[ParamsAndGrads, ShardingOptions, Answers], Plan],
         extra: Any = None,
     ) -> Plan:
         """`extra` is whatever else `build` reads. If it is given, so are the parameters' ids."""

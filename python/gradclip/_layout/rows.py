@@ -10,6 +10,7 @@ from gradclip._layout.resolved import ResolvedShardings
 from gradclip._native import RowBlock, RowMap
 from gradclip._torch.names import NamedParameter
 from gradclip._torch.parameters import is_dtensor
+from gradclip._torch.tensors import local_tensor
 
 _ONE = RowBlock(0, 1)
 
@@ -45,7 +46,7 @@ def row_map(
     if len(shape) < 2:
         return RowMap(1, bool(weight_cuts or grad_cuts), _ONE, _ONE, weight_place)
     if weight_cuts == grad_cuts and all(cut.dim == 0 for _, cut in weight_cuts):
-        rows = len(getattr(weight, "_local_tensor", weight))
+        rows = len(local_tensor(weight))
         return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_place)
     return RowMap(
         shape[0], True, _block(grad, named.name), _block(weight, named.name), weight_place

@@ -53,10 +53,6 @@ class ShardingOptions:
     layout: Layout | None = None
     averaged_over: AveragedOver = None
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """A pickled Clipper may be older than a keyword."""
-        ShardingOptions.__init__(self, **state[1])
-
     def __post_init__(self) -> None:
         if self.scope not in ("global", "local") and not _is_group(self.scope):
             raise ValueError(

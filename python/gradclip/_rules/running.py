@@ -48,6 +48,11 @@ class RunningRule:
         self.native = _native.PythonRule(self, type(rule).__name__, needs, inherited)
 
     @property
+    def is_users(self) -> bool:
+        """Whether the rule calls back into Python."""
+        return isinstance(self.native, _native.PythonRule)
+
+    @property
     def has_own_state(self) -> bool:
         return hasattr(self._rule, "state_dict")
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gradclip import _native
-from gradclip._torch.parameters import Found
+from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.tensors import is_capturing
 
 Ranks = tuple[int, ...]
 
@@ -49,11 +50,7 @@ class _GroupFacts(NamedTuple):
 _known: "weakref.WeakKeyDictionary[Any, _GroupFacts]" = weakref.WeakKeyDictionary()
 
 
-def is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-
-
-def on_own_card(found: Found) -> AbstractContextManager[Any]:
+def on_own_gpu(found: ParamsAndGrads) -> AbstractContextManager[Any]:
     """Makes the parameters' card the current one, which is where CUDA messages are sent from. NCCL
     hangs if a rank uses another card for a group than before."""
     if found.distributed and torch.cuda.is_initialized():
@@ -87,7 +84,7 @@ def _all_reduce(
     if bound is not None and bound.type == device_type:
         sent = sent.to(bound)
     elif sent.device.type != device_type or sent.is_cuda:
-        sent = sent.to(device_type)  # The current one; see on_own_card.
+        sent = sent.to(device_type)  # The current one; see on_own_gpu.
     dist.all_reduce(sent, dist.ReduceOp.MAX if largest else dist.ReduceOp.SUM, group)
     if sent is not tensor:
         tensor.copy_(sent)

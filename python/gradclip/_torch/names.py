@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gradclip._torch.fsdp import fsdp2_shards
 from gradclip._torch.modules import prefixes
-from gradclip._torch.parameters import Found, are_modules
+from gradclip._torch.parameters import ParamsAndGrads, are_modules
 
 
 class NamedParameter(NamedTuple):
@@ -29,7 +29,7 @@ class NamedParameter(NamedTuple):
 
 
 def named_parameters(
-    items: list[Any], names: Mapping[int, str], found: Found
+    items: list[Any], names: Mapping[int, str], found: ParamsAndGrads
 ) -> list[NamedParameter]:
     """`names` are those that the caller gave, by id."""
     modules = prefixes(items) if are_modules(items) else {}

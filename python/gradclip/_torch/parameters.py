@@ -5,7 +5,7 @@ import sys
 import types
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,7 @@ Parameters: TypeAlias = Tensor | nn.Module | Iterable[Tensor] | Iterable[nn.Modu
 _WORLD: Any = dist.distributed_c10d._world if dist.is_available() else None
 
 
-class Found(NamedTuple):
+class ParamsAndGrads(NamedTuple):
     """One call's parameters, each once, and a gradient or None for each."""
 
     tensors: _native.ParameterGrads
@@ -56,7 +56,7 @@ def is_dtensor(tensor: Any) -> bool:
     return isinstance(tensor, dtensor_type() or ())
 
 
-def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
+def as_list(parameters: Any, warn_at: int = 0) -> list[Any]:
     if type(parameters) is list:
         return parameters
     if isinstance(parameters, Tensor | nn.Module) or is_schedule_or_stage(parameters):
@@ -72,7 +72,7 @@ def listed(parameters: Any, warn_at: int = 0) -> list[Any]:
     return items
 
 
-def kept(parameters: Any, argument: str) -> Any:
+def materialize_iterator(parameters: Any, argument: str) -> Any:
     """For parameters that are read in every step: an iterator becomes a list."""
     if not isinstance(parameters, Iterator):
         return parameters
@@ -87,7 +87,7 @@ def kept(parameters: Any, argument: str) -> Any:
     return items
 
 
-def are_modules(items: list[Any]) -> bool:
+def are_modules(items: list[Any]) -> TypeGuard[list[nn.Module]]:
     first = bool(items) and isinstance(items[0], nn.Module)
     return first and all(isinstance(item, nn.Module) for item in items)
 
@@ -100,7 +100,7 @@ def find(
     only: list[list[Tensor]] | None = None,
     of_optimizers: list[list[Tensor]] | None = None,
     grads_by_id: Mapping[int, Tensor] | None = None,
-) -> Found:
+) -> ParamsAndGrads:
     """`items` are modules, or tensors. With no attribute, tensors are themselves the gradients.
 
     Args:
@@ -126,7 +126,7 @@ def find(
     tensors.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
     if attribute == "grad" and grads_by_id is None:
         error = error or _error_if_elsewhere(tensors)
-    return Found(tensors, handles, distributed, tensors.error or error)
+    return ParamsAndGrads(tensors, handles, distributed, tensors.error or error)
 
 
 def _error_if_elsewhere(tensors: _native.ParameterGrads) -> Exception | None:

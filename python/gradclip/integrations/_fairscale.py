@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gradclip import Attachment, Sharding
-from gradclip.integrations._objects import parameters_of
+from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
 
 

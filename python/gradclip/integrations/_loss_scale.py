@@ -6,13 +6,8 @@ from typing import Any
 
 from gradclip import Attachment, scale_gradients_
 from gradclip._torch import frames
-from gradclip.integrations._objects import parameters_of
-
-
-def stage_of(scaler: Any, optimizer: Any) -> str:
-    """READY, UNSCALED or STEPPED, since the scaler's last update."""
-    note = scaler._per_optimizer_states.get(id(optimizer))
-    return "READY" if note is None else str(note["stage"].name)
+from gradclip._torch.optimizers import parameters_of
+from gradclip._torch.scaler import stage_of
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from gradclip._torch.tensors import local_tensor
+
 
 class StepLoss:
     """Keeps, in ``fields["loss"]``, the sum of this rank's losses since the last step."""
@@ -15,7 +17,7 @@ class StepLoss:
     def add(self, loss: Any) -> None:
         if isinstance(loss, Tensor) and loss.numel() == 1:
             loss = loss.detach()
-            loss = getattr(loss, "_local_tensor", loss).float().reshape(())  # Of a DTensor.
+            loss = local_tensor(loss).float().reshape(())  # Of a DTensor.
             self._sum = self.fields["loss"] = loss if self._sum is None else self._sum + loss
 
     def close(self) -> None:

@@ -1,11 +1,10 @@
 """What adapters ask of any framework's objects."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor
-
 from gradclip import Attachment, Clipper
+from gradclip._torch.optimizers import parameters_of
+from gradclip._torch.tensors import local_tensor
 
 
 def is_a(obj: Any, package: str, class_name: str) -> bool:
@@ -23,14 +22,6 @@ def check_groups(attachment: Attachment, model: Any, **layout_keywords: Any) -> 
         Clipper(model, **{**layout_keywords, **attachment.options, "log": None}).state_dict()
 
 
-def parameters_of(optimizers: Iterable[Any]) -> list[Tensor]:
-    parameters: list[Tensor] = []
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            parameters += group["params"]
-    return parameters
-
-
 def is_dummy_step(optimizer: Any) -> bool:
     """Whether a step would only create the optimizer's state, as torch.distributed.checkpoint's
     helpers have it do: there is none yet, all rates are 0, and all gradients are zeros."""
@@ -41,7 +32,7 @@ def is_dummy_step(optimizer: Any) -> bool:
     grads = [p.grad for p in parameters_of([optimizer]) if p.requires_grad]
     if not grads or any(grad is None for grad in grads):
         return False
-    return not any(getattr(grad, "_local_tensor", grad).any() for grad in grads)  # type: ignore[union-attr]
+    return not any(local_tensor(grad).any() for grad in grads if grad is not None)
 
 
 def has_stepped(optimizer: Any) -> bool:

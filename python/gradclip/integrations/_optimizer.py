@@ -10,8 +10,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from gradclip import Attachment, attach
+from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._attach import adapter_for
-from gradclip.integrations._objects import parameters_of
 from gradclip.integrations._optimizer_step import OptimizerStep
 
 _WRAPPERS = ("AcceleratedOptimizer", "LightningOptimizer", "_FabricOptimizer")

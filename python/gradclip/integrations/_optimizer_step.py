@@ -5,11 +5,11 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gradclip import Attachment, PendingClip, Report
 from gradclip._torch import frames
+from gradclip._torch.tensors import is_in_backward_pass
 from gradclip.integrations._loss_scale import step_after_overflows_too, without_scaler_notes
 from gradclip.integrations._objects import has_stepped, is_dummy_step
 
@@ -79,7 +79,7 @@ class OptimizerStep:
             return attachment.step(
                 **self._arguments(), scaler=scaler, update_scaler=False, step=step
             )
-        if not alone and torch._C._current_graph_task_id() != -1:
+        if not alone and is_in_backward_pass():
             raise RuntimeError(
                 "these optimizers step during the backward pass, before all gradients exist, so "
                 "they cannot share one norm. Step them afterwards, or attach to each by itself"

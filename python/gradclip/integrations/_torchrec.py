@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from gradclip import Attachment, Clipper
-from gradclip.integrations._objects import is_a, parameters_of
+from gradclip._torch.optimizers import parameters_of
+from gradclip.integrations._objects import is_a
 from gradclip.integrations._optimizer_step import OptimizerStep
 
 

@@ -123,21 +123,34 @@ def test_an_overflow_that_was_clamped_after_unscale(fused):
     assert (parameter.item(), scaler.get_scale()) == (0, 4)
 
 
-@pytest.mark.parametrize("set_to_none", [False, True])
-@pytest.mark.parametrize("every", [1, 3])
-def test_optimizers_that_take_turns_while_the_scale_grows(every, set_to_none):
-    a, b = weight(), weight()
-    scaler = torch.amp.GradScaler(DEVICE, 4, growth_interval=5)
-    steps = [(Clipper(each, Norm(9)), sgd(each)) for each in (a, b)]
+def take_turns(a, b, scalers, every):
+    """As in a GAN: `a` steps in each batch, and `b` in one of `every` batches."""
+    clip_a, clip_b, for_a, for_b = Clipper(a, Norm(9)), Clipper(b, Norm(9)), sgd(a), sgd(b)
     for batch in range(1, 25):
-        steps[0][1].zero_grad(set_to_none)
-        backward(scaler, a)
-        steps[0][0].step(steps[0][1], scaler=scaler)
-        backward(scaler, a + b)  # As a generator's loss, it reaches the discriminator too.
+        for_a.zero_grad()
+        backward(scalers[0], a)
+        clip_a.step(for_a, scaler=scalers[0])
+        backward(scalers[1], a + b)  # As a generator's loss, it reaches the discriminator too.
         if batch % every == 0:
-            steps[1][0].step(steps[1][1], scaler=scaler)
-            steps[1][1].zero_grad(set_to_none)
-    assert (a.item(), b.item()) == (-12, -12) and scaler.get_scale() > 100
+            clip_b.step(for_b, scaler=scalers[1])
+            for_b.zero_grad()
+
+
+@pytest.mark.parametrize(("shared", "every"), [(True, 1), (False, 1), (False, 3)])
+def test_optimizers_that_take_turns_while_the_scale_grows(shared, every):
+    a, b = weight(), weight()
+    scalers = [torch.amp.GradScaler(DEVICE, 4, growth_interval=3) for _ in range(2)]
+    take_turns(a, b, [scalers[0]] * 2 if shared else scalers, every)
+    assert (a.item(), b.item()) == (-12, -12) and scalers[0].get_scale() > 100
+
+
+def test_accumulating_while_another_clipper_changes_the_scale_is_refused():
+    a, b = weight(), weight()
+    scaler = torch.amp.GradScaler(DEVICE, 4, growth_interval=2)
+    with pytest.raises(RuntimeError, match="a scaler of its own"):
+        take_turns(a, b, [scaler, scaler], every=3)
+    # The gradient is as the three backward passes left it, under the scales 4, 8 and 8.
+    assert (b.item(), b.grad.item()) == (0, 10)
 
 
 def test_a_step_that_comes_several_updates_late():

@@ -211,7 +211,7 @@ def test_a_spike_is_blamed_on_the_layer_that_grew_and_has_the_callers_fields(tmp
         "main\n",
         ["head"],
     )
-    with pytest.raises(TypeError, match="the field 'batch' is a list"):
+    with pytest.raises(TypeError, match="field 'batch' is a list"):
         clipper.clip(fields={"batch": [1]})
     assert clipper.totals() == {
         "steps": 5,

@@ -211,7 +211,7 @@ def test_bad_groups(groups, words):
 def test_gradients_kept_elsewhere():
     half, master = with_grad([3, 4], torch.float16), with_grad([3, 4])
     optimizer = torch.optim.SGD([master], 1)
-    with pytest.raises(ValueError, match="master copies"):
+    with pytest.raises(ValueError, match="master weights"):
         Clipper(half, Norm(1)).step(optimizer)
     half.main_grad = master.grad
     assert Clipper(half, Norm(1), grad_attr="main_grad").step(optimizer).grad_norm == 5
@@ -263,3 +263,18 @@ def test_lbfgs_is_put_back_when_a_later_evaluation_fails():
 
     assert Clipper(parameter).step(optimizer, closure=closure).skipped
     assert (parameter.tolist(), dict(optimizer.state)) == ([1, 1], {})
+
+
+def test_each_key_of_a_report_is_an_attribute():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)).to(DEVICE)
+    groups = [{"params": "1.*", "rule": Norm(1)}]
+    clipper = Clipper(
+        model, "skipabove(99)", groups=groups, per_parameter=True, layers=1, trace=True
+    )
+    for sizes in ([1, 1, 1], [1, 1, 1], [1, 1e6, 1]):
+        model.zero_grad()
+        for size in sizes:
+            model(torch.full((2,), float(size), device=DEVICE)).backward()
+        report = clipper.clip(fields={"epoch": 1})
+        assert {key: getattr(report, key) for key in report.as_dict()} == report.as_dict()
+    assert report.culprits and report.grew and report.replica_mismatches == []

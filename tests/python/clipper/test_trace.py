@@ -186,7 +186,7 @@ def test_refusals(tmp_path):
         Clipper(model, save_inputs=tmp_path)
     with pytest.raises(TypeError, match="trace= takes"):
         Clipper(model, trace="yes")
-    with pytest.raises(TypeError, match="the field 'samples' is a set"):
+    with pytest.raises(TypeError, match="field 'samples' is a set"):
         Clipper(model, trace=True).note(samples={1})
     model.head.bias.main_grad = torch.zeros(8)
     with pytest.raises(ValueError, match="main_grad"):

@@ -15,7 +15,7 @@ from gradclip._clip.check.peers import Board, Series
 from gradclip._clip.check.store import Store
 from gradclip._torch.groups import Ranks
 from gradclip._torch.names import shape_of
-from gradclip._torch.parameters import Found
+from gradclip._torch.parameters import ParamsAndGrads
 
 _STEPS = 6  # So many calls are checked. Those whose norm is zero or not finite do not count...
 _MOST_CALLS = 100  # ...up to this many.
@@ -69,7 +69,7 @@ class Process:
         self._subjects: dict[Hashable, Subject] = {}
         self._room = _MOST_SUBJECTS if dist.get_world_size() > 1 else 0
 
-    def subject_to_check(self, found: Found, clips: bool, use: Hashable) -> Subject | None:
+    def subject_to_check(self, found: ParamsAndGrads, clips: bool, use: Hashable) -> Subject | None:
         tensors = found.tensors.parameters
         is_model = not tensors or isinstance(tensors[0], nn.Parameter)
         # Gradients are new objects in each step, so they go by their shapes.
@@ -101,6 +101,6 @@ def this_process() -> Process:
     return _processes.get(world) or _processes.setdefault(world, Process())
 
 
-def are_bare_gradients(found: Found) -> bool:
+def are_bare_gradients(found: ParamsAndGrads) -> bool:
     tensors = found.tensors
     return bool(tensors.parameters) and tensors.parameters[0] is tensors.grads[0]

@@ -17,16 +17,17 @@ from gradclip._clip.check.copies import Comparison
 from gradclip._clip.check.subjects import Process, Subject, are_bare_gradients, this_process
 from gradclip._layout.plan import Plan
 from gradclip._layout.sharding import ShardingOptions
-from gradclip._torch.groups import ReduceGroup, is_capturing, ranks_in
+from gradclip._torch.groups import ReduceGroup, ranks_in
 from gradclip._torch.names import named_parameters
-from gradclip._torch.parameters import Found
+from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.tensors import is_capturing
 
 GIVEN_NORM = "given norm"  # The owner for a call that is handed its norm.
 _MOST_SAMPLED = 64  # Tensors whose own norms go with an outcome.
 
 
 def watch(
-    found: Found, plan: Plan, options: ShardingOptions, clips: bool, owner: Hashable = None
+    found: ParamsAndGrads, plan: Plan, options: ShardingOptions, clips: bool, owner: Hashable = None
 ) -> "Watch | None":
     """None for a call that is not checked. That costs no read, wait or message.
 
@@ -60,7 +61,7 @@ class Watch:
         self,
         process: Process,
         subject: Subject,
-        found: Found,
+        found: ParamsAndGrads,
         plan: Plan,
         options: ShardingOptions,
         holds_all: bool,

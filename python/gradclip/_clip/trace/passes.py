@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.hooks import unserializable_hook
 
 from gradclip._backend.local_norm import local_norm
-from gradclip._clip.compiled import never_traced
 from gradclip._torch import fsdp
+from gradclip._torch.compiler import never_traced
 from gradclip._torch.groups import Ranks, ranks_of
-from gradclip._torch.parameters import Found, is_dtensor
+from gradclip._torch.parameters import ParamsAndGrads, is_dtensor
 
 _NOT_TENSOR_PARALLEL = ("dp", "fsdp", "efsdp", "ep")  # How the names of such dimensions begin.
 
@@ -63,7 +63,7 @@ class Passes:
         self._wanted: set[int] = set()  # The parameters, as the optimizer knows them.
         weakref.finalize(self, _unhook, self._hooked)
 
-    def watch(self, found: Found, modules: Sequence[Any]) -> None:
+    def watch(self, found: ParamsAndGrads, modules: Sequence[Any]) -> None:
         """Hooks the trained parameters among these, and no others. `modules` are FSDP2's."""
         self._fsdp2_groups = list(fsdp.fsdp2_groups(modules))
         self._wanted = set(map(id, found.tensors.parameters))

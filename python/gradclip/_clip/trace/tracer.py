@@ -1,5 +1,6 @@
 """One Clipper's tracing: from notes and backward passes to a step's culprits."""
 
+import json
 import math
 import os
 import pickle
@@ -12,14 +13,16 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from gradclip import _native
+from gradclip._clip.planner import Planner
 from gradclip._clip.trace import notes
 from gradclip._clip.trace.culprits import Past, RankParts, culprits, is_suspect, joined
 from gradclip._clip.trace.noise import NoiseScale
 from gradclip._clip.trace.passes import Pass, Passes
-from gradclip._layout.sharding import ShardingOptions
+from gradclip._layout.plan import Plan
 from gradclip._torch import fsdp
-from gradclip._torch.groups import ReduceGroup, whole_scope
-from gradclip._torch.parameters import Found, are_modules, is_distributed
+from gradclip._torch.groups import ReduceGroup, named_groups, whole_scope
+from gradclip._torch.parameters import ParamsAndGrads, are_modules, is_distributed
 
 _MOST_FORWARDS = 16
 _LEAST_COHERENCE = 1e-4  # A sum so far below its terms has been unscaled, unknown to gradclip.
@@ -95,8 +98,9 @@ class _ForwardHook:
 
 
 class Tracer:
-    def __init__(self, options: TraceOptions, sharding: ShardingOptions) -> None:
-        self._options, self._scope = options, sharding.scope
+    def __init__(self, options: TraceOptions) -> None:
+        self._options = options
+        self.has_traced = False
         self._coming = _Coming(options)
         self._passes = Passes(self._coming.begin)
         self._past, self._noise = Past(), NoiseScale()
@@ -109,8 +113,14 @@ class Tracer:
         self._passes.close_failed_pass()
         self._coming.note(inputs, fields)
 
-    def watch(self, items: list[Any], found: Found) -> None:
-        """Hooks what is not hooked yet."""
+    def watch(self, planner: Planner) -> None:
+        """Hooks those of the Clipper's parameters and modules that are not hooked yet."""
+        if named_groups(planner.sharding.stages, "sharded_over"):
+            raise ValueError(
+                "trace= cannot follow a micro-batch across pipeline stages; leave it out"
+            )
+        self._planner, self._scope = planner, planner.sharding.scope
+        items, found = planner.items, planner.find_without_gradients(planner.selection)
         parameters = found.tensors.parameters
         if any(hasattr(parameter, "main_grad") for parameter in parameters):
             raise ValueError(
@@ -137,7 +147,42 @@ class Tracer:
     def drop_passes(self) -> None:
         self._passes.take()
 
-    def conclude(
+    def finish_step(
+        self,
+        report: _native.Report,
+        found: ParamsAndGrads,
+        plan: Plan,
+        *,
+        loss_scale: float | torch.Tensor | None,
+        is_full_l2_norm: bool,
+        reads_grad: bool,
+    ) -> None:
+        """Adds the culprits to the report of a step's first decision, before any write.
+
+        It waits for the device, and communicates.
+
+        Args:
+            loss_scale: The loss scale of the step's backward passes.
+            is_full_l2_norm: The report's norm is of order 2, and leaves no parameter out.
+            reads_grad: The Clipper takes the gradients from the parameters' `.grad`.
+        """
+        if report.skip_reason == "refused":  # Another rank has raised, and will not join.
+            self.drop_passes()
+            return
+        # The noise scale needs the norm of all that has been traced, averaged in a known way.
+        is_whole = is_full_l2_norm and not any(each.sharded_over for each in plan.shardings)
+        entries = self._conclude(
+            report.step,
+            1.0 if loss_scale is None else float(loss_scale),
+            report.norm if is_whole else math.nan,
+            is_overflow=report.skip_reason == "overflow",
+            in_grad=reads_grad and not found.handles,
+        )
+        report.set_trace(json.dumps(entries, separators=(",", ":")))
+        self.has_traced = True
+        self.watch(self._planner)
+
+    def _conclude(
         self, step: int, scale: float, norm: float, is_overflow: bool, in_grad: bool
     ) -> dict[str, Any]:
         """The report's entries for the passes since the last step. It communicates.

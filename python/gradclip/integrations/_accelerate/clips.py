@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from gradclip import Attachment, Clipper, Norm, PendingClip, Report
+from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._loss_scale import ScalerUpdates
-from gradclip.integrations._objects import is_a, parameters_of
+from gradclip.integrations._objects import is_a
 
 _LAYOUT_OPTIONS = (
     "sharded_over",

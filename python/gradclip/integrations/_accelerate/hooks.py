@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gradclip import Attachment, Report, get_total_norm
+from gradclip._torch.tensors import local_tensor
 from gradclip.integrations._accelerate.clips import Clips, unwrapped
 from gradclip.integrations._accelerate.unprepared import UnpreparedOptimizers
 from gradclip.integrations._objects import is_dummy_step
@@ -109,7 +110,7 @@ class AcceleratorHooks:
             # Transformers divides by the number of micro-batches itself, and says so to DeepSpeed.
             divided = not kwargs.get("scale_wrt_gas", True)
             share = loss.detach() / (1 if divided else accelerator.gradient_accumulation_steps)
-            total = self._accumulated_loss + getattr(share, "_local_tensor", share)
+            total = self._accumulated_loss + local_tensor(share)
             self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
             attachment.fields.update(self._fields(), loss=total)
         self._unprepared.note_backward()

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradclip import Attachment
-from gradclip.integrations._objects import parameters_of
+from gradclip._torch.optimizers import parameters_of
 
 _BACKWARDS_BEFORE_WARNING = 10
 

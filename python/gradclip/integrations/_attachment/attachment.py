@@ -12,10 +12,10 @@ from typing import Any
 
 from gradclip._clip.checkpoints import was_absent
 from gradclip._clip.clipper import Clipper
-from gradclip._clip.pending import PendingClip
 from gradclip._clip.report import Report
+from gradclip._clip.step import PendingClip
 from gradclip._rules import Rule
-from gradclip._torch.parameters import kept
+from gradclip._torch.parameters import materialize_iterator
 from gradclip.integrations._attachment.clippers import Clippers, warn_afresh
 from gradclip.integrations._attachment.patches import Patches, holder_of, require
 from gradclip.integrations._attachment.stock import StockClip
@@ -65,7 +65,7 @@ class Attachment:
         self.target: Any = None
         self.report: Report | None = None
         self.rule = rule
-        self.model = kept(model, "model=")
+        self.model = materialize_iterator(model, "model=")
         self.options = {**options, "groups": [_listed(each) for each in options.get("groups", ())]}
         self.fields: dict[str, Any] = {}
         self.traces = bool(options.get("trace"))
@@ -85,7 +85,7 @@ class Attachment:
         self._has_replaced_limit = False
         self._has_loaded = self._expects_state = False  # Since the last step.
         trial: dict[str, Any] = {**self.options, "log": None}
-        engine = Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)._run.engine
+        engine = Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)._engine
         self.keeps_limit = self.rule is None or (engine.only_skips() and not self.wants_limit)
         if not self.keeps_limit and (norm_type is not None or eps is not None):
             raise ValueError(
@@ -389,5 +389,5 @@ def _with_cap(rule: Any, wants_limit: bool, cap: float) -> Any:
 def _listed(group: Any) -> Any:
     """Several Clippers read a group, so its params may not be a generator."""
     if isinstance(group, Mapping) and isinstance(group.get("params"), Iterator):
-        return {**group, "params": kept(group["params"], "a group's params")}
+        return {**group, "params": materialize_iterator(group["params"], "a group's params")}
     return group

@@ -32,10 +32,10 @@ class Clippers:
         clipper = self._live.get(key)
         if clipper is None:
             for unused in self._live.values():  # Made for tracing, on a wrong guess at the key.
-                if unused._run.tracer is not None and not unused._run.has_traced:
-                    unused._run.tracer.close()
+                if unused._tracer is not None and not unused._tracer.has_traced:
+                    unused._tracer.close()
             clipper = Clipper(model, self._rule_for(self._caps.get(key, math.inf)), **keywords)
-            clipper._run.is_attached = True
+            clipper._is_attached = True
             self._totals[key] = clipper.totals()
             if key in self._saved:
                 self._restore(key, clipper, self._saved[key])
@@ -54,8 +54,8 @@ class Clippers:
     def stop_tracing(self) -> None:
         """Takes the hooks off the models. A Clipper that steps again puts its own back."""
         for clipper in self._live.values():
-            if clipper._run.tracer is not None:
-                clipper._run.tracer.close()
+            if clipper._tracer is not None:
+                clipper._tracer.close()
 
     def set_cap(self, key: str, cap: float) -> None:
         if cap == self._caps.get(key, math.inf):

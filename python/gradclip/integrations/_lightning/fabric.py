@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradclip import Attachment
+from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._deepspeed.engine import EngineHooks
 from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin, is_lightnings
-from gradclip.integrations._objects import parameters_of
 
 KEY = Attachment.STATE_KEY
 

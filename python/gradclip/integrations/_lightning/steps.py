@@ -4,14 +4,15 @@ from functools import partial
 from typing import Any
 
 from gradclip import Attachment, PendingClip, Report
+from gradclip._torch.optimizers import parameters_of
+from gradclip._torch.scaler import stage_of
 from gradclip.integrations._loss_scale import (
     ScalerUpdates,
-    stage_of,
     step_after_overflows_too,
     without_scaler_notes,
 )
 from gradclip.integrations._losses import StepLoss
-from gradclip.integrations._objects import is_a, is_dummy_step, parameters_of
+from gradclip.integrations._objects import is_a, is_dummy_step
 from gradclip.integrations._xla import XlaSteps
 
 PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")

@@ -13,7 +13,7 @@ from gradclip._layout.plan import Plan
 from gradclip._layout.sharding import ShardingOptions
 from gradclip._torch.groups import Ranks, ReduceGroup, named_groups, whole_scope
 from gradclip._torch.modules import walk
-from gradclip._torch.parameters import Found, are_modules
+from gradclip._torch.parameters import ParamsAndGrads, are_modules
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -66,7 +66,7 @@ def _copies(
 
 @torch.no_grad()
 def mismatches(
-    items: list[Any], found: Found, plan: Plan, options: ShardingOptions
+    items: list[Any], found: ParamsAndGrads, plan: Plan, options: ShardingOptions
 ) -> list[dict[str, Any]]:
     """The parameters whose copies differ, each with the ranks that differ from the majority; or,
     where there is none, with all. It communicates, and waits for the device."""

@@ -1,4 +1,4 @@
-#include "step/measurement.hpp"
+#include "step/reduced_norms.hpp"
 
 #include <numeric>
 
@@ -41,28 +41,28 @@ bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings
   return reporting.per_parameter || reporting.has_layers || std::ranges::any_of(groups, needs_them);
 }
 
-Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
-                         std::span<const RuledGroup> its_groups,
-                         const ReportSettings& its_reporting, const CallOptions& its_options,
-                         const EarlierDecision& earlier, std::int64_t steps_begun)
-    : groups(its_groups),
-      reporting(its_reporting),
-      options(its_options),
+ReducedNorms::ReducedNorms(std::shared_ptr<const Plan> plan, Gradients gradients,
+                           std::span<const RuledGroup> ruled_groups,
+                           const ReportSettings& report_settings, const CallOptions& call_options)
+    : groups(ruled_groups),
+      reporting(report_settings),
+      options(call_options),
       rule_digest(digest_of(groups)) {
   decision.plan = std::move(plan);
   decision.gradients = std::move(gradients);
-  const Layout& layout = decision.plan->layout;
   // Across ranks the norm is always float32, since no rank knows the others' dtypes.
-  decision.float64 = decision.gradients.has_float64 && !layout.communicates();
+  decision.float64 = decision.gradients.has_float64 && !decision.plan->layout.communicates();
+}
 
-  choose_tasks(earlier.report == nullptr);
+void ReducedNorms::measure(const EarlierDecision& earlier, std::int64_t steps_begun) {
+  choose_tasks(/*is_first_look=*/earlier.report == nullptr);
   try {
     if (has_clamps()) decision.gradients.check_clampable();
   } catch (const GradientError&) {
     decision.gradients.refuse();
   }
   RankSettings settings{.changed = options.changed, .ended = options.ended};
-  if (layout.communicates()) {
+  if (decision.plan->layout.communicates()) {
     settings.schedule = schedule_digest();
     settings.rule = rule_digest;
     settings.steps = may_learn(groups) ? steps_begun : 0;
@@ -71,6 +71,15 @@ Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
   unscale_the_rest();
   reducer->run(norms, rows);
 
+  choose_who_decides(earlier);
+  if (!on_host) return;
+  reducer->read(norms, rows);
+  reducer->check(all_groups_norm());
+}
+
+// Sets `by_rules` and `on_host`. A device decides wherever it can, so that the host need not wait.
+void ReducedNorms::choose_who_decides(const EarlierDecision& earlier) {
+  const Layout& layout = decision.plan->layout;
   // A device can tell that gradients have been clipped only by their norm's being within the limit.
   const bool adds_to_earlier = earlier.report && (rule_digest != earlier.rule_digest ||
                                                   has_clamps() || all_groups_norm().order == 0);
@@ -86,12 +95,9 @@ Measurement::Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
   }
   by_rules = !fixed || adds_to_earlier || !options.still_scaled.empty();
   on_host = by_rules || waits;
-  if (!on_host) return;
-  reducer->read(norms, rows);
-  reducer->check(all_groups_norm());
 }
 
-void Measurement::find_fixed_limits(double order) {
+void ReducedNorms::find_fixed_limits(double order) {
   bool fits = std::ssize(groups) < FixedLimits::kMostGroups && !needs_peak(order);
   FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
   clamps.assign(groups.size(), kInfinity);
@@ -112,7 +118,7 @@ void Measurement::find_fixed_limits(double order) {
 }
 
 // Each group may have any number of skips, and then one limit.
-std::optional<FixedLimits> Measurement::forecast_limits() const {
+std::optional<FixedLimits> ReducedNorms::forecast_limits() const {
   const double order = all_groups_norm().order;
   if (std::ssize(groups) >= FixedLimits::kMostGroups || has_clamps() || order < 1) return {};
   FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
@@ -132,7 +138,7 @@ std::optional<FixedLimits> Measurement::forecast_limits() const {
 }
 
 // All at once, so that one wait serves.
-void Measurement::choose_tasks(bool is_first_look) {
+void ReducedNorms::choose_tasks(bool is_first_look) {
   const Plan& plan = *decision.plan;
   const double asked = groups[0].rules[0]->needs().order;
   find_fixed_limits(asked);
@@ -160,7 +166,7 @@ void Measurement::choose_tasks(bool is_first_look) {
 }
 
 // Of all that decides which collectives follow the first.
-std::int64_t Measurement::schedule_digest() const {
+std::int64_t ReducedNorms::schedule_digest() const {
   Digest digest;
   for (const bool flag : {reporting.per_parameter, reporting.has_layers, options.has_user_rules,
                           decision.plan->layout.names_nothing, fixed.has_value()}) {
@@ -177,7 +183,7 @@ std::int64_t Measurement::schedule_digest() const {
 }
 
 // As a pending write, which every measurement takes as made.
-void Measurement::unscale_the_rest() {
+void ReducedNorms::unscale_the_rest() {
   if (options.still_scaled.empty()) return;
   std::vector<std::vector<RowPiece>> pieces(decision.plan->groups.size());
   for (const std::int32_t tensor : options.still_scaled) {
@@ -191,11 +197,11 @@ void Measurement::unscale_the_rest() {
   }
 }
 
-bool Measurement::earlier_step_has_ended() const {
+bool ReducedNorms::earlier_step_has_ended() const {
   return on_host ? all_groups_norm().header()[Header::kEnded] > 0 : options.ended;
 }
 
-void Measurement::assign_blame(StepRecord& record) {
+void ReducedNorms::assign_blame(StepRecord& record) {
   const Plan& plan = *decision.plan;
   NormTask& task = norms[parts_task];
   if (record.overflowed() && !task.joins_parts) reducer->join_parts(task);

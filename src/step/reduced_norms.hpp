@@ -13,21 +13,23 @@ struct EarlierDecision {
   std::int64_t rule_digest = 0;
 };
 
-class Measurement {
+class ReducedNorms {
  public:
-  // Communicates. `steps_begun` is for ranks to compare. Where the host is to decide, it waits for
-  // the results, and throws if any rank has refused.
-  Measurement(std::shared_ptr<const Plan> plan, Gradients gradients,
-              std::span<const RuledGroup> its_groups, const ReportSettings& its_reporting,
-              const CallOptions& its_options, const EarlierDecision& earlier,
-              std::int64_t steps_begun);
-  Measurement(const Measurement&) = delete;  // The reducer points into it.
-  Measurement& operator=(const Measurement&) = delete;
+  ReducedNorms(std::shared_ptr<const Plan> plan, Gradients gradients,
+               std::span<const RuledGroup> ruled_groups, const ReportSettings& report_settings,
+               const CallOptions& call_options);
+  ReducedNorms(const ReducedNorms&) = delete;  // The reducer points into it.
+  ReducedNorms& operator=(const ReducedNorms&) = delete;
 
-  // Covers every gradient.
+  // Measures this rank's gradients, and all-reduces the results. If the host is to decide, it waits
+  // for them, and throws if any rank has refused. The ranks compare their `steps_begun`.
+  void measure(const EarlierDecision& earlier, std::int64_t steps_begun);
+
+  // The task that covers every gradient.
   [[nodiscard]] const NormTask& all_groups_norm() const { return norms[0]; }
   [[nodiscard]] bool has_clamps() const { return std::ranges::min(clamps) != kInfinity; }
-  // By any rank's word, if the host has read it, and otherwise by this rank's.
+  // True if any rank reported that the previous step has ended. If the reduced header is still on
+  // the device, only this rank's flag is used.
   [[nodiscard]] bool earlier_step_has_ended() const;
   // Fills in the names of a record. It needs the results on the host, and may communicate.
   void assign_blame(StepRecord& record);
@@ -52,6 +54,7 @@ class Measurement {
   bool on_host = false;   // The results have been read.
 
  private:
+  void choose_who_decides(const EarlierDecision& earlier);
   void find_fixed_limits(double order);
   [[nodiscard]] std::optional<FixedLimits> forecast_limits() const;
   void choose_tasks(bool is_first_look);

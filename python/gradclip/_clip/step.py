@@ -1,0 +1,847 @@
+"""One optimizer step: when it is open, how it is decided, and the ways to finish it.
+
+The calls say where a step begins and ends:
+
+- `Clipper.clip` and `Clipper.prepare` begin a step, and end any step that is still open.
+- `Clipper.step` continues the step that `clip` left open, or else begins one. It always ends it.
+- A PendingClip is the caller's handle on the step. Its `step`, `hand_off` and `close` end the step.
+
+`Step` is the only type that knows whether a step is open. It holds no gradient, because the
+Clipper keeps it from one call to the next. The PendingClip holds the gradients until it has
+written them.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.amp import GradScaler
+from torch.optim import Optimizer
+
+from gradclip import _native
+from gradclip._backend.gradients import Gradients, hold_gradients, in_plan_order
+from gradclip._backend.local_norm import local_norm_now
+from gradclip._clip.fields import FieldValue, checked_fields
+from gradclip._clip.report import Report
+from gradclip._layout.plan import Plan
+from gradclip._native import Finish, FusedSupport
+from gradclip._pickles import public
+from gradclip._rules import Rules
+from gradclip._torch import optimizers as torch_optimizers
+from gradclip._torch.compiler import never_traced
+from gradclip._torch.groups import on_own_gpu
+from gradclip._torch.marks import BackwardMark, GradientMark, WeightMark
+from gradclip._torch.optimizers import Undo, gradients_of, parameters_of
+from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.scaler import LossScale, is_stepped_by_scaler, scale_left_on
+
+if TYPE_CHECKING:
+    from gradclip._clip.clipper import Clipper
+
+
+@dataclasses.dataclass(slots=True)
+class StepOptions:
+    """One call's arguments, which `Clipper.prepare` describes."""
+
+    optimizers: list[Optimizer]
+    scaler: GradScaler | None = None
+    loss_scale: float | Tensor | None = None
+    parameters: list[Tensor] | None = None
+    gradients: Mapping[int, Tensor] | None = None
+    rule: Rules = None
+    same_step: bool = False
+    error_if_nonfinite: bool | None = None
+    fields: Mapping[str, object] | None = None
+    stepped: bool = True
+    # The call is `Clipper.step`, so the optimizers step as soon as the step is decided.
+    steps_now: bool = False
+
+
+class Step:
+    """One optimizer step, from its first decision until it ends.
+
+    Attributes:
+        report: The report of the step's latest decision.
+        rule: The `rule=` of the latest call, which holds for the rest of the step.
+        had_scaler: Whether the latest call was given an enabled scaler.
+        waiting_optimizers: After one of several optimizers has taken the step, this marks the
+            gradients of each optimizer that may still follow, under the optimizer's id.
+    """
+
+    __slots__ = (
+        "_backward_after_rejection",
+        "_engine",
+        "_gradients",
+        "_native",
+        "_weights",
+        "had_scaler",
+        "report",
+        "rule",
+        "waiting_optimizers",
+    )
+
+    def __init__(self, engine: _native.Engine, native: _native.Step) -> None:
+        self._engine = engine
+        self._native = native
+        self.waiting_optimizers: dict[int, GradientMark] = {}
+
+    @property
+    def is_open(self) -> bool:
+        return self._native.is_open
+
+    def end(self) -> None:
+        """Makes the step's count, its rules' state and its log line final."""
+        if self._native.is_open:
+            self._engine.end_step()
+
+    def record_decision(self, report: Report, rule: Rules, *, had_scaler: bool) -> None:
+        self.report = report
+        self.rule = rule
+        self.had_scaler = had_scaler
+        self._gradients: GradientMark | None = None
+        self._weights: WeightMark | None = None
+        self._backward_after_rejection: BackwardMark | None = None
+
+    def record_writes(self, grads: list[Tensor | None]) -> None:
+        """Marks the model's gradients as the writes have left them, for a later call."""
+        self._gradients = GradientMark(grads)
+
+    def record_rejection(self) -> None:
+        """Makes a rule's skip stand until the next backward pass.
+
+        The rejected gradients are zeros now, so no later call could find the reason again. But an
+        optimizer would still move the weights by its momentum.
+        """
+        self._backward_after_rejection = BackwardMark()
+
+    def watch_weights(self, parameters: list[Tensor], grads: list[Tensor | None]) -> None:
+        """Prepares for the one end of a step that no call announces.
+
+        After `clip` the user may step the optimizer by hand, and call `Clipper.step` in a later
+        iteration. Those are two steps, and only the weights can show it.
+        """
+        self._weights = WeightMark(parameters, grads)
+
+    def is_continued_by(self, options: StepOptions) -> bool:
+        """Returns whether a call may belong to this step. `compare` then says whether it does."""
+        return self.is_open and (options.same_step or self._backward_after_rejection is not None)
+
+    def compare(self, found: ParamsAndGrads, *, same_step: bool) -> tuple[bool, bool]:
+        """Returns whether this rank's gradients have changed since this step's writes, and whether
+        they belong to a new step.
+
+        Both answers travel with the norm, and the engine goes by any rank that says yes.
+        """
+        if self._gradients is None:  # The decision was never written, so the rules must run again.
+            return True, False
+        in_model = found.tensors.in_model
+        has_changed = not self._gradients.fits(found.tensors.grads[:in_model])
+        if self._backward_after_rejection is not None:
+            has_ended = self._backward_after_rejection.has_run() or (has_changed and not same_step)
+            return has_ended, has_ended
+        if has_changed and self._weights is not None:
+            return True, self._weights.has_moved(found.tensors.parameters[:in_model])
+        return has_changed, False
+
+
+class _Arguments(NamedTuple):
+    """A call's arguments, checked and converted."""
+
+    orders: frozenset[float]  # The orders of the norms that the rules need.
+    fields: Sequence[tuple[str, FieldValue]] = ()
+    loss_scale: LossScale | None = None
+    carried_scale: float | Tensor | None = None  # The scale that all gradients carry.
+    error: Exception | None = None  # It is raised once the other ranks know of it.
+
+
+class _SkippedAfterHooks(Exception):
+    """Leaves an optimizer's step from its last pre-hook, before any weight has moved."""
+
+
+@public
+class PendingClip:
+    """A step that has been decided, but whose gradients have not been written yet.
+
+    `Clipper.prepare` returns it. Read its `report`, and then finish it with `step`, `apply` or
+    `hand_off`. Each of the three raises RuntimeError, and writes nothing, if the Clipper has made a
+    later decision, or if this rank's gradients have been replaced or changed meanwhile. Call
+    `refresh` after changing them. The three also raise RuntimeError once `max_skips` steps in a
+    row have been skipped.
+
+    Attributes:
+        report: The step's report.
+        optimizers: The optimizers that were given to `prepare`.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> optimizer = torch.optim.SGD(model.parameters())
+        >>> model(torch.ones(3)).backward()
+        >>> pending = gradclip.Clipper(model, gradclip.Norm(1.0)).prepare(optimizer)
+        >>> pending.report.grad_norm
+        2.0
+        >>> pending.step().clipped
+        True
+    """
+
+    report: Report
+    optimizers: list[Optimizer]
+
+    def __init__(self, clipper: "Clipper", options: StepOptions) -> None:
+        self._clipper = clipper
+        self._options = options
+        self.optimizers = options.optimizers
+        self._gradients: Gradients | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the step is still open, and this object holds its latest decision."""
+        return self._step.is_open and self._step.report is self.report
+
+    # Deciding.
+
+    def _decide(self) -> None:
+        """Finds the gradients, and has the engine measure them and decide. It writes nothing."""
+        clipper, options = self._clipper, self._options
+        found, plan = clipper._find_and_plan(options)
+        call = clipper._new_call(options, found)
+        earlier = self._continue_open_step(found, call)
+        arguments = self._check_arguments(found, plan, call, earlier)
+        try:
+            self._decision, self._gradients = self._run_engine(found, plan, call, arguments)
+        except BaseException:
+            if clipper._tracer is not None:
+                clipper._tracer.drop_passes()
+            raise
+        self._keep_decision(found, plan, call, arguments, earlier)
+        if clipper._tracer is not None:
+            self._trace(found, plan, arguments, is_first_decision=self._step is not earlier)
+        clipper._emit_warnings()
+
+    def _continue_open_step(self, found: ParamsAndGrads, call: _native.CallOptions) -> Step | None:
+        """Returns the open step if this call may continue it, and tells `call` what has changed."""
+        options, step = self._options, self._clipper._latest_step
+        if step is None or not step.is_continued_by(options):
+            return None
+        call.same_step = True
+        call.changed, call.ended = step.compare(found, same_step=options.same_step)
+        return step
+
+    def _rule_for_call(self, earlier: Step | None) -> Rules:
+        options = self._options
+        if options.rule is None and options.same_step and earlier is not None:
+            return earlier.rule
+        return options.rule
+
+    def _check_arguments(
+        self, found: ParamsAndGrads, plan: Plan, call: _native.CallOptions, earlier: Step | None
+    ) -> _Arguments:
+        """Checks the arguments, and completes `call` from them.
+
+        It raises nothing, because the other ranks are about to wait for this one.
+        """
+        clipper, options = self._clipper, self._options
+        orders = clipper._orders
+        try:
+            orders = clipper._choose_rules(self._rule_for_call(earlier), call)
+            _check_optimizers(options, found)
+            fields = checked_fields(options.fields) if options.fields else ()
+            if options.scaler is None or not options.scaler.is_enabled():
+                return _Arguments(orders, fields, None, _scale_without_scaler(options, call))
+            loss_scale = self._look_at_scaler(options.scaler, found, plan, call, earlier)
+            return _Arguments(orders, fields, loss_scale, loss_scale.carried)
+        except Exception as error:
+            return _Arguments(orders, error=error)
+
+    def _look_at_scaler(
+        self,
+        scaler: GradScaler,
+        found: ParamsAndGrads,
+        plan: Plan,
+        call: _native.CallOptions,
+        earlier: Step | None,
+    ) -> LossScale:
+        loss_scale = LossScale(scaler, self.optimizers, found, has_changed=call.changed)
+        was_clipped_without_scaler = earlier is not None and not earlier.had_scaler
+        if was_clipped_without_scaler and not call.changed and loss_scale.needs_unscaling:
+            raise RuntimeError(
+                "clip() saw gradients that were still scaled. Call clip(optimizer, scaler=scaler)."
+            )
+        # Under an adapter, the Clipper's clip has taken the place of the framework's `unscale_`.
+        loss_scale.restore_overflow(also_after_own_clip=self._clipper._is_attached)
+        call.under_scaler = True
+        if loss_scale.still_scaled:
+            still_scaled = in_plan_order(loss_scale.still_scaled, plan, cut=False)
+            call.still_scaled = [i for i, is_scaled in enumerate(still_scaled) if is_scaled]
+            call.remaining_scale = float(loss_scale.scale)
+        return loss_scale
+
+    def _run_engine(
+        self, found: ParamsAndGrads, plan: Plan, call: _native.CallOptions, arguments: _Arguments
+    ) -> tuple[_native.Decision, Gradients]:
+        """Runs all of a decision's collectives: those of the layout check, and the norm's."""
+        clipper, error = self._clipper, arguments.error
+        check = None
+        if found.distributed and not call.same_step:
+            check = clipper._checks.start(clipper.model, found, plan, self.optimizers, call)
+        decision = None
+        try:
+            with on_own_gpu(found):
+                if check is not None:
+                    error = check.before_decision(error)
+                gradients = hold_gradients(
+                    found, plan, arguments.orders, writable=True, error=error
+                )
+                _add_device_arguments(arguments, gradients.native, call)
+                decision = clipper._engine.decide(gradients.native, call)
+        finally:
+            if check is not None:
+                check.after_decision(decision)
+        return decision, gradients
+
+    def _keep_decision(
+        self,
+        found: ParamsAndGrads,
+        plan: Plan,
+        call: _native.CallOptions,
+        arguments: _Arguments,
+        earlier: Step | None,
+    ) -> None:
+        """Makes the report, and records the decision in the step that it belongs to."""
+        clipper, decision = self._clipper, self._decision
+        rule = self._rule_for_call(earlier)
+        if earlier is not None and decision.is_repeat:
+            self.report = earlier.report
+        else:
+            norm = decision.norm
+            if earlier is not None and not call.changed and norm is not None:
+                norm = earlier.report.norm  # The device's new norm is that of clipped gradients.
+            self.report = Report(decision.report, norm, found.device, float64=decision.float64)
+
+        if earlier is not None and earlier.is_open:
+            self._step = earlier
+        else:
+            self._step = clipper._latest_step = Step(clipper._engine, decision.step)
+        self._step.record_decision(self.report, rule, had_scaler=arguments.loss_scale is not None)
+
+        self._loss_scale = arguments.loss_scale
+        self._communicates = plan.communicates
+        # The model's parameters come first, followed by those that only an optimizer has.
+        self._parameters: list[Tensor] = found.tensors.parameters
+        self._in_model: int = found.tensors.in_model
+        self._unwritten: ParamsAndGrads | None = found
+        self._is_left_scaled = False
+        # These two are set only if the caller's code runs between the decision and the writes.
+        self._fingerprint: int | None = None
+        self._storages: list[Tensor] = []
+
+    def _trace(
+        self, found: ParamsAndGrads, plan: Plan, arguments: _Arguments, *, is_first_decision: bool
+    ) -> None:
+        tracer = self._clipper._tracer
+        if tracer is None or self._decision.is_captured:
+            return
+        if not is_first_decision:
+            tracer.drop_passes()
+            return
+        scale = arguments.carried_scale
+        if arguments.loss_scale is not None:
+            scale = arguments.loss_scale.scale
+        has_exempt_group = any(group.exempt for group in self._clipper._groups)
+        with on_own_gpu(found):
+            tracer.finish_step(
+                self._decision.report,
+                found,
+                plan,
+                loss_scale=scale,
+                is_full_l2_norm=arguments.orders <= {2} and not has_exempt_group,
+                reads_grad=self._clipper._reads_grad(self._options),
+            )
+
+    def _guard_gradients(self) -> None:
+        """Prepares for the caller's code to run before the writes.
+
+        The decision points into the gradients' memory, which must not pass to another tensor.
+        """
+        if self._unwritten is not None:
+            tensors = self._unwritten.tensors
+            self._fingerprint = _native.fingerprint(tensors.grads)
+            self._storages = [grad.detach() for grad in tensors.locals if grad is not None]
+
+    @never_traced
+    def refresh(self) -> "PendingClip":
+        """Measures the gradients again, within the same step. All ranks must call it.
+
+        The decision stands if the gradients are as `apply` left them on all ranks. Otherwise the
+        step is decided again, and the rules forget the earlier decision.
+
+        Returns:
+            This object.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> model(torch.ones(3)).backward()
+            >>> pending = gradclip.Clipper(model).prepare()
+            >>> model(torch.ones(3)).backward()
+            >>> pending.refresh().report.grad_norm
+            4.0
+        """
+        self._options = dataclasses.replace(self._options, same_step=True)
+        self._decide()
+        self._guard_gradients()
+        return self
+
+    # Writing.
+
+    def _present_gradients(self) -> list[Tensor | None]:
+        by_id = self._options.gradients
+        if by_id is not None:
+            return [by_id.get(id(parameter)) for parameter in self._parameters]
+        attribute = self._clipper._settings.grad_attr
+        return [getattr(parameter, attribute, None) for parameter in self._parameters]
+
+    def _check_is_current(self) -> None:
+        if not self.is_open:
+            raise RuntimeError(
+                "This PendingClip can no longer be used: its step is over, or the Clipper has made "
+                "a newer decision. Call clipper.prepare() again."
+            )
+        if self._fingerprint is None:
+            return
+        if _native.fingerprint(self._present_gradients()) != self._fingerprint:
+            raise RuntimeError(
+                "The gradients have changed since this clip was decided. Call its refresh(), or "
+                "clipper.step(), which decide again."
+            )
+        self._decision.follow_stream()
+
+    @never_traced
+    def apply(self, unscale: bool = True) -> Report:
+        """Clips the gradients in place, and leaves the step open. A second call writes nothing.
+
+        Non-finite gradients are only unscaled. Gradients that a rule has rejected become zeros.
+
+        Args:
+            unscale: With False, the gradients keep their loss scale.
+
+        Returns:
+            The step's report. If it says `skipped`, do not step the optimizer.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> model(torch.ones(3)).backward()
+            >>> report = gradclip.Clipper(model, gradclip.Norm(1.0)).prepare().apply()
+            >>> model.bias.grad
+            tensor([0.5000])
+        """
+        self._check_is_current()
+        if self._unwritten is None:
+            grads = self._present_gradients()
+        else:
+            grads = self._unwritten.tensors.grads
+        self._write(unscale=unscale, steps_now=False)
+        if self._fingerprint is not None:
+            self._fingerprint = _native.fingerprint(grads)
+
+        self._step.record_writes(grads[: self._in_model])
+        if self._decision.is_rejected:
+            self._step.record_rejection()
+        elif self._clipper._covers_optimizers(self._options):
+            self._step.watch_weights(self._parameters[: self._in_model], grads)
+        self._announce()
+        return self.report
+
+    @never_traced
+    def hand_off(self) -> float:
+        """Ends the step, and leaves the last multiplication to the caller.
+
+        This is for a framework that multiplies the gradients in a pass of its own. What a single
+        factor cannot express, such as a clamp, is written here.
+
+        Returns:
+            The factor that all gradients still need. It includes the unscaling.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> (1024 * model(torch.ones(3))).backward()
+            >>> clipper = gradclip.Clipper(model, gradclip.Norm(1.0, eps=0))
+            >>> 1 / clipper.prepare(loss_scale=1024).hand_off()
+            2048.0
+        """
+        self._check_is_current()
+        factor = 1.0
+        if self._unwritten is not None:
+            factor, has_written = self._decision.hand_off()
+            self._after_writes(has_written=has_written, is_unscaled=True, steps_now=False)
+        self.close()
+        return factor
+
+    def _write(self, *, unscale: bool, steps_now: bool) -> None:
+        if self._unwritten is None:
+            return
+        has_written = self._decision.apply(unscale)
+        self._is_left_scaled = not unscale
+        self._after_writes(has_written=has_written, is_unscaled=unscale, steps_now=steps_now)
+
+    def _after_writes(self, *, has_written: bool, is_unscaled: bool, steps_now: bool) -> None:
+        """Does what goes with the writes, whether gradclip or a fused optimizer makes them."""
+        decision = self._decision
+        if has_written and self._gradients is not None:
+            self._gradients.written()
+        self._release_gradients()
+        if self._loss_scale is not None:
+            is_rejected = decision.is_rejected and not steps_now
+            self._loss_scale.record_skip(self._overflowed(), is_rejected=is_rejected)
+            if is_unscaled:
+                self._loss_scale.record_unscaled(steps_now=steps_now)
+        if is_unscaled:
+            self._forget_given_scales()
+        statistics = self._clipper._statistics
+        if statistics.layers:
+            statistics.save(restore_nonfinite=decision.skip is not None or self.report.skipped)
+
+    def _overflowed(self) -> bool | Tensor:
+        """Returns whether a loss scale must back off. It is a tensor if a device has decided."""
+        decision = self._decision
+        skip: Tensor | None = decision.skip
+        if skip is None:
+            return decision.report.overflowed
+        overflow: Tensor | None = decision.overflow
+        if overflow is None:  # On the portable path, an overflow is the only reason to skip.
+            return skip
+        return overflow
+
+    def _forget_given_scales(self) -> None:
+        """Keeps `refresh` and fused optimizers from unscaling the gradients a second time."""
+        if self._options.loss_scale is not None:
+            self._options = dataclasses.replace(self._options, loss_scale=None)
+        for optimizer in self.optimizers:
+            if isinstance(getattr(optimizer, "grad_scale", None), Tensor):
+                optimizer.grad_scale = None  # type: ignore[attr-defined]
+
+    def _release_gradients(self) -> None:
+        self._decision.release_gradients()
+        self._unwritten = None
+        self._gradients = None
+        self._storages = []
+
+    # Stepping.
+
+    def step(
+        self,
+        step: Callable[[Any], object] | None = None,
+        *,
+        only: Optimizer | None = None,
+        update_scaler: bool = True,
+    ) -> Report:
+        """Clips if `apply` has not, steps or skips each optimizer, and ends the step.
+
+        torch's fused optimizers are given the factor and the skip flag instead, which spares a pass
+        over the gradients.
+
+        Args:
+            step: A function that is called with each optimizer, in place of ``optimizer.step()``.
+            only: Step only this optimizer. Each of the others may follow in a later call, if this
+                clip still `covers` it.
+            update_scaler: With False, the caller must call ``scaler.update()``.
+
+        Returns:
+            The step's report.
+
+        Raises:
+            ValueError: `prepare` was given no optimizer, or was not given `only`.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> optimizer = torch.optim.SGD(model.parameters())
+            >>> model(torch.ones(3)).backward()
+            >>> gradclip.Clipper(model).prepare(optimizer).step().skipped
+            False
+        """
+        # torch.compile may trace this method, so that the optimizer's own step stays compiled.
+        optimizers, undo = self._before_optimizers(only)
+        try:
+            for optimizer in optimizers:
+                if step is None:
+                    optimizer.step()
+                else:
+                    step(optimizer)
+        except _SkippedAfterHooks:
+            pass
+        finally:
+            self._after_optimizers(undo)
+        return self._finish_step(update_scaler)
+
+    @never_traced
+    def _before_optimizers(self, only: Optimizer | None) -> tuple[list[Optimizer], list[Undo]]:
+        """Makes the writes. Returns the optimizers to step, and what to undo afterwards."""
+        optimizers = self._chosen_optimizers(only)
+        waiting = self._step.waiting_optimizers
+        is_following = only is not None and id(only) in waiting
+        if not is_following:
+            self._check_is_current()
+        if self._is_left_scaled:
+            raise RuntimeError(
+                "apply(unscale=False) has left the gradients scaled. Step the optimizer yourself."
+            )
+
+        undo: list[Undo] = []
+        if is_following:
+            del waiting[id(only)]
+            takes_step = not self.report.skipped
+        elif len(optimizers) < len(self.optimizers):
+            self._write(unscale=True, steps_now=False)
+            for other in self.optimizers:
+                if other is not only:
+                    waiting[id(other)] = GradientMark(gradients_of(other))
+            takes_step = not self.report.skipped
+        else:
+            takes_step = self._write_for_all_optimizers(undo)
+
+        if self._loss_scale is not None:
+            self._loss_scale.record_stepping(optimizers)
+        if not takes_step:
+            return [], undo
+        self._watch_hooks(optimizers, undo)
+        return optimizers, undo
+
+    def _chosen_optimizers(self, only: Optimizer | None) -> list[Optimizer]:
+        if only is None:
+            if not self.optimizers:
+                raise ValueError("step() needs an optimizer.")
+            return self.optimizers
+        if not any(only is each for each in self.optimizers):
+            raise ValueError("only= takes one of the optimizers that were given to prepare().")
+        return [only]
+
+    def _write_for_all_optimizers(self, undo: list[Undo]) -> bool:
+        """Writes the gradients, or leaves that to fused optimizers. Returns whether to step.
+
+        If a device has decided, the optimizers may be stepped and then skip by themselves.
+        """
+        decision = self._decision
+        skip: Tensor | None = decision.skip
+        if skip is not None and skip.device.type == "xla":
+            self._write(unscale=True, steps_now=True)
+            undo.append(torch_optimizers.take_step_back_if(self.optimizers, skip))
+            self.report.ready = False
+            return True
+
+        finish = self._clipper._engine.choose_finish(decision, self._fused_support())
+        if finish is Finish.SKIP:
+            if self._unwritten is not None:
+                self._after_writes(has_written=False, is_unscaled=False, steps_now=True)
+            return False
+        if finish is Finish.APPLY:
+            self._write(unscale=True, steps_now=True)
+            return not self.report.skipped
+
+        divisor = None
+        if finish is Finish.APPLY_AND_PASS_SKIP:
+            self._write(unscale=True, steps_now=True)
+        elif finish is Finish.DIVIDE_AND_PASS_SKIP:
+            self._after_writes(has_written=decision.divide(), is_unscaled=True, steps_now=True)
+        else:
+            divisor = decision.divisor
+            if divisor is None:  # The host has decided. A CPU tensor can be copied to any device.
+                divisor = torch.tensor(1 / decision.factor, dtype=torch.float32, device="cpu")
+            self._after_writes(has_written=False, is_unscaled=True, steps_now=True)
+        undo.append(torch_optimizers.set_fused_scale_and_skip(self.optimizers, divisor, skip))
+        self.report.ready = skip is None
+        return True
+
+    def _fused_support(self) -> FusedSupport:
+        """Returns how much of the decision the optimizers can carry out, as far as that helps."""
+        useful = self._decision.useful_support
+        if useful is FusedSupport.NONE or not self._clipper._covers_optimizers(self._options):
+            return FusedSupport.NONE
+        if not torch_optimizers.are_fused(self.optimizers):
+            return FusedSupport.NONE
+        ready_ids = torch_optimizers.ids_of_ready_parameters(self.optimizers)
+        if ready_ids is None:
+            return FusedSupport.NONE
+        if useful is FusedSupport.SKIP or self._unwritten is None:
+            return FusedSupport.SKIP
+        # The optimizers would leave a gradient unclipped if none of them has its parameter.
+        pairs = zip(self._parameters, self._unwritten.tensors.grads, strict=True)
+        if all(grad is None or id(parameter) in ready_ids for parameter, grad in pairs):
+            return FusedSupport.SKIP_AND_DIVISOR
+        return FusedSupport.SKIP
+
+    def _watch_hooks(self, optimizers: list[Optimizer], undo: list[Undo]) -> None:
+        """Gives each optimizer one more pre-hook, if other hooks may change its gradients.
+
+        Step hooks run after the clip. The added hook runs after them, and checks the gradients.
+        """
+        exposed = torch_optimizers.exposed_to_hooks(optimizers)
+        if exposed and self.is_open:
+            self._step.record_writes(self._present_gradients()[: self._in_model])
+        for optimizer in filter(torch_optimizers.takes_hooks, exposed):
+            grads = gradients_of(optimizer)
+            if self._communicates:
+                hook = functools.partial(_refuse_change, GradientMark(grads), local_norm_now(grads))
+            else:
+                hook = functools.partial(self._clip_again, GradientMark(grads))
+            undo.append(optimizer.register_step_pre_hook(hook).remove)
+
+    @never_traced
+    def _clip_again(self, mark: GradientMark, optimizer: Optimizer, *_: object) -> None:
+        """The last pre-hook of an optimizer whose gradients are all on this rank."""
+        if self.is_open or not self._still_holds(mark, optimizer):
+            options = dataclasses.replace(
+                self._options, same_step=True, scaler=None, loss_scale=None
+            )
+            again = PendingClip(self._clipper, options)
+            again._decide()
+            again._write(unscale=True, steps_now=True)
+            again._step.record_writes(self._present_gradients()[: again._in_model])
+            self.report = again.report
+        if self.report.skipped:
+            raise _SkippedAfterHooks
+
+    @never_traced
+    def _after_optimizers(self, undo: list[Undo]) -> None:
+        # A closure may have begun later steps, so this ends whichever step is open.
+        self._clipper._engine.end_step()
+        for undo_one in undo:
+            undo_one()
+
+    @never_traced
+    def _finish_step(self, update_scaler: bool) -> Report:
+        if self._loss_scale is not None and update_scaler:
+            self._loss_scale.update()
+        self.close()
+        return self.report
+
+    @never_traced
+    def covers(self, optimizer: Optimizer) -> bool:
+        """Returns whether another optimizer may still take this step, after ``step(only=...)``.
+
+        It may if it has not stepped yet, and its gradients are on all ranks as the clip left them.
+        To find that out, this reads the optimizer's gradients and communicates, so all ranks must
+        call it.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> first, second = (torch.optim.SGD([each]) for each in model.parameters())
+            >>> model(torch.ones(3)).backward()
+            >>> pending = gradclip.Clipper(model).prepare([first, second])
+            >>> report = pending.step(only=first)
+            >>> pending.covers(first), pending.covers(second)
+            (False, True)
+        """
+        waiting = self._step.waiting_optimizers
+        if id(optimizer) not in waiting:
+            return False
+        if self._still_holds(waiting[id(optimizer)], optimizer):
+            return True
+        waiting.clear()
+        return False
+
+    def _still_holds(self, mark: GradientMark, optimizer: Optimizer) -> bool:
+        """Returns whether the written decision still covers one optimizer's gradients."""
+        clipper, options = self._clipper, self._options
+        own_ids = set(map(id, parameters_of([optimizer])))
+        pairs = zip(map(id, self._parameters), self._present_gradients(), strict=True)
+        grads = {key: grad for key, grad in pairs if key in own_ids and grad is not None}
+        found, plan = clipper._find_and_plan(options, grads_by_id=grads)
+        call = _native.CallOptions()
+        call.changed = not mark.fits(gradients_of(optimizer))
+        orders = clipper._choose_rules(options.rule, call)
+        with on_own_gpu(found):
+            gradients = hold_gradients(found, plan, orders, writable=False)
+            return clipper._engine.still_holds(self._decision, gradients.native, call)
+
+    def close(self) -> None:
+        """Ends the step without stepping an optimizer.
+
+        Call it after `apply`, once you have stepped the optimizer yourself or have left the step
+        out. It does no harm if the step has already ended.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> pending = gradclip.Clipper(model).prepare()
+            >>> pending.close()
+            >>> pending.is_open
+            False
+        """
+        if self.is_open:
+            self._step.end()
+        self._release_gradients()
+        self._announce()
+
+    def _announce(self) -> None:
+        """Feeds the log, and gives the warnings and the error that are due."""
+        engine = self._clipper._engine
+        if not self._decision.is_captured:
+            engine.poll(logs_open_step=True)
+        self._clipper._emit_warnings()
+        engine.raise_deferred_error()
+
+
+def _check_optimizers(options: StepOptions, found: ParamsAndGrads) -> None:
+    if options.steps_now and not options.optimizers:
+        raise ValueError("step() needs an optimizer.")
+    for optimizer in options.optimizers:
+        if not callable(getattr(optimizer, "step", None)):
+            raise TypeError(
+                f"gradclip expected an optimizer, but got a {type(optimizer).__name__}."
+            )
+    tensors = found.tensors
+    if tensors.in_model == len(tensors.parameters):
+        return
+    own_parameters = tensors.parameters[: tensors.in_model]
+    if not own_parameters and options.parameters is not None:
+        return
+    if set(map(id, own_parameters)).isdisjoint(map(id, parameters_of(options.optimizers))):
+        raise ValueError(
+            "The optimizer has none of the Clipper's parameters. Build both after wrapping the "
+            "model. If the optimizer has master weights, give those to the Clipper."
+        )
+
+
+def _scale_without_scaler(options: StepOptions, call: _native.CallOptions) -> float | Tensor | None:
+    """Returns the loss scale that the caller has given, or that is set on a fused optimizer."""
+    scale = options.loss_scale
+    if scale is not None:
+        call.on_host = True  # A framework that gives a scale asks for the factor or the skip next.
+        if isinstance(scale, Tensor) and not scale.is_cpu:
+            call.under_scaler = True
+            return scale.reshape(1).float()
+        call.under_scaler = float(scale) != 1
+        return float(scale)
+    if not options.optimizers:
+        return None
+    call.under_scaler = is_stepped_by_scaler(options.optimizers[0])
+    return scale_left_on(options.optimizers[0])
+
+
+def _add_device_arguments(
+    arguments: _Arguments, tensors: _native.LocalTensors, call: _native.CallOptions
+) -> None:
+    """Adds the arguments that may be tensors, which must share the gradients' device and stream."""
+    if arguments.loss_scale is not None and tensors.has_float16:
+        try:
+            arguments.loss_scale.refuse_float16()
+        except ValueError as error:
+            tensors.refuse(error)
+    if arguments.carried_scale is not None:
+        call.set_loss_scale(arguments.carried_scale, tensors)
+    for name, value in arguments.fields:
+        call.add_field(name, value, tensors)
+
+
+@never_traced
+def _refuse_change(mark: GradientMark, norm: float, optimizer: Optimizer, *_: object) -> None:
+    """The last pre-hook of an optimizer whose gradients are sharded.
+
+    Other ranks may have no hooks, so they cannot be asked to decide again.
+    """
+    grads = gradients_of(optimizer)
+    if not mark.fits(grads) or local_norm_now(grads) != norm:
+        raise RuntimeError(
+            "A step hook has changed sharded gradients after they were clipped, so this optimizer "
+            "has not stepped. Make that change before the step, and not in a hook."
+        )

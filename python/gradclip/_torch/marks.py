@@ -1,0 +1,122 @@
+"""Marks by which a later call can tell what has happened to gradients and weights meanwhile."""
+
+import weakref
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gradclip import _native
+from gradclip._torch.tensors import is_capturing, local_tensor
+
+_SAMPLED_ELEMENTS = 256
+
+
+class GradientMark:
+    """Tells whether gradients have been replaced, moved, or written in a way that autograd sees.
+
+    It keeps no gradient alive.
+    """
+
+    __slots__ = ("_fingerprint", "_storage")
+
+    def __init__(self, grads: list[Tensor | None]) -> None:
+        self._fingerprint = _native.fingerprint(grads)
+        # The next backward pass's gradients may get the addresses of gradients that were freed, so
+        # the first gradient's storage is watched too. A weak reference to the tensor itself would
+        # keep `Module.to` from swapping it.
+        self._storage = None
+        for grad in grads:
+            local = _plain_local_tensor(grad)
+            if local is not None:
+                self._storage = weakref.ref(local.untyped_storage())
+                break
+
+    def is_freed(self) -> bool:
+        """Returns whether the marked gradients have been freed."""
+        return self._storage is not None and self._storage() is None
+
+    def fits(self, grads: list[Tensor | None]) -> bool:
+        """Returns whether these are the marked gradients, unchanged."""
+        return not self.is_freed() and self._fingerprint == _native.fingerprint(grads)
+
+
+class WeightMark:
+    """Tells whether an optimizer has stepped, by watching three of the trained parameters.
+
+    Autograd does not see the writes of fused optimizers, or writes through `.data`. So a few
+    elements of the three parameters are kept as well.
+    """
+
+    __slots__ = ("_count", "_fingerprint", "_places", "_sample")
+
+    def __init__(self, parameters: list[Tensor], grads: list[Tensor | None]) -> None:
+        trained = [i for i in range(len(parameters)) if grads[i] is not None]
+        self._places = []
+        if trained:
+            self._places = sorted({trained[0], trained[len(trained) // 2], trained[-1]})
+        self._count = len(parameters)
+        watched = [parameters[i] for i in self._places]
+        self._fingerprint = _native.fingerprint(watched)
+        self._sample = _sample_elements(watched)
+
+    def has_moved(self, parameters: list[Tensor]) -> bool:
+        """Returns whether the weights have changed. The host may have to wait for the device."""
+        if len(parameters) != self._count:
+            return True
+        watched = [parameters[i] for i in self._places]
+        if self._fingerprint != _native.fingerprint(watched):
+            return True
+        if self._sample is None or (self._sample.is_cuda and is_capturing()):
+            return False
+        sample = _sample_elements(watched)
+        return sample is None or not torch.equal(sample, self._sample)
+
+
+class BackwardMark:
+    """Tells whether any backward pass has begun since the mark was made.
+
+    Autograd numbers its passes, but shows the number only inside a pass. So a mark runs a tiny
+    pass of its own, and discounts the passes that marks have run.
+    """
+
+    __slots__ = ("_count",)
+    _own_passes = 0
+
+    def __init__(self) -> None:
+        numbers = []
+        with torch.inference_mode(False):
+            leaf = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
+            leaf.register_hook(lambda _: numbers.append(torch._C._current_graph_task_id()))
+            leaf.backward()
+        BackwardMark._own_passes += 1
+        self._count: int = numbers[0] - BackwardMark._own_passes
+
+    def has_run(self) -> bool:
+        """Returns whether a backward pass has begun since."""
+        return BackwardMark()._count != self._count
+
+
+def _plain_local_tensor(tensor: Tensor | None) -> Tensor | None:
+    """Returns the local tensor if it is an ordinary dense tensor on a CPU or a GPU, else None."""
+    if tensor is None:
+        return None
+    local = local_tensor(tensor)
+    is_dense = type(local) in (Tensor, nn.Parameter) and local.layout is torch.strided
+    if is_dense and (local.is_cpu or local.is_cuda):
+        return local
+    return None
+
+
+def _sample_elements(parameters: Sequence[Tensor]) -> Tensor | None:
+    """Copies elements from all over each parameter. An embedding's first rows may never move."""
+    samples: list[Tensor] = []
+    for weight in map(_plain_local_tensor, parameters):
+        if weight is None or not weight.is_contiguous() or not weight.untyped_storage().nbytes():
+            continue
+        if not samples or weight.device == samples[0].device:
+            odd_stride = weight.numel() // _SAMPLED_ELEMENTS | 1
+            samples.append(weight.detach().view(-1)[::odd_stride])
+    if not samples:
+        return None
+    return torch.cat(samples)
