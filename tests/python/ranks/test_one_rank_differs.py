@@ -56,7 +56,7 @@ def test_a_hook_that_changes_sharded_gradients_unseen_by_autograd():
     )
     clipper.step(optimizer)
     before = parameter.tolist()
-    with pytest.raises(RuntimeError, match="a step hook has changed sharded gradients"):
+    with pytest.raises(RuntimeError, match="step hook has changed sharded gradients"):
         clipper.step(optimizer)
     assert parameter.tolist() == before != [0, 0]
 

@@ -101,7 +101,7 @@ class World:
         """One rank passes a bad field. All raise, and the step goes on as if nothing had been."""
         is_mine = not dist.is_initialized() or dist.get_rank() == self.together.randrange(2)
         fields = {"batch": object() if is_mine else 1}
-        with pytest.raises((TypeError, RuntimeError), match=r"the field|another rank"):
+        with pytest.raises((TypeError, RuntimeError), match=r"The field|another rank"):
             self.clippers[k].step(self.optimizers[k], scaler=self.scaler, fields=fields)
 
     def step_by_hand(self, k):
