@@ -9,7 +9,7 @@ namespace {
 
 namespace cuda = gradclip::cuda;
 
-// All that one GPU needs. The caller owns every byte, and zeroes `total` and `workspace`.
+// All that one GPU needs. The caller owns every byte, and zeroes `total` for each norm.
 struct Memory {
   float gradient[1024];
   std::int64_t total[gradclip::PartialNorm::kWords];

@@ -1,6 +1,7 @@
 // The passes over CUDA memory: dense float32, bfloat16 and float16 views, each at a multiple of its
 // scalar's size. Every pass only queues kernels on the caller's stream: none waits or
 // touches host memory, so all can be captured in a graph. The norm has the same bits as on the CPU.
+// No call changes the thread's current GPU, or creates a context on a GPU other than the queue's.
 // A CUDA failure, or a build without CUDA, throws std::runtime_error.
 #pragma once
 
@@ -21,10 +22,10 @@ struct Queue {
   void* stream = nullptr;  // A cudaStream_t.
 };
 
-// What the kernels were compiled for, such as "sm_90"; empty in a build without CUDA.
+// Returns the kernels' architectures, such as "sm_90". A build without CUDA has none.
 std::vector<std::string> architectures();
 
-// Why the kernels cannot run on this device; empty if they can.
+// Returns why the kernels cannot run on this GPU, or an empty string if they can.
 std::string obstacle(int device);
 
 // Runs the kernels over every dtype, awkward lengths and alignments, NaN and inf, and compares with
@@ -37,8 +38,9 @@ std::string self_test(const Queue& queue, void* memory);
 // std::invalid_argument before it queues anything, as does an order other than 1, 2 and ±inf.
 bool supports(const View& view);
 
-// A GPU's memory, for programs without torch. Buffers are allocated and freed in the order of the
-// queue's stream, which must outlive them.
+// Returns a GPU's memory, for programs without torch. Buffers are allocated and freed in the order
+// of the queue's stream, which must outlive them. They come from a pool that keeps its memory until
+// the Device is destroyed.
 std::shared_ptr<Device> device(const Queue& queue);
 
 // An executor over views of one GPU's memory. Views that it does not hold are empty. `writes` comes
@@ -50,7 +52,7 @@ std::unique_ptr<Executor> executor(const Queue& queue, std::vector<View> reads,
 std::unique_ptr<Executor> executor(std::shared_ptr<const Queue> queue, std::vector<View> reads,
                                    std::vector<View> writes, std::shared_ptr<Device> device);
 
-// Device::new_message, in memory of the caller's: one launch. `loss_scale` may be null.
+// Does Device::new_message in the caller's memory, in one launch. `loss_scale` may be null.
 void start_message(const Queue& queue, const Header& header, const float* loss_scale,
                    std::int64_t* words, std::int64_t size);
 
@@ -64,16 +66,18 @@ struct DecisionPointers {
   float* overflow = nullptr;
 };
 
-// Device::decide, in memory of the caller's: one launch. `device_loss_scale`, unless it is null,
-// replaces `loss_scale`.
+// Does Device::decide in the caller's memory, in one launch. `device_loss_scale`, unless it is
+// null, replaces `loss_scale`.
 void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
             double loss_scale, const float* device_loss_scale, const DecisionPointers& out);
 
-// `measure` needs this many zeroed words of workspace: once, or for each view if parts are wanted.
+// `measure` needs this many words of workspace: once, or for each view if parts are wanted. It
+// zeroes them itself, so one workspace serves any number of calls or graph replays on a stream.
 inline constexpr int kSlotWords = 23;
 
-// Adds the views to `total`: PartialNorm::kWords words, zeroed or from an earlier call. Orders 1, 2
-// and ±inf. `parts` is null or as in MeasureOptions, but is not written for empty views.
+// Adds the views to `total`, for the order 1, 2 or ±inf. `total` is PartialNorm::kWords words. Zero
+// them before the first call of each norm; in a graph, capture that fill too. `parts` is null or as
+// in MeasureOptions, except that the entries of empty views are not written.
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
              std::int64_t* total, double* parts = nullptr);
 
@@ -87,7 +91,7 @@ struct Outcome {
 void finish(const Queue& queue, const std::int64_t* total, const Question& question,
             Outcome* outcome, float* rounded);
 
-// As on the CPU. The kernel returns at once if *factor is 1.
+// These give the same bits as on the CPU. `scale` writes nothing if *factor is 1.
 void scale(const Queue& queue, std::span<const View> views, const double* factor);
 void clamp(const Queue& queue, std::span<const View> views, double limit);
 

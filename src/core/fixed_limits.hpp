@@ -7,8 +7,8 @@
 
 namespace gradclip {
 
-// The digest of a loss scale, in operations that every device has. It is a square, so that scales
-// in a geometric row do not average to one of them.
+// Returns the digest of a loss scale, using only operations that every device has. It is a square,
+// so that the digests of scales in a geometric series do not average to the digest of one of them.
 GRADCLIP_SHARED std::int64_t loss_scale_digest(float scale) {
   const std::int64_t bits = bits_as<std::int64_t>(fabs(static_cast<double>(scale))) >> 29;
   const std::int64_t mixed = (bits + (bits >> 23) * 40503 + (bits >> 20) * 977) & 0xfffff;
@@ -21,7 +21,7 @@ GRADCLIP_SHARED bool all_sent(const std::int64_t* pair, std::int64_t digest) {
   return (both & (Header::kDigestRange - 1)) == 0 && pair[0] == (both >> 40) * digest;
 }
 
-// Whether no rank may write or step.
+// Whether the step is refused, in which case no rank may write gradients or step its optimizer.
 GRADCLIP_SHARED bool is_refused(const std::int64_t* header, const FixedLimits& limits,
                                 double loss_scale) {
   if (header[Header::kRefused] > 0 || !(loss_scale > 0 && loss_scale < kInfinity)) return true;
@@ -30,7 +30,8 @@ GRADCLIP_SHARED bool is_refused(const std::int64_t* header, const FixedLimits& l
          !all_sent(header + Header::kLossScale, loss_scale_digest(static_cast<float>(loss_scale)));
 }
 
-// The norm without the loss scale. A count of elements has none.
+// Returns the norm without the loss scale. Order 0 counts elements, so the scale does not affect
+// it.
 GRADCLIP_SHARED double unscaled(double norm, double order, double loss_scale) {
   return order == 0 ? norm : norm / loss_scale;
 }
@@ -69,14 +70,14 @@ GRADCLIP_SHARED GroupOutcome decide_group(const std::int64_t* header, const std:
   return outcome;
 }
 
-// One word of the partial norm of all groups that are not exempt.
+// Returns one word of the partial norm of all groups that are not exempt.
 GRADCLIP_SHARED std::int64_t total_word(const std::int64_t* message, const FixedLimits& limits,
                                         int word) {
   std::int64_t total = 0;
   for (int g = 0; g < limits.count; ++g) {
     if (limits.groups[g].exempt) continue;
-    const std::int64_t its = message[Header::kWords + g * PartialNorm::kWords + word];
-    total = fabs(limits.order) == kInfinity ? larger(total, its) : total + its;
+    const std::int64_t own = message[Header::kWords + g * PartialNorm::kWords + word];
+    total = fabs(limits.order) == kInfinity ? larger(total, own) : total + own;
   }
   return total;
 }

@@ -49,7 +49,7 @@ struct BFloat16 : Format<std::uint16_t, 7> {
     return bits_as<float>(static_cast<std::uint32_t>(bits) << 16);
   }
   static GRADCLIP_SHARED Bits encode(float value) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800  // Older GPUs have no bfloat16 instructions.
     return __bfloat16_as_ushort(__float2bfloat16_rn(value));
 #else
     const auto bits = bits_as<std::uint32_t>(value);
@@ -59,7 +59,7 @@ struct BFloat16 : Format<std::uint16_t, 7> {
   }
   // Two values in one word, `low` first in memory. A GPU rounds both in one instruction.
   static GRADCLIP_SHARED std::uint32_t encode_pair(float low, float high) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
     return reinterpret_cast<const std::uint32_t&>(pair);
 #else

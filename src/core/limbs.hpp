@@ -36,10 +36,19 @@ struct Wide {
   int exponent;
 };
 
-// The sum to within a few float64 roundings, from its top four limbs. Python's portable path
-// repeats these very operations, so that both give the same bits.
+// Returns the sum to within a few float64 roundings, from its top four limbs. Python's portable
+// path repeats the same floating-point operations, so that both give the same bits.
 GRADCLIP_SHARED Wide estimate(const std::int64_t* limbs, int count, int unit_limb) {
   int top = count - 1;
+  // Most limbs are empty. A GPU loads a whole group of them in about the time of one.
+  constexpr int kGroup = 8;
+  GRADCLIP_NO_UNROLL
+  for (; top >= kGroup; top -= kGroup) {
+    std::int64_t any = 0;
+    GRADCLIP_UNROLL
+    for (int i = 0; i < kGroup; ++i) any |= limbs[top - i];
+    if (any != 0) break;
+  }
   while (top > 0 && limbs[top] == 0) --top;
   double value = 0;
   for (int i = larger(top - 3, 0); i <= top; ++i) {
@@ -48,7 +57,7 @@ GRADCLIP_SHARED Wide estimate(const std::int64_t* limbs, int count, int unit_lim
   return {value, 32 * (top - unit_limb)};
 }
 
-// The sign of sum - value * 2^bit, exactly.
+// Returns the sign of sum - value * 2^bit, exactly.
 GRADCLIP_SHARED int compare(const std::int64_t* limbs, std::uint64_t value, int bit) {
   std::int64_t other[3] = {0, 0, 0};
   deposit(other, value, bit & 31);

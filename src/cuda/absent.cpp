@@ -20,6 +20,10 @@ void queue_copy(const Queue& queue, void* /*to*/, const void* /*from*/, std::siz
   throw std::runtime_error(obstacle(queue.device));
 }
 
+void queue_zero(const Queue& queue, void* /*memory*/, std::size_t /*bytes*/) {
+  throw std::runtime_error(obstacle(queue.device));
+}
+
 void wait_for(const Queue& queue) { throw std::runtime_error(obstacle(queue.device)); }
 
 std::shared_ptr<Device> device(const Queue& queue) {

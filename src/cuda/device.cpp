@@ -49,9 +49,46 @@ class PinnedDownload final : public Download {
   std::vector<Buffer> sources_;
 };
 
+// Device memory for one Device. CUDA's default pool gives its free memory back to the system
+// whenever the host waits, and would map it again in every step. This pool keeps its memory.
+class MemoryPool {
+ public:
+  explicit MemoryPool(int device) : device_(device) {
+    const OnDevice guard(device_);
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = device_;
+    check(cudaMemPoolCreate(&pool_, &properties));
+    std::uint64_t kept_bytes = UINT64_MAX;
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
+  }
+  // CUDA keeps the pool until the last of its allocations has been freed.
+  ~MemoryPool() {
+    release_on(device_, [this] { return cudaMemPoolDestroy(pool_); });
+  }
+  MemoryPool(const MemoryPool&) = delete;
+  MemoryPool& operator=(const MemoryPool&) = delete;
+
+  // The memory is allocated and freed in the order of the queue's stream.
+  std::shared_ptr<void> allocate(const Queue& queue, std::size_t bytes) {
+    const OnDevice guard(device_);
+    void* memory = nullptr;
+    check(cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_of(queue)));
+    return {memory, [queue](void* unused) {
+              release_on(queue.device, [&] { return cudaFreeAsync(unused, stream_of(queue)); });
+            }};
+  }
+
+ private:
+  int device_;
+  cudaMemPool_t pool_ = nullptr;
+};
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(const Queue& queue) : queue_(queue) {}
+  explicit CudaDevice(const Queue& queue)
+      : queue_(queue), pool_(queue.device), staging_(queue.device) {}
 
   [[nodiscard]] bool is_host() const override { return false; }
   [[nodiscard]] bool runs_kernels() const override { return true; }
@@ -64,9 +101,8 @@ class CudaDevice final : public Device {
   }
 
   Buffer zeros(Type type, std::int64_t size) override {
-    const OnDevice guard(queue_.device);
     Buffer buffer = allocate(type, size);
-    if (size != 0) check(cudaMemsetAsync(buffer.base, 0, bytes_of(buffer), stream_of(queue_)));
+    if (size != 0) queue_zero(queue_, buffer.base, bytes_of(buffer));
     return buffer;
   }
 
@@ -132,21 +168,11 @@ class CudaDevice final : public Device {
 
  private:
   Buffer allocate(Type type, std::int64_t size) {
-    const OnDevice guard(queue_.device);
-    void* base = nullptr;
-    check(cudaMallocAsync(&base, std::max<std::int64_t>(size, 1) * width(type), stream_of(queue_)));
-    const auto release = [queue = queue_](void* memory) {
-      try {
-        const OnDevice inside(queue.device);
-        check(cudaFreeAsync(memory, stream_of(queue)));
-      } catch (const std::runtime_error&) {
-        // The runtime has shut down, or has failed for good and says so at every other call.
-      }
-    };
-    return {shared_from_this(), {base, release}, base, type, 0, size};
+    const auto memory = pool_.allocate(queue_, std::max<std::int64_t>(size, 1) * width(type));
+    return {shared_from_this(), memory, memory.get(), type, 0, size};
   }
 
-  // The buffer itself if it is this device's, else a copy here.
+  // Returns the buffer itself if it is on this device, and otherwise a copy that is.
   Buffer fetch(const Buffer& buffer) {
     if (buffer.device.get() == this) return buffer;
     if (buffer.device->is_host()) return upload(buffer);
@@ -163,14 +189,13 @@ class CudaDevice final : public Device {
 
   // Makes what `second` does from now on wait for all that `first` has been given.
   static void order_after(const Queue& first, const Queue& second) {
-    const OnDevice recording(first.device);
-    Event event;
+    Event event(first.device);
     event.record(first);
-    const OnDevice waiting(second.device);
     event.hold_back(second);
   }
 
   Queue queue_;
+  MemoryPool pool_;
   StagingPool staging_;
 };
 

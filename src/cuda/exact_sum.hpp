@@ -1,18 +1,22 @@
 // One thread's exact share of a norm, with no float64 arithmetic in the sums.
 //
-// Scaled so that the largest lies just below 2^29, the elements of a batch are nearly always whole
-// numbers of one or two 29-bit digits. Their powers then add up in 64-bit integer registers, and
-// only the batch's total goes to the thread's limbs. Any other batch goes there element by element.
+// A batch is scaled so that its largest element lies just below 2^24. Its elements are then nearly
+// always integers of one, two or three 24-bit digits. Their powers add up in 64-bit registers, and
+// only the batch's totals go to the thread's limbs. Any other batch goes there element by element.
+//
+// The digits need no float-to-integer conversion, which a GPU runs at a quarter or an eighth of
+// the rate of a multiplication. The bit pattern of the float32 n * 2^-149 is n itself for every n
+// below 2^24, and a GPU multiplies into that subnormal range at full speed.
 #pragma once
 
 #include "core/limbs.hpp"
-#include "cuda/tiles.hpp"
+#include "cuda/magnitudes.hpp"
 #include "gradclip/cuda.hpp"
 
 namespace gradclip::cuda {
 
-// A slot: the two flags, as in PartialNorm, then limbs for float32's range of squares, or the key.
-// Its last word is no part of the sum: in the first slot, it counts the blocks that are done.
+// A slot holds the two flags of a PartialNorm, and then either the key or enough limbs for the
+// square of any float32. The first slot's last word counts the blocks that have finished.
 inline constexpr int kSumWords = kSlotWords - 1;
 inline constexpr int kSlotLimbs = 2;
 inline constexpr int kSlotKey = 2;
@@ -24,34 +28,44 @@ class Column {
  public:
   GRADCLIP_SHARED explicit Column(std::int64_t* first) : first_(first) {}
 
-  template <class F, int Power>
-  GRADCLIP_SHARED void add_sum(const Batch<F>& batch) {
-    // Less one, zero wraps around, so that `least` is the least magnitude above zero.
-    const auto [least, greatest] = range<F, 1>(batch);
-    if (greatest == 0 || !note<F>(greatest)) return;
-    const int unit = F::ulp_exponent(greatest) + F::kFraction + 1 - kDigit;
-    const int below = unit - F::ulp_exponent(least + 1);  // Bits that one digit would lose.
-    if (unit < -90 || below > kDigit) return add_each<F, Power>(batch);
-    if (F::kWidth == 16 && below <= 0) return add_digits<F, Power, 1>(batch, unit);
-    add_digits<F, Power, 2>(batch, unit);
+  // Adds |x|^Power for each element. All threads of the warp must call this together: they agree
+  // on one number of digits, since a warp that diverged would run each of its branches in turn.
+  template <int Power, class F, int Loads>
+  GRADCLIP_SHARED void add_sum(const Batch<F, Loads>& batch) {
+    const auto [least, greatest] = magnitude_range<F, 1>(batch);
+    // The top digit counts multiples of 2^unit. The other digits must hold `below` more bits.
+    const int unit = F::ulp_exponent(greatest) + F::kFraction + 1 - kDigitBits;
+    const int below = unit - F::ulp_exponent(least + 1);
+    const bool too_large = greatest >= F::kInf || unit > kGreatestUnit;
+    const auto fits = [&](int digits) {
+      return !any_in_warp(too_large || below > (digits - 1) * kDigitBits);
+    };
+    // One digit would hold only those float32 elements that have the greatest exponent.
+    if constexpr (F::kWidth == 16) {
+      if (fits(1)) return add_digits<Power, 1>(batch, unit);
+    }
+    if (fits(2)) return add_digits<Power, 2>(batch, unit);
+    // Once a flag is set, nothing reads the sum of this slot.
+    if (any_in_warp(greatest >= F::kInf)) return flag_if_not_finite<F>(greatest);
+    // Two digits hold every finite float16.
+    if constexpr (!std::is_same_v<F, Float16>) {
+      if (fits(3)) return add_digits<Power, 3>(batch, unit);
+      add_each<Power>(batch);
+    }
   }
 
-  template <class F>
-  GRADCLIP_SHARED void add_extreme(const Batch<F>& batch, bool smallest) {
-    const auto [least, greatest] = range<F, 0>(batch);
-    note<F>(greatest);
+  template <class F, int Loads>
+  GRADCLIP_SHARED void add_extreme(const Batch<F, Loads>& batch, bool smallest) {
+    const auto [least, greatest] = magnitude_range<F, 0>(batch);
+    flag_if_not_finite<F>(greatest);
     const typename F::Bits chosen = smallest ? least : greatest;
     if (chosen <= F::kInf) at(kSlotKey) = larger(at(kSlotKey), key_of(F::decode(chosen), smallest));
   }
 
  private:
-  static constexpr int kDigit = 29;  // 32 products of two digits fit in 63 bits.
-
-  template <class F>
-  struct Range {
-    typename F::Bits least;
-    typename F::Bits greatest;
-  };
+  static constexpr int kDigitBits = 24;
+  static constexpr int kLeastUnit = -149;  // The exponent of the smallest float32.
+  static constexpr int kGreatestUnit = 0;  // Above it, the scale 2^(-149 - unit) is no float32.
 
   GRADCLIP_SHARED std::int64_t& at(int word) { return first_[std::ptrdiff_t{word} * kThreads]; }
 
@@ -60,68 +74,78 @@ class Column {
   }
 
   template <class F>
-  GRADCLIP_SHARED bool note(typename F::Bits greatest) {
-    if (greatest < F::kInf) return true;
-    at(greatest == F::kInf ? PartialNorm::kInf : PartialNorm::kNan) = 1;
-    return false;
+  GRADCLIP_SHARED void flag_if_not_finite(typename F::Bits greatest) {
+    if (greatest >= F::kInf) at(greatest == F::kInf ? PartialNorm::kInf : PartialNorm::kNan) = 1;
   }
 
-  // The least of (magnitude - Less), and the greatest magnitude.
-  template <class F, int Less>
-  static GRADCLIP_SHARED Range<F> range(const Batch<F>& batch) {
-    using Bits = typename F::Bits;
-#ifdef __CUDA_ARCH__
-    if constexpr (F::kWidth == 16) {  // Two elements an instruction.
-      std::uint32_t least = ~0U;
-      std::uint32_t greatest = 0;
+  // Splits `magnitude` into digits, the top one first. `scale` turns 2^unit into 2^-149. Only the
+  // first operation in the loop rounds, and what it cuts off goes to the following digits.
+  template <int Digits>
+  static GRADCLIP_SHARED void split(float magnitude, float scale, std::uint32_t (&digits)[Digits]) {
+    constexpr float kBase = 1 << kDigitBits;
+    float taken = 0;  // The higher digits, in the scale of the next digit.
+    GRADCLIP_UNROLL
+    for (int i = 0; i < Digits; ++i) {
+      const float digit = fma_toward_zero(magnitude, scale, -taken);
+      digits[i] = Float32::encode(digit);
+      taken = (i == 0 ? digit : taken + digit) * kBase;
+      scale *= kBase;
+    }
+  }
+
+  template <int Power, int Digits, class F, int Loads>
+  GRADCLIP_SHARED void add_digits(const Batch<F, Loads>& batch, int unit) {
+    // No element has a bit below 2^-149, and the limbs end not far below the square of that.
+    unit = larger(unit, kLeastUnit + (Digits - 1) * kDigitBits);
+    // The scale is 2^(-149 - unit), which may be subnormal.
+    const float scale =
+        Float32::decode((Float32::kBias - 100 - unit) << Float32::kFraction) * 0x1p-49F;
+    // sums[k] counts multiples of 2^(Power * unit - 24 k). With at most 64 elements in
+    // a batch, a sum of squares stays below 2^57, and a sum of digits below 2^30.
+    static_assert(Batch<F, Loads>::kSize <= 64);
+    constexpr int kSums = Power * (Digits - 1) + 1;
+    using Sum = std::conditional_t<Power == 2, std::uint64_t, std::uint32_t>;
+    Sum sums[kSums] = {};
+    Sum mixed[kSums] = {};  // Products of two different digits, which a square has twice.
+    const auto add_element = [&](typename F::Bits bits) {
+      std::uint32_t digits[Digits];
+      split(fabsf(F::decode(bits)), scale, digits);
       GRADCLIP_UNROLL
-      for (int i = 0; i < Batch<F>::kWords; ++i) {
-        const std::uint32_t pair = batch.word(i) & 0x7fff7fff;
-        least = __vminu2(least, __vsub2(pair, Less * 0x10001));
-        greatest = __vmaxu2(greatest, pair);
+      for (int i = 0; i < Digits; ++i) {
+        sums[Power * i] += Power == 2 ? Sum{digits[i]} * digits[i] : digits[i];
+        if constexpr (Power == 2) {
+          GRADCLIP_UNROLL
+          for (int j = 0; j < i; ++j) mixed[i + j] += Sum{digits[i]} * digits[j];
+        }
       }
-      return {smaller<Bits>(least, least >> 16), larger<Bits>(greatest, greatest >> 16)};
+    };
+    if constexpr (Digits < 3) {
+      GRADCLIP_UNROLL
+      for (int i = 0; i < Batch<F, Loads>::kSize; ++i) add_element(batch.get(i));
+    } else {
+      batch.reread(add_element);  // Unrolled over a whole batch, three digits spill registers.
     }
-#endif
-    Range<F> result{static_cast<Bits>(~Bits{0}), 0};
     GRADCLIP_UNROLL
-    for (int i = 0; i < Batch<F>::kSize; ++i) {
-      const Bits abs = batch.get(i) & F::kAbs;
-      result = {smaller<Bits>(result.least, abs - Less), larger(result.greatest, abs)};
-    }
-    return result;
-  }
-
-  // Each element is (high + low / 2^29) * 2^unit. Every float operation here is exact.
-  template <class F, int Power, int Digits>
-  GRADCLIP_SHARED void add_digits(const Batch<F>& batch, int unit) {
-    const float to_digits = Float32::decode((Float32::kBias - unit) << Float32::kFraction);
-    std::uint64_t top = 0;
-    std::uint64_t middle = 0;
-    std::uint64_t bottom = 0;
-    GRADCLIP_UNROLL
-    for (int i = 0; i < Batch<F>::kSize; ++i) {
-      const float scaled = fabsf(F::decode(batch.get(i))) * to_digits;
-      const auto high = static_cast<std::uint32_t>(scaled);
-      top += Power == 2 ? std::uint64_t{high} * high : high;
-      if constexpr (Digits == 2) {
-        const auto low = static_cast<std::uint32_t>((scaled - static_cast<float>(high)) * 0x1p29F);
-        bottom += Power == 2 ? std::uint64_t{low} * low : low;
-        middle += std::uint64_t{high} * low;
+    for (int k = 0; k < kSums; ++k) sums[k] += 2 * mixed[k];
+    if constexpr (Power == 2) {
+      // Sharing each odd sum between its neighbours costs less than adding it to the limbs.
+      GRADCLIP_UNROLL
+      for (int k = 1; k < kSums; k += 2) {
+        sums[k - 1] += sums[k] >> kDigitBits;
+        sums[k + 1] += sums[k] % (1U << kDigitBits) << kDigitBits;
       }
     }
-    add(top, Power * unit);
-    if (Digits == 2) add(bottom, Power * (unit - kDigit));
-    if (Digits == 2 && Power == 2) add(middle, 2 * unit - kDigit + 1);
+    GRADCLIP_UNROLL
+    for (int k = 0; k < kSums; k += Power) add(sums[k], Power * unit - k * kDigitBits);
   }
 
-  template <class F, int Power>
-  GRADCLIP_SHARED void add_each(const Batch<F>& batch) {
-    for (int i = 0; i < Batch<F>::kSize; ++i) {
-      const typename F::Bits abs = batch.reread(i) & F::kAbs;
+  template <int Power, class F, int Loads>
+  GRADCLIP_SHARED void add_each(const Batch<F, Loads>& batch) {
+    batch.reread([&](typename F::Bits bits) {
+      const typename F::Bits abs = bits & F::kAbs;
       const std::uint64_t significand = F::significand(abs);
       add(Power == 2 ? significand * significand : significand, Power * F::ulp_exponent(abs));
-    }
+    });
   }
 
   std::int64_t* first_;

@@ -71,6 +71,11 @@ void queue_copy(const Queue& queue, void* to, const void* from, std::size_t byte
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(queue)));
 }
 
+void queue_zero(const Queue& queue, void* memory, std::size_t bytes) {
+  const OnDevice guard(queue.device);
+  check(cudaMemsetAsync(memory, 0, bytes, stream_of(queue)));
+}
+
 void wait_for(const Queue& queue) {
   const OnDevice guard(queue.device);
   check(cudaStreamSynchronize(stream_of(queue)));

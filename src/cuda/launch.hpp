@@ -22,10 +22,13 @@ void launch(const Queue& queue, const Kernel& kernel, std::int64_t most_blocks);
 // Queues a copy. Either side may be host memory.
 void queue_copy(const Queue& queue, void* to, const void* from, std::size_t bytes);
 
+// Queues the zeroing of device memory.
+void queue_zero(const Queue& queue, void* memory, std::size_t bytes);
+
 // Returns when all that is in the queue has run.
 void wait_for(const Queue& queue);
 
-// Closes each file that defines `launch`.
+// Each file that defines `launch` ends with this macro.
 #define GRADCLIP_INSTANTIATE_LAUNCH                                             \
   template void launch(const Queue&, const Measure<0>&, std::int64_t);          \
   template void launch(const Queue&, const Measure<1>&, std::int64_t);          \

@@ -6,7 +6,7 @@
 
 namespace gradclip::cuda {
 
-// Adds the slots to the partial norm, and gives each slot's part.
+// Adds the slots to the partial norm, and writes each slot's own sum or extreme to `parts`.
 struct Fold {
   std::int64_t* slots;
   std::int64_t count;
@@ -16,21 +16,27 @@ struct Fold {
   bool smallest;
   bool flags_only;
 
-  GRADCLIP_SHARED void add_slot(std::int64_t i) const {
-    // Other blocks have written it. A volatile read passes by this processor's cache.
+  // `limbs` is kSlotLimbCount words of shared memory that only this thread uses.
+  GRADCLIP_SHARED void add_slot(std::int64_t i, std::int64_t* limbs) const {
+    // Other blocks wrote the slot, so the reads are volatile, which bypasses this processor's
+    // cache. They go to registers with no store in between, so all are in flight at once.
     const volatile std::int64_t* written = slots + i * kSlotWords;
-    std::int64_t* slot = slots + i * kSlotWords;
+    std::int64_t slot[kSumWords];
+    GRADCLIP_UNROLL
     for (int word = 0; word < kSumWords; ++word) slot[word] = written[word];
     double part = 0;
     if (sum) {
-      std::int64_t* limbs = slot + kSlotLimbs;
-      carry(limbs, kSlotLimbCount);
+      carry(slot + kSlotLimbs, kSlotLimbCount);
       constexpr int kFirst = PartialNorm::kLimbs + PartialNorm::kUnitLimb - kSlotUnitLimb;
-      for (int limb = 0; limb < kSlotLimbCount && !flags_only; ++limb) {
-        combine(total[kFirst + limb], limbs[limb], true);
+      GRADCLIP_UNROLL
+      for (int limb = 0; limb < kSlotLimbCount; ++limb) {
+        limbs[limb] = slot[kSlotLimbs + limb];
+        if (!flags_only) combine(total[kFirst + limb], slot[kSlotLimbs + limb], true);
       }
-      const Wide value = estimate(limbs, kSlotLimbCount, kSlotUnitLimb);
-      part = ldexp(value.value, value.exponent);
+      if (parts != nullptr) {
+        const Wide value = estimate(limbs, kSlotLimbCount, kSlotUnitLimb);
+        part = ldexp(value.value, value.exponent);
+      }
     } else {
       if (!flags_only) combine(total[PartialNorm::kKey], slot[kSlotKey], false);
       part = magnitude_of(slot[kSlotKey], smallest);
@@ -50,9 +56,10 @@ template <int Power>
 struct Measure {
   static constexpr int kLanes = 8;  // Threads that share the joining of one word.
   static constexpr int kSharedWords = kSumWords * (kThreads + kLanes);
+  static constexpr int kTileLoads = kNormLoads;
   Table table;
   Fold fold;
-  bool is_last;  // Of the launches over these slots.
+  bool is_last;  // Whether this is the last launch over these slots.
 
   template <class Block>
   GRADCLIP_SHARED void run(Block& block) const {
@@ -70,26 +77,28 @@ struct Measure {
     if (is_last) fold_if_all_are_done(block);
   }
 
-  // The block that finishes last does it, which spares a launch.
+  // The block that finishes last folds the slots, which saves a launch.
   template <class Block>
   GRADCLIP_SHARED void fold_if_all_are_done(Block& block) const {
+    std::int64_t& is_last_block = block.shared[kSharedWords - 1];
     block.each([&](int thread) {
-      if (thread == 0) block.shared[0] = arrives_last(fold.slots[kSumWords], block.count) ? 1 : 0;
+      if (thread == 0) is_last_block = arrives_last(fold.slots[kSumWords], block.count) ? 1 : 0;
     });
     block.each([&](int thread) {
-      if (block.shared[0] == 0) return;
-      for (std::int64_t i = thread; i < fold.count; i += kThreads) fold.add_slot(i);
+      if (is_last_block == 0) return;
+      std::int64_t* limbs = block.shared + thread * (kSlotLimbCount + 1);  // Odd, for the banks.
+      for (std::int64_t i = thread; i < fold.count; i += kThreads) fold.add_slot(i, limbs);
     });
   }
 
   GRADCLIP_SHARED void read_entry(const TileRange& tiles, int thread, Column column) const {
     const Entry& entry = tiles.entry();
-    tiles.for_tiles(thread, [&]<class F>(F, std::uintptr_t address) {
+    tiles.for_tiles<kTileLoads>(thread, [&]<class F>(F, std::uintptr_t address) {
       if constexpr (Power == 0) {
         const auto first = read<typename F::Bits>(entry.begin);
-        column.add_extreme(Batch<F>(entry, address, first), fold.smallest);
+        column.add_extreme(Batch<F, kTileLoads>(entry, address, first), fold.smallest);
       } else {
-        column.template add_sum<F, Power>(Batch<F>(entry, address, 0));
+        column.template add_sum<Power>(Batch<F, kTileLoads>(entry, address, 0));
       }
     });
   }

@@ -9,8 +9,8 @@
 namespace gradclip::cuda {
 namespace {
 
-// Fills the kernel's table with the views, and submits it whenever it is full. The rest stays in
-// it.
+// Adds the views to the kernel's table, and submits the kernel whenever the table is full. The last
+// views stay in the table.
 template <class Kernel>
 void add_views(const Queue& queue, Kernel& kernel, std::span<const View> views, bool slot_each) {
   check_views(views);
@@ -25,7 +25,8 @@ void add_views(const Queue& queue, Kernel& kernel, std::span<const View> views, 
     entry.slot = slot_each ? i : 0;
     entry.dtype = static_cast<std::uint32_t>(views[i].dtype);
     // 32 bits count the tiles of 64 TiB.
-    table.tiles += (entry.end - entry.begin / 16 * 16 + kTileBytes - 1) / kTileBytes;
+    constexpr std::int64_t kBytes = kTileBytes<Kernel::kTileLoads>;
+    table.tiles += (entry.end - entry.begin / 16 * 16 + kBytes - 1) / kBytes;
   }
 }
 
@@ -37,7 +38,26 @@ void submit_views(const Queue& queue, Kernel& kernel, std::span<const View> view
 
 void check_order(double order) {
   require(reduction(order) == Reduce::max || order == 1 || order == 2,
-          "the CUDA kernels take orders 1, 2, inf and -inf");
+          "the CUDA kernels take only the norm orders 1, 2, inf and -inf");
+}
+
+template <class T>
+void zero(const Queue& queue, T* memory, std::size_t count) {
+  if (queue.device == kSimulatedDevice) {
+    std::fill_n(memory, count, 0);
+  } else {
+    queue_zero(queue, memory, count * sizeof(T));
+  }
+}
+
+// Zeroes the entry of each view that is not empty, with one fill for each run of such views.
+void zero_parts(const Queue& queue, std::span<const View> views, double* parts) {
+  std::size_t first = 0;
+  for (std::size_t i = 0; i <= views.size(); ++i) {
+    if (i < views.size() && views[i].size != 0) continue;
+    if (i > first) zero(queue, parts + first, i - first);
+    first = i + 1;
+  }
 }
 
 }  // namespace
@@ -73,7 +93,13 @@ void measure(const Queue& queue, std::span<const View> views, double order, std:
 
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
              std::int64_t* total, double* parts) {
-  measure(queue, views, order, workspace, total, parts, false);
+  check_order(order);
+  check_views(views);
+  if (views.empty()) return;
+  // The memory may hold an earlier call's results, as it does when a graph is replayed.
+  zero(queue, workspace, (parts != nullptr ? views.size() : 1) * kSlotWords);
+  if (parts != nullptr) zero_parts(queue, views, parts);
+  measure(queue, views, order, workspace, total, parts, /*flags_only=*/false);
 }
 
 void start_message(const Queue& queue, const Header& header, const float* loss_scale,

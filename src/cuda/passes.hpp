@@ -12,7 +12,8 @@ namespace gradclip::cuda {
 // Throws std::invalid_argument unless the kernels take every view.
 void check_views(std::span<const View> views);
 
-// With `flags_only`, `total` learns of NaN and inf, and of nothing else.
+// Like the public `measure`, but `workspace` and `parts` must be zeroed already, which saves their
+// fills. With `flags_only`, only the flags for NaN and inf are added to `total`.
 void measure(const Queue& queue, std::span<const View> views, double order, std::int64_t* workspace,
              std::int64_t* total, double* parts, bool flags_only);
 

@@ -3,7 +3,7 @@
 // A row is read in vectors of 16 bytes, counted from its own start. Short rows share a block, a few
 // threads to each; a long row is cut into segments, one block to each. The order of a row's sum
 // thus follows from its length and dtype alone, so replicas get the same bits at any address, on
-// any card.
+// any GPU.
 #pragma once
 
 #include "cuda/square_sum.hpp"
@@ -33,7 +33,7 @@ struct RowTable {
   RowEntry entries[kRowTableSize];
 };
 
-// One thread's part of a tile: every `lanes`-th vector of one segment of one row.
+// One thread's share of a tile: every `lanes`-th vector of one segment of one row.
 struct RowLane {
   GRADCLIP_SHARED RowLane(const RowEntry& entry, std::uint32_t tile, int thread)
       : lanes(1 << entry.lane_shift),

@@ -13,9 +13,20 @@ namespace {
 
 constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::float16};
 constexpr std::array kOrders{1.0, 2.0, kInfinity, -kInfinity};
-// Rows and their length, around the edges of a vector and of a tile.
-constexpr std::array<std::pair<int, int>, 6> kShapes{
-    {{1, 1}, {3, 3}, {257, 1}, {5, 205}, {1, 8193}, {2, 16385}}};
+// The tensors of each dtype. Their lengths lie around the edges of a vector and of a tile, and
+// their magnitudes lead the norm down each of its paths.
+struct Shape {
+  int rows;
+  int length;
+  int top;     // The greatest exponent, unless that is out of the dtype's range.
+  int spread;  // The number of binades below `top` over which the elements are scattered.
+};
+constexpr std::array<Shape, 6> kShapes{{{1, 1, 3, 1},
+                                        {3, 3, 40, 3},
+                                        {257, 1, -125, 20},
+                                        {5, 205, 3, 70},
+                                        {1, 8193, 3, 20},
+                                        {2, 16385, 3, 3}}};
 constexpr int kViews = kDTypes.size() * kShapes.size();
 constexpr int kRows = kDTypes.size() * (1 + 3 + 257 + 5 + 1 + 2) + 1;
 constexpr int kLongRow = (1 << 18) + 5;  // float32 elements: two segments of RowSquares.
@@ -28,10 +39,11 @@ struct Numbers {
   double per_row[kRows];
   double factors[2];
   double wide_norm;
-  float norm, divisor, skip;
+  Outcome outcome;
+  float loss_scale, norm, rounded, divisor, skip;
 };
 
-// The device's memory is laid out as this is.
+// The layout of the self-test's memory, on the GPU and on the host.
 struct alignas(16) Image {
   Numbers numbers;
   alignas(16) char tensors[kSelfTestBytes - sizeof(Numbers) - 32];
@@ -42,19 +54,21 @@ class SelfTest {
  public:
   SelfTest(const Queue& queue, void* memory) : queue_(queue), device_(static_cast<Image*>(memory)) {
     for (const DType dtype : kDTypes) {
-      for (const auto& [rows, length] : kShapes) add_tensor(dtype, rows, length);
+      for (const Shape& shape : kShapes) add_tensor(dtype, shape);
     }
-    add_tensor(DType::float32, 1, kLongRow);
+    add_tensor(DType::float32, {1, kLongRow, 3, 3});
     copy(device_, host_.get(), offsetof(Image, tensors) + used_);
   }
 
-  // The name of the first pass that differs; null if none does.
+  // Returns the name of the first pass that differs from the CPU, or null if none does.
   const char* run() {
     if (!rows_agree()) return "the passes over rows";
     if (!norms_agree()) return "the norm";
     cuda::clamp(queue_, on_device_, 3);
     gradclip::clamp(on_host_, 3);
     if (!tensors_agree()) return "clamping";
+    if (!decided_scaling_agrees()) return "scaling by a factor that is read from the GPU";
+    if (!division_agrees()) return "the division by a loss scale";
     for (const double factor : {0.3, 1e-39}) {
       scale_by(queue_, on_device_, {factor});
       gradclip::scale(on_host_, factor);
@@ -68,8 +82,10 @@ class SelfTest {
   }
 
  private:
-  // Each tensor lies at another alignment. Every other one spans a wide range of magnitudes.
-  void add_tensor(DType dtype, std::int64_t rows, std::int64_t length) {
+  // Each tensor starts at a different alignment.
+  void add_tensor(DType dtype, const Shape& shape) {
+    const std::int64_t rows = shape.rows;
+    const std::int64_t length = shape.length;
     const std::int64_t index = std::ssize(on_host_);
     used_ = (used_ + 15) / 16 * 16 + index * size_of(dtype) % 16;
     on_host_.push_back({host_->tensors + used_, rows * length, dtype});
@@ -78,8 +94,9 @@ class SelfTest {
     with_format(dtype, [&]<class F>(F) {
       for (std::int64_t i = 0; i < rows * length; ++i, used_ += sizeof(typename F::Bits)) {
         const auto digits = static_cast<float>(static_cast<int>(random_() >> 7) - (1 << 23));
-        const int shift = static_cast<int>(random_() % (index % 2 == 0 ? 40 : 3));
-        const auto bits = F::encode(std::ldexp(digits, -20 - shift));
+        const int top = std::clamp(shape.top, 2 - F::kBias, F::kBias);
+        const int shift = static_cast<int>(random_() % shape.spread);
+        const auto bits = F::encode(std::ldexp(digits, top - 23 - shift));
         std::memcpy(host_->tensors + used_, &bits, sizeof bits);
       }
     });
@@ -112,27 +129,81 @@ class SelfTest {
            (std::isnan(a) && std::isnan(b));
   }
 
+  static constexpr double kMaxNorm = 0.25;
+  static constexpr double kEps = 1e-6;
+
+  // Queues the passes of a real call, up to its decision. The loss scale is read from the GPU.
+  void queue_decision(Numbers& at, double order, double* parts) const {
+    FixedLimits limits;
+    limits.order = order;
+    limits.groups[0] = {{kMaxNorm, kEps}};
+    start_message(queue_, {}, &at.loss_scale, at.message, message_words(1));
+    measure(queue_, on_device_, order, at.workspace, at.message + Header::kWords, parts);
+    decide(queue_, at.message, limits, 1, &at.loss_scale,
+           {at.factors, &at.wide_norm, &at.norm, &at.divisor, &at.skip});
+  }
+
+  // Compares every bit of two sums, so that even a fault in the lowest digit shows.
+  static bool same_sum(const std::int64_t* words, PartialNorm expected) {
+    std::array<std::int64_t, PartialNorm::kLimbCount> limbs{};
+    std::copy_n(words + PartialNorm::kLimbs, limbs.size(), limbs.begin());
+    carry(limbs.data(), PartialNorm::kLimbCount);
+    carry(&expected.words[PartialNorm::kLimbs], PartialNorm::kLimbCount);
+    return std::equal(limbs.begin(), limbs.end(), &expected.words[PartialNorm::kLimbs]);
+  }
+
   bool norms_agree() {
     return std::ranges::all_of(kOrders, [&](double order) {
-      FixedLimits limits;
-      limits.order = order;
-      limits.groups[0] = {{0.25, 1e-6}};
+      const Question question{order, kMaxNorm, kEps};
       Numbers found{};
+      found.loss_scale = 1;
       exchange(found, [&](Numbers& at) {
-        start_message(queue_, {}, nullptr, at.message, message_words(1));
-        measure(queue_, on_device_, order, at.workspace, at.message + Header::kWords, at.parts);
-        decide(queue_, at.message, limits, 1, nullptr,
-               {at.factors, &at.wide_norm, &at.norm, &at.divisor, &at.skip});
+        queue_decision(at, order, at.parts);
+        finish(queue_, at.message + Header::kWords, question, &at.outcome, &at.rounded);
       });
       std::array<double, kViews + 1> parts{};
-      const Verdict expected = gradclip::finish(
-          gradclip::measure(on_host_, {.order = order, .exact = true, .parts = parts}),
-          {order, 0.25, 1e-6});
+      const PartialNorm total =
+          gradclip::measure(on_host_, {.order = order, .exact = true, .parts = parts});
+      const Verdict expected = gradclip::finish(total, question);
       const auto near = [](double a, double b) { return close(a, b, 1e-12); };
       return close(found.norm, expected.rounded) && close(found.factors[0], expected.factor) &&
+             close(found.rounded, expected.rounded) &&
+             close(found.outcome.factor, expected.factor) &&
              (found.skip == 1) == expected.nonfinite &&
+             (expected.nonfinite || same_sum(found.message + Header::kWords, total)) &&
              (order < 0 || std::ranges::equal(found.parts, parts, near));
     });
+  }
+
+  // A whole clip under a loss scale, in which no number passes through the host.
+  bool decided_scaling_agrees() {
+    constexpr float kLossScale = 3;
+    Numbers found{};
+    found.loss_scale = kLossScale;
+    exchange(found, [&](Numbers& at) {
+      queue_decision(at, 2, nullptr);
+      scale_by(queue_, on_device_, {.on_device = at.factors, .count = 2});
+    });
+    const double norm = gradclip::finish(gradclip::measure(on_host_, {.exact = true})).norm;
+    const double factor = clip_factor(norm / kLossScale, kMaxNorm, kEps) / kLossScale;
+    gradclip::scale(on_host_, factor);
+    return found.divisor == static_cast<float>(1 / factor) && tensors_agree();
+  }
+
+  bool division_agrees() {
+    Numbers found{};
+    found.divisor = 0.007F;
+    exchange(found, [&](Numbers& at) { scale_by(queue_, on_device_, {.divisor = &at.divisor}); });
+    for (const View& view : on_host_) {
+      with_kernel_format(view.dtype, [&]<class F>(F) {
+        using Bits = typename F::Bits;
+        for (std::int64_t i = 0; i < view.size; ++i) {
+          const std::uintptr_t address = bits_as<std::uintptr_t>(view.data) + i * sizeof(Bits);
+          write(address, F::encode(F::decode(read<Bits>(address)) / found.divisor));
+        }
+      });
+    }
+    return tensors_agree();
   }
 
   bool rows_agree() {

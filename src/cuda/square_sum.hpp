@@ -1,6 +1,6 @@
 // One thread's sum of squares, within 1e-12 over the whole range of float32.
 //
-// Most cards run float64 at 1/32 or 1/64 of float32's rate, which is far below memory speed. So the
+// Most GPUs run float64 at 1/32 or 1/64 of float32's rate, which is far below memory speed. So the
 // elements are scaled by a power of two, and added up in float32 beside what each rounding loses.
 // A compiler may fuse any product here with an addition: all that matter are exact.
 #pragma once

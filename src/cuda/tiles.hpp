@@ -9,7 +9,11 @@ namespace gradclip::cuda {
 
 // Tuning constants.
 inline constexpr int kThreads = 256;
-inline constexpr int kLoads = 4;  // 16-byte loads that a thread has in flight.
+inline constexpr int kWarpSize = 32;
+// The 16-byte loads that a thread has in flight. The norm takes more than the other kernels, since
+// it pays a fixed cost for each batch and has no stores that would keep the memory busy meanwhile.
+inline constexpr int kLoads = 4;
+inline constexpr int kNormLoads = 8;
 // Three blocks leave each thread 80 registers. From sm_120 on, shared memory holds only two.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
 inline constexpr int kBlocksPerProcessor = 2;
@@ -18,7 +22,10 @@ inline constexpr int kBlocksPerProcessor = 3;
 #endif
 inline constexpr int kTableSize = 1280;  // Keeps a kernel's arguments under the 32 KB limit.
 
-inline constexpr std::int64_t kTileBytes = std::int64_t{16} * kLoads * kThreads;
+// A tile is what a block loads at once. Each warp takes one contiguous stretch of the tile, so a
+// thread's elements come from few rows of a matrix, and tend to have similar magnitudes.
+template <int Loads>
+inline constexpr std::int64_t kTileBytes = std::int64_t{16} * Loads* kThreads;
 
 // Calls `body(i)` once for each i below `count`, over all threads of the grid.
 template <class Block, class Body>
@@ -37,7 +44,7 @@ struct Entry {
   std::uint32_t dtype : 2;
 };
 
-// Travels as a kernel argument, so a captured graph keeps its own copy.
+// The table is passed as a kernel argument, so a captured graph keeps its own copy.
 struct Table {
   std::uint32_t count;
   std::uint32_t tiles;
@@ -72,10 +79,11 @@ class TileRange {
   [[nodiscard]] GRADCLIP_SHARED const Entry& entry() const { return table_.entries[index_]; }
 
   // Calls `body(format, address)` with this thread's first address in each tile of this entry.
-  template <class Body>
+  // Either all threads of a warp call it for a tile, or none does.
+  template <int Loads, class Body>
   GRADCLIP_SHARED void for_tiles(int thread, Body body) const {
     with_kernel_format(static_cast<DType>(entry().dtype),
-                       [&]<class F>(F) { walk<F>(thread, body); });
+                       [&]<class F>(F) { walk<F, Loads>(thread, body); });
   }
 
   GRADCLIP_SHARED void next_entry() {
@@ -89,13 +97,18 @@ class TileRange {
                                      : stop_;
   }
 
-  template <class F, class Body>
+  template <class F, int Loads, class Body>
   GRADCLIP_SHARED void walk(int thread, Body& body) const {
-    const std::uintptr_t base = entry().begin / 16 * 16 + std::uintptr_t{16} * thread;
-    const std::uint32_t stop = entry_stop();
-    for (std::uint32_t tile = tile_; tile < stop; ++tile) {
-      const std::uintptr_t address = base + (tile - entry().first_tile) * kTileBytes;
-      if (address < entry().end) body(F{}, address);
+    constexpr std::uintptr_t kWarpBytes = std::uintptr_t{16} * Loads * kWarpSize;
+    const std::uintptr_t base = entry().begin / 16 * 16;
+    const std::uintptr_t stop =
+        smaller(entry().end, base + (entry_stop() - entry().first_tile) * kTileBytes<Loads>);
+    const std::uintptr_t warp_start = base + (tile_ - entry().first_tile) * kTileBytes<Loads> +
+                                      static_cast<unsigned>(thread) / kWarpSize * kWarpBytes;
+    // The lane's offset is on both sides of the comparison, so a warp leaves the loop together.
+    const std::uintptr_t lane = 16 * (static_cast<unsigned>(thread) % kWarpSize);
+    for (std::uintptr_t at = warp_start + lane; at < stop + lane; at += kTileBytes<Loads>) {
+      body(F{}, at);
     }
   }
 
@@ -105,35 +118,37 @@ class TileRange {
   std::uint32_t index_;
 };
 
-// One thread's part of a tile, in registers.
-template <class F>
+// One thread's share of a tile, in registers.
+template <class F, int Loads>
 class Batch {
  public:
   using Bits = typename F::Bits;
   static constexpr int kPerWord = 32 / F::kWidth;
-  static constexpr int kWords = 4 * kLoads;
+  static constexpr int kWords = 4 * Loads;
   static constexpr int kSize = kPerWord * kWords;
 
   // Elements outside the entry read as `pad`.
   GRADCLIP_SHARED Batch(const Entry& entry, std::uintptr_t address, Bits pad)
       : entry_(entry), address_(address) {
-    if (inside(0, kLoads - 1)) {  // No branch between the loads, so that all are in flight at once.
+    if (inside(0, Loads - 1)) {  // With no branch between the loads, all are in flight at once.
       GRADCLIP_UNROLL
-      for (int load = 0; load < kLoads; ++load) vectors_[load] = read<Vector>(vector_at(load));
+      for (int load = 0; load < Loads; ++load) vectors_[load] = read<Vector>(vector_at(load));
       return;
     }
+    // Only an entry's first and last vectors can lie partly outside it.
+    const std::uint32_t padding = F::kWidth == 16 ? pad * 0x10001U : pad;
+    const Vector last = read_elements(entry.end / 16 * 16, pad);
     GRADCLIP_UNROLL
-    for (int load = 0; load < kLoads; ++load) {
+    for (int load = 0; load < Loads; ++load) {
       if (inside(load, load)) {
         vectors_[load] = read<Vector>(vector_at(load));
-        continue;
-      }
-      vectors_[load] = Vector{};
-      GRADCLIP_UNROLL
-      for (int i = load * kPerVector; i < (load + 1) * kPerVector; ++i) {
-        set(i, holds(i) ? read<Bits>(element_at(i)) : pad);
+      } else if (vector_at(load) < entry.end) {
+        vectors_[load] = last;
+      } else {
+        vectors_[load] = {padding, padding, padding, padding};
       }
     }
+    if (address < entry.begin) vectors_[0] = read_elements(address, pad);
   }
 
   [[nodiscard]] GRADCLIP_SHARED std::uint32_t word(int i) const {
@@ -143,28 +158,32 @@ class Batch {
   [[nodiscard]] GRADCLIP_SHARED Bits get(int i) const {
     return static_cast<Bits>(word(i / kPerWord) >> shift(i));
   }
-  GRADCLIP_SHARED void set(int i, Bits bits) {
-    std::uint32_t& target = vectors_[i / kPerVector].words[i / kPerWord % 4];
-    constexpr std::uint32_t kMask = static_cast<Bits>(~Bits{0});
-    target = (target & ~(kMask << shift(i))) | std::uint32_t{bits} << shift(i);
-  }
 
-  // Element i from memory again, for loops that are not unrolled: an index that is not a constant
-  // would push the whole batch out of registers.
-  [[nodiscard]] GRADCLIP_SHARED Bits reread(int i) const {
-    return holds(i) ? read<Bits>(element_at(i)) : 0;
+  // Reads the batch again, one vector at a time, and calls `body(bits)` for each element. Elements
+  // outside the entry read as zero. This loop is not unrolled, so it cannot index the registers.
+  template <class Body>
+  GRADCLIP_SHARED void reread(Body body) const {
+    GRADCLIP_NO_UNROLL
+    for (int load = 0; load < Loads; ++load) {
+      const Vector vector =
+          inside(load, load) ? read<Vector>(vector_at(load)) : read_elements(vector_at(load), 0);
+      GRADCLIP_UNROLL
+      for (int i = 0; i < kPerVector; ++i) {
+        body(static_cast<Bits>(vector.words[i / kPerWord] >> shift(i)));
+      }
+    }
   }
 
   GRADCLIP_SHARED void store() const {
     GRADCLIP_UNROLL
-    for (int load = 0; load < kLoads; ++load) {
+    for (int load = 0; load < Loads; ++load) {
       if (inside(load, load)) {
         write(vector_at(load), vectors_[load]);
         continue;
       }
       GRADCLIP_UNROLL
       for (int i = load * kPerVector; i < (load + 1) * kPerVector; ++i) {
-        if (holds(i)) write(element_at(i), get(i));
+        if (holds(element_at(i))) write(element_at(i), get(i));
       }
     }
   }
@@ -174,21 +193,32 @@ class Batch {
 
   static GRADCLIP_SHARED int shift(int i) { return i % kPerWord * F::kWidth; }
   [[nodiscard]] GRADCLIP_SHARED std::uintptr_t vector_at(int load) const {
-    return address_ + std::uintptr_t{16} * kThreads * load;
+    return address_ + std::uintptr_t{16} * kWarpSize * load;
   }
   [[nodiscard]] GRADCLIP_SHARED std::uintptr_t element_at(int i) const {
     return vector_at(i / kPerVector) + i % kPerVector * sizeof(Bits);
   }
   [[nodiscard]] GRADCLIP_SHARED bool inside(int first, int last) const {
-    return vector_at(first) >= entry_.begin && vector_at(last) + 16 <= entry_.end;
+    return vector_at(first) >= entry_.begin && vector_at(last) < entry_.end / 16 * 16;
   }
-  [[nodiscard]] GRADCLIP_SHARED bool holds(int i) const {
-    return element_at(i) >= entry_.begin && element_at(i) < entry_.end;
+  [[nodiscard]] GRADCLIP_SHARED bool holds(std::uintptr_t address) const {
+    return address >= entry_.begin && address < entry_.end;
+  }
+
+  // Reads a vector element by element, with `pad` for those outside the entry.
+  [[nodiscard]] GRADCLIP_SHARED Vector read_elements(std::uintptr_t address, Bits pad) const {
+    Vector vector{};
+    GRADCLIP_UNROLL
+    for (int i = 0; i < kPerVector; ++i, address += sizeof(Bits)) {
+      const std::uint32_t bits = holds(address) ? read<Bits>(address) : pad;
+      vector.words[i / kPerWord] |= bits << shift(i);
+    }
+    return vector;
   }
 
   const Entry& entry_;
   std::uintptr_t address_;
-  Vector vectors_[kLoads];
+  Vector vectors_[Loads];
 };
 
 }  // namespace gradclip::cuda

@@ -32,7 +32,8 @@ GRADCLIP_SHARED void write(std::uintptr_t address, T value) {
 #endif
 }
 
-// Adds, or takes the larger. Integer atomics only: their order cannot change the result.
+// Adds `value` to `target`, or keeps the larger of the two. These are integer atomics, so their
+// order cannot change the result.
 GRADCLIP_SHARED void combine(std::int64_t& target, std::int64_t value, bool sum) {
   if (value == 0) return;
 #ifdef __CUDA_ARCH__
@@ -53,6 +54,27 @@ GRADCLIP_SHARED bool arrives_last(std::int64_t& counter, std::int64_t expected) 
   return static_cast<std::int64_t>(earlier) + 1 == expected;
 #else
   return ++counter == expected;
+#endif
+}
+
+// Whether the condition holds for any thread of the warp. All 32 threads must call this together.
+// The serial simulation has no warps, so there each thread answers for itself.
+GRADCLIP_SHARED bool any_in_warp(bool condition) {
+#ifdef __CUDA_ARCH__
+  return __any_sync(0xffffffff, condition ? 1 : 0) != 0;
+#else
+  return condition;
+#endif
+}
+
+// a * b + c, rounded toward zero. On the host, the exact result must fit in a float64.
+GRADCLIP_SHARED float fma_toward_zero(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  return __fmaf_ieee_rz(a, b, c);  // Unlike __fmaf_rz, it keeps subnormals under -ftz=true.
+#else
+  const double exact = double{a} * b + c;
+  const auto nearest = static_cast<float>(exact);
+  return fabs(double{nearest}) > fabs(exact) ? nextafterf(nearest, 0) : nearest;
 #endif
 }
 

@@ -10,11 +10,11 @@ template <class Block, class Change>
 GRADCLIP_SHARED void update(const Table& table, Block& block, Change change) {
   block.each([&](int thread) {
     for (TileRange tiles(table, block.index, block.count); !tiles.done(); tiles.next_entry()) {
-      tiles.for_tiles(thread, [&]<class F>(F format, std::uintptr_t address) {
-        Batch<F> batch(tiles.entry(), address, 0);
+      tiles.for_tiles<kLoads>(thread, [&]<class F>(F format, std::uintptr_t address) {
+        Batch<F, kLoads> batch(tiles.entry(), address, 0);
         bool changed = false;
         GRADCLIP_UNROLL
-        for (int i = 0; i < Batch<F>::kWords; ++i) {
+        for (int i = 0; i < Batch<F, kLoads>::kWords; ++i) {
           const std::uint32_t word = change(format, batch.word(i));
           changed |= word != batch.word(i);
           batch.set_word(i, word);
@@ -25,8 +25,8 @@ GRADCLIP_SHARED void update(const Table& table, Block& block, Change change) {
   });
 }
 
-// The factor is `known` times the `count` numbers at `on_device`. Or else the elements are divided
-// by `divisor`, so that they get the bits that a fused optimizer would give them.
+// The factor is `known` times the `count` numbers at `on_device`. If `divisor` is set, the elements
+// are divided by it instead, so that they get the bits that a fused optimizer would give them.
 struct Factor {
   double known = 1;
   const double* on_device = nullptr;
@@ -36,6 +36,7 @@ struct Factor {
 
 struct Scale {
   static constexpr int kSharedWords = 1;
+  static constexpr int kTileLoads = kLoads;
   Table table;
   Factor factor;
 
@@ -59,6 +60,7 @@ struct Scale {
 
 struct Clamp {
   static constexpr int kSharedWords = 1;
+  static constexpr int kTileLoads = kLoads;
   Table table;
   std::uint32_t float32_limit;
   std::uint16_t bfloat16_limit;

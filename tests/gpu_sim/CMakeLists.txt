@@ -23,7 +23,7 @@ add_library(sim_kernels OBJECT ${kernels} ${PROJECT_SOURCE_DIR}/src/cuda/device.
 set_target_properties(sim_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(sim_kernels PRIVATE
   device_headers ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(sim_kernels PUBLIC sim_runtime)
+target_link_libraries(sim_kernels PUBLIC sim_runtime ${CMAKE_DL_LIBS})
 set(checked -fsanitize=kernel-address,alignment --param=asan-instrumentation-with-call-threshold=0
   --param=asan-stack=0 --param=asan-globals=0 -fno-strict-aliasing -Wno-unknown-pragmas)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${checked}")
@@ -40,6 +40,6 @@ if(GTest_FOUND)
   add_executable(sim_tests ${cuda_tests})
   target_compile_definitions(sim_tests PRIVATE GRADCLIP_TEST_ON_DEVICE)
   target_compile_options(sim_tests PRIVATE -O0 -ffp-contract=off)
-  target_include_directories(sim_tests PRIVATE ../cpp)
+  target_include_directories(sim_tests PRIVATE ../cpp ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(sim_tests PRIVATE sim_kernels gradclip GTest::gtest_main)
 endif()

@@ -60,6 +60,17 @@ def test_the_bits_of_the_cpu(order):
     assert_same_bits(clipped(DEVICE, order, small), clipped("cpu", order, small))
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize("order", [1, 2])
+def test_heavy_tails_have_the_bits_of_the_cpu(dtype, order):
+    generator = torch.Generator().manual_seed(0)
+    for spread in (2, 5, 9, 20):
+        exponents = torch.randn(40_001, generator=generator).mul(spread).clamp(max=12)
+        values = (torch.randn(40_001, generator=generator) * exponents.exp2()).to(dtype)
+        norm = gradclip.get_total_norm(values.to(DEVICE)[1:], order)
+        assert_same_bits(norm.cpu(), gradclip.get_total_norm(values[1:], order))
+
+
 @needs_gpu
 @pytest.mark.parametrize(
     "rule", ["norm(0.25)", "value(2)", "zclip(max_norm=1)", "autoclip", "adagc", "agc"]

@@ -6,7 +6,15 @@
 
 namespace {
 
-enum class Act { store_word, store_vector, diverge, exchange, exchange_without_barrier };
+enum class Act {
+  store_word,
+  store_vector,
+  diverge,
+  vote,
+  partial_vote,
+  exchange,
+  exchange_without_barrier
+};
 
 struct Arguments {
   Act act;
@@ -29,6 +37,15 @@ __global__ void kernel(const Arguments __grid_constant__ arguments) {
       return;
     case Act::diverge:
       if (thread != 3) __syncthreads();
+      return;
+    case Act::vote:
+      for (const unsigned chosen : {3, 32}) {
+        const int any = __any_sync(0xffffffff, thread == chosen ? 1 : 0);
+        atomicAdd(reinterpret_cast<unsigned long long*>(arguments.memory), any);
+      }
+      return;
+    case Act::partial_vote:
+      if (thread != 3) __any_sync(0xffffffff, 1);
       return;
     default:
       shared[thread] = thread;
@@ -56,6 +73,15 @@ std::int64_t* pinned_word() {
   void* memory = nullptr;
   cudaHostAlloc(&memory, 8, 0);
   return static_cast<std::int64_t*>(memory);
+}
+
+TEST(StandInDeathTest, AVoteReachesTheWholeWarpAndNeedsAllOfIt) {
+  char* memory = zeroed(8);
+  run(Act::vote, memory);
+  std::int64_t ayes = 0;
+  cudaMemcpy(&ayes, memory, sizeof ayes, cudaMemcpyDefault);
+  EXPECT_EQ(ayes, 32);
+  EXPECT_DEATH(run(Act::partial_vote, nullptr), "vote");
 }
 
 TEST(StandInDeathTest, BadAccessesAndBarriers) {

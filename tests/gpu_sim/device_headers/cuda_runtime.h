@@ -46,15 +46,20 @@ inline unsigned long long atomicMax(unsigned long long* word, unsigned long long
   return before;
 }
 
-// These work on the two unsigned halves of a word, each by itself.
-inline unsigned __vminu2(unsigned a, unsigned b) {
-  return std::min(a >> 16, b >> 16) << 16 | std::min(a & 0xffff, b & 0xffff);
+inline int __any_sync(unsigned mask, int condition) {
+  if (mask != 0xffffffff) __builtin_trap();  // Only votes of a whole warp are modelled.
+  return sim::any_in_warp(condition != 0) ? 1 : 0;
 }
-inline unsigned __vmaxu2(unsigned a, unsigned b) {
-  return std::max(a >> 16, b >> 16) << 16 | std::max(a & 0xffff, b & 0xffff);
-}
-inline unsigned __vsub2(unsigned a, unsigned b) {
-  return ((a >> 16) - (b >> 16)) << 16 | ((a - b) & 0xffff);
+
+// Rounds toward zero. The float64 product is exact, and so is what the sum has lost (two-sum).
+inline float __fmaf_ieee_rz(float a, float b, float c) {
+  const double product = double{a} * b;
+  const double sum = product + c;
+  const double lost = (product - (sum - (sum - product))) + (c - (sum - product));
+  const auto nearest = static_cast<float>(sum);
+  const double excess = (nearest - sum) - lost;
+  const bool rounded_away = nearest > 0 ? excess > 0 : nearest < 0 && excess < 0;
+  return rounded_away ? __builtin_nextafterf(nearest, 0) : nearest;
 }
 
 template <class Argument>

@@ -1,4 +1,4 @@
-// The stand-in's cards, errors and switches, and the launches of torch's own kernels.
+// The stand-in's GPUs, errors and switches, and the launches of torch's own kernels.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -16,7 +16,6 @@ constexpr int kMultiprocessors = 5;
 constexpr int kBlocksEach = 3;
 constexpr std::size_t kMemoryBytes = std::size_t{80} << 30;
 
-thread_local int device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local bool dry_run = false;
 thread_local cudaStream_t next_stream = nullptr;
@@ -75,7 +74,6 @@ int sim::device_count() {
   return cards == nullptr ? 2 : std::min(std::stoi(cards), kMostDevices);
 }
 
-int sim::current_device() { return device; }
 bool sim::computes() { return computing; }
 bool sim::in_dry_run() { return dry_run; }
 
@@ -107,12 +105,6 @@ const char* cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaDriverGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = sim::device_count(), cudaSuccess; }
-cudaError_t cudaGetDevice(int* current) { return *current = device, cudaSuccess; }
-cudaError_t cudaSetDevice(int chosen) {
-  if (chosen < 0 || chosen >= sim::device_count()) return sim::fail(cudaErrorInvalidDevice);
-  device = chosen;
-  return cudaSuccess;
-}
 cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return *can = 0, cudaSuccess; }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *free = *total = kMemoryBytes;
@@ -186,11 +178,5 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void**, size_t, cud
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void**) {
   return count_launch(kernel, config->stream);
 }
-
-// The two calls that torch makes to the driver itself. Both say that a context exists.
-int cuDevicePrimaryCtxGetState(int, unsigned* flags, int* active) {
-  return *flags = 0, *active = 1, 0;
-}
-int cuCtxGetCurrent(void** context) { return *context = &device, 0; }
 }
 // NOLINTEND(bugprone-reserved-identifier)

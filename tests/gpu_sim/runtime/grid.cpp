@@ -25,17 +25,21 @@ dim3 sim::grid_size;
 namespace {
 
 constexpr unsigned kMostThreads = 1024;
+constexpr unsigned kWarpSize = 32;
 constexpr std::size_t kMostArgumentBytes = 32764;
 
 struct Fiber {
   std::jmp_buf place;
   bool started;
   bool ended;
+  bool voting;  // It waits for the other threads of its warp.
+  bool vote;    // Its own condition, and then the warp's result.
   alignas(64) char stack[64 << 10];
 };
 
 Fiber fibers[kMostThreads];
 std::jmp_buf scheduler;
+sim::LaunchFilter launch_filter = nullptr;
 
 // The bytes of device memory that a grid has read, or written.
 class Touched {
@@ -101,11 +105,31 @@ std::vector<unsigned> shuffled(unsigned count) {
   return order;
 }
 
+// Settles the votes that are open, and returns the threads that can now go on.
+std::vector<unsigned> count_votes(unsigned threads) {
+  std::vector<unsigned> released;
+  for (unsigned first = 0; first < threads; first += kWarpSize) {
+    const std::span warp(fibers + first, std::min(kWarpSize, threads - first));
+    const auto voters = std::ranges::count_if(warp, &Fiber::voting);
+    if (voters == 0) continue;
+    if (voters != kWarpSize) sim::fault("only some threads of a warp reached a vote");
+    const bool any = std::ranges::any_of(warp, &Fiber::vote);
+    for (const unsigned lane : shuffled(kWarpSize)) {
+      warp[lane].voting = false;
+      warp[lane].vote = any;
+      released.push_back(first + lane);
+    }
+  }
+  return released;
+}
+
 void run_block(unsigned threads) {
   for (unsigned ended = 0; ended != threads;) {
-    for (const unsigned thread : shuffled(threads)) {
-      resume(thread);
-      ended += std::exchange(fibers[thread].ended, false) ? 1 : 0;
+    for (auto ready = shuffled(threads); !ready.empty(); ready = count_votes(threads)) {
+      for (const unsigned thread : ready) {
+        resume(thread);
+        ended += std::exchange(fibers[thread].ended, false) ? 1 : 0;
+      }
     }
     if (ended != 0 && ended != threads)
       sim::fault("only some threads of a block reached a barrier");
@@ -183,6 +207,16 @@ void sim::barrier() {
   if (_setjmp(fibers[thread_index.x].place) == 0) _longjmp(scheduler, 1);
 }
 
+bool sim::any_in_warp(bool condition) {
+  Fiber& fiber = fibers[thread_index.x];
+  fiber.voting = true;
+  fiber.vote = condition;
+  barrier();
+  return fiber.vote;
+}
+
+void sim::set_launch_filter(LaunchFilter filter) { launch_filter = filter; }
+
 cudaError_t sim::launch_grid(const Kernel& kernel, dim3 blocks, dim3 threads, cudaStream_t stream) {
   const auto held = lock();
   if (blocks.x == 0 || threads.x == 0 || threads.x > kMostThreads ||
@@ -194,6 +228,7 @@ cudaError_t sim::launch_grid(const Kernel& kernel, dim3 blocks, dim3 threads, cu
   launch(stream, "kernel", kernel.name, [=] {
     Kernel own = kernel;
     own.argument = argument.data();
+    if (launch_filter != nullptr && !launch_filter(own.name, own.argument)) return;
     if (computes()) run_grid(own, blocks.x, threads.x, stream);
   });
   return cudaSuccess;

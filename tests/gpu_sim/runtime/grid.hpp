@@ -26,4 +26,11 @@ cudaError_t launch_grid(const Kernel& kernel, dim3 blocks, dim3 threads, cudaStr
 // Returns once every thread of the block has called it.
 void barrier();
 
+// Returns, once all 32 threads of the warp have called it, whether any of them passed true.
+bool any_in_warp(bool condition);
+
+// Lets a test play a faulty GPU: a kernel for which the filter returns false does nothing.
+using LaunchFilter = bool (*)(const char* name, const void* argument);
+void set_launch_filter(LaunchFilter filter);
+
 }  // namespace sim

@@ -49,7 +49,9 @@ char* place_for(std::size_t bytes) {
   return place + bytes < arena() + kArenaBytes ? place : nullptr;
 }
 
-void release(void* memory) {
+}  // namespace
+
+void sim::release(void* memory) {
   const auto held = sim::lock();
   const auto found = allocations().find(static_cast<char*>(memory));
   if (found == allocations().end()) sim::fault("memory was freed that is not allocated");
@@ -60,8 +62,6 @@ void release(void* memory) {
   sim::forget_touches(found->second);
   allocations().erase(found);
 }
-
-}  // namespace
 
 bool sim::is_device_address(const void* address) {
   return address >= arena() && address < arena() + kArenaBytes;
@@ -91,6 +91,7 @@ std::size_t sim_host_offset() { return kArenaBytes; }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   const auto held = sim::lock();
+  sim::use_context();
   char* place = place_for(bytes);
   if (place == nullptr) return sim::fail(cudaErrorMemoryAllocation);
   allocations()[place] = {place, bytes, sim::current_device()};
@@ -102,22 +103,13 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 cudaError_t cudaFree(void* memory) {
   if (memory == nullptr) return cudaSuccess;
   const cudaError_t status = cudaDeviceSynchronize();
-  release(memory);
+  sim::release(memory);
   return status;
-}
-
-cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
-  return cudaMalloc(memory, bytes);
-}
-
-// Memory that a captured graph uses stays allocated.
-cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
-  if (!sim::is_capturing(stream)) release(memory);
-  return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
   const auto held = sim::lock();
+  sim::use_context();
   auto* begin = static_cast<char*>(std::aligned_alloc(256, (bytes / 256 + 1) * 256));
   if (begin == nullptr) return sim::fail(cudaErrorMemoryAllocation);
   allocations()[begin] = {begin, bytes};
@@ -127,14 +119,11 @@ cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
 
 cudaError_t cudaFreeHost(void* memory) {
   const auto held = sim::lock();
-  const int current = sim::current_device();
-  for (int device = 0; device < sim::device_count(); ++device) {
-    cudaSetDevice(device);
-    cudaDeviceSynchronize();
-  }
+  sim::use_context();
+  for (int device = 0; device < sim::device_count(); ++device) sim::synchronize(device);
   allocations().erase(static_cast<char*>(memory));
   std::free(memory);
-  return cudaSetDevice(current);
+  return cudaSuccess;
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {

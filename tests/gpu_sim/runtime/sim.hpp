@@ -21,7 +21,7 @@ int device_count();
 // Held by every call that touches shared state, and while a kernel runs.
 std::unique_lock<std::recursive_mutex> lock();
 
-// Ends the process: on a real card this would be a crash or a silently wrong result.
+// Ends the process: on a real GPU this would be a crash or a silently wrong result.
 [[noreturn]] void fault(const std::string& what);
 
 // Makes `error` this thread's last error, and returns it.
@@ -32,6 +32,8 @@ void note(const char* kind, const std::string& name, cudaStream_t stream);
 int list_number();  // Changes whenever a list of such notes begins or ends.
 
 int current_device();
+// Records that a call has needed the current GPU's context, which creates it if there is none.
+void use_context();
 
 // False while only launches are being counted: nothing is then computed or copied.
 bool computes();
@@ -62,7 +64,16 @@ char* reach(const void* address, std::size_t bytes);
 void open_device_memory();
 void close_device_memory();
 
+// Frees device memory without waiting for anything.
+void release(void* memory);
+
+// Makes each pool give back its unused memory above its release threshold (pools.cpp).
+void trim_pools();
+
 // Streams (streams.cpp).
+
+// Waits for all streams of one GPU.
+cudaError_t synchronize(int device);
 
 // Runs `work` at once, or records it if the stream is being captured.
 void enqueue(cudaStream_t stream, std::function<void()> work);

@@ -95,12 +95,15 @@ bool spoils_a_capture() {
 cudaError_t wait(const Progress& progress, const char* name, cudaStream_t stream) {
   if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
   if (!is_known(progress)) sim::note("wait", name, stream);
+  sim::use_context();
   learn(progress);
+  sim::trim_pools();
   return cudaSuccess;
 }
 
 cudaError_t poll(const void* asked, const Progress& progress, cudaStream_t stream) {
   if (spoils_a_capture()) return sim::fail(cudaErrorStreamCaptureUnsupported);
+  sim::use_context();
   if (is_known(progress)) return cudaSuccess;
   return ++world().polls[asked] < kPatience ? cudaErrorNotReady : wait(progress, "poll", stream);
 }
@@ -120,6 +123,7 @@ int sim::device_of(cudaStream_t stream) { return resolve(stream).device; }
 
 void sim::enqueue(cudaStream_t stream, std::function<void()> work) {
   const auto held = lock();
+  use_context();
   CUstream_st& queue = resolve(stream);
   if (queue.captures()) return queue.graph->nodes.push_back(std::move(work));
   ++queue.progress[&queue];
@@ -137,6 +141,15 @@ void sim::launch(cudaStream_t stream, const char* kind, const std::string& name,
 void sim::when_finished(cudaStream_t stream, std::function<void()> done) {
   CUstream_st& queue = resolve(stream);
   world().callbacks.push_back({&queue, queue.progress[&queue], std::move(done)});
+}
+
+cudaError_t sim::synchronize(int device) {
+  const auto held = lock();
+  Progress all = world().defaults[device].progress;
+  for (const CUstream_st& stream : world().streams) {
+    if (stream.device == device) advance(all, stream.progress);
+  }
+  return wait(all, "device", nullptr);
 }
 
 extern "C" {
@@ -161,22 +174,19 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const auto held = sim::lock();
   return poll(&resolve(stream), resolve(stream).progress, stream);
 }
-cudaError_t cudaDeviceSynchronize() {
-  const auto held = sim::lock();
-  Progress all = resolve(nullptr).progress;
-  for (const CUstream_st& stream : world().streams) {
-    if (stream.device == sim::current_device()) advance(all, stream.progress);
-  }
-  return wait(all, "device", nullptr);
-}
+cudaError_t cudaDeviceSynchronize() { return sim::synchronize(sim::current_device()); }
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
   return sim::enqueue(stream, [=] { function(argument); }), cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  sim::use_context();
   return *event = new CUevent_st, cudaSuccess;
 }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  sim::use_context();
+  return delete event, cudaSuccess;
+}
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto held = sim::lock();
   CUstream_st& queue = resolve(stream);
