@@ -1,9 +1,9 @@
-"""Builds gradclip for this machine's GPU, then times and tests it. It needs no network.
+"""Builds gradclip for this machine's GPU, tests it, and then times it. It needs no network.
 
 tests/gpu_check.md lists what must be installed.
 
-The timings come first, with the card to themselves. The tests then run side by side. A part that
-fails or runs out of time does not stop the others, unless it is the build.
+The tests run side by side. The timings come last, with the GPU to themselves. A job that fails or
+runs out of time does not stop the others, unless it is the build.
 """
 
 import argparse
@@ -14,30 +14,131 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import textwrap
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
 SITE = ROOT / "build/gpu/site"
-PARTS = ("build", "timings", "kernels", "sanitizer", "ranks", "adapters", "portable")
-PYTEST = [sys.executable, "-m", "pytest", "-v", "-ra", "--tb=short", "-p", "installed_only"]
-NO_TESTS_COLLECTED = 5  # pytest's exit status when it has skipped a whole file.
-GRACE_SECONDS = 10  # For pytest to print its failures once it is interrupted.
+PARTS = ("build", "kernels", "sanitizer", "ranks", "adapters", "portable", "timings")
 
+# Where the tests are. Nothing else in this file names a test's path.
 GPU_TESTS = "tests/python/test_gpu.py"
+TEST_FOLDERS = {
+    "kernels": ["tests/python"],  # Without the files that "ranks" and "adapters" take.
+    "ranks": ["tests/python/ranks"],
+    "adapters": ["tests/python/frameworks", "tests/heavy"],
+    "portable": ["tests/python/local", "tests/python/clipper"],
+}
+WITHOUT_CONFTEST = "tests/heavy/*deepspeed*"  # As in `make test-heavy`.
 NOT_HUGE = "not billion and not the_31"
-NOT_INSTALLED = re.compile(r"^SKIPPED .* (\w+) is not installed$")  # From installed_only.py.
+
+PYTEST = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--continue-on-collection-errors"]
+PYTEST_RAN = (0, 1, 5)  # The exit statuses for "all passed", "some failed" and "none collected".
+GRACE_SECONDS = 10  # For pytest to print its failures once it is interrupted.
+SHARE_FOR_TESTS = 0.65  # Of the time that is left after the build, if timings follow.
+SHOWN_LINES = 25  # Of each failure. The log has the rest.
+SHOWN_FAILURES = 5  # Of each job. The others are only named.
+IMPORT_ERROR = re.compile(r"(?:Import|ModuleNotFound|PackageNotFound)Error:\s+(?:E\s+)*(.*)")
+
+SELF_TEST = """
+import sys
+from gradclip._backend import info
+paths = info.device_paths()
+for device, path in paths.items():
+    print(f"{device}: {path}")
+sys.exit(any("portable" in path for path in paths.values()))
+"""
 
 
 class Job(NamedTuple):
     name: str
     command: list[str]
-    obstacle: str = ""  # Why this machine cannot run it.
+    obstacle: str = ""  # Why this machine cannot run the job.
+    shows_output: bool = False  # Whether its output is printed even if it passes.
+
+
+class PytestResults(NamedTuple):
+    passed: int
+    failures: dict[str, str]  # Each failed test's name and traceback.
+    skips: Counter[str]  # How many tests were skipped for each reason.
+
+
+def missing_package(traceback: str) -> str | None:
+    """Returns the package whose absence caused a failure, or None if there is another cause.
+
+    A machine with a GPU may have no network, so this check skips such tests. It reads the text,
+    since an error on another rank arrives as text.
+    """
+    for message in IMPORT_ERROR.findall(traceback):
+        if module := re.match(r"No module named '(\w+)'", message):
+            if module[1] != "gradclip" and find_spec(module[1]) is None:
+                return module[1]
+            continue
+        # Frameworks report an optional package in their own words, as Lightning does jsonargparse.
+        for package in sorted(required_packages().intersection(re.findall(r"[\w-]+", message))):
+            try:
+                metadata.version(package)
+            except metadata.PackageNotFoundError:
+                return package
+    return None
+
+
+def required_packages() -> set[str]:
+    """Returns the names in the project's requirements files."""
+    texts = (path.read_text() for path in (ROOT / "requirements").glob("*.txt"))
+    return {name for text in texts for name in re.findall(r"^\w[\w-]*", text, re.MULTILINE)}
+
+
+def read_results(report: Path) -> PytestResults:
+    """Reads pytest's JUnit report."""
+    passed = 0
+    failures = {}
+    skips: Counter[str] = Counter()
+    for case in ElementTree.parse(report).iter("testcase"):
+        faults = [child for child in case if child.tag in ("failure", "error")]
+        traceback = "\n".join(fault.text or "" for fault in faults)
+        skipped = case.find("skipped")
+        if package := missing_package(traceback):
+            skips[f"{package} is not installed"] += 1
+        elif faults:
+            failures[f"{case.get('classname')}::{case.get('name')}"] = traceback
+        elif skipped is not None:
+            skips[skipped.get("message", "")] += 1
+        else:
+            passed += 1
+    return PytestResults(passed, failures, skips)
+
+
+def last_lines(text: str) -> str:
+    return "\n".join(text.splitlines()[-SHOWN_LINES:])
+
+
+def describe(results: PytestResults) -> tuple[str, list[str]]:
+    """Returns a pytest job's outcome, and the details that are printed below it."""
+    outcome = "passed"
+    if results.failures:
+        outcome = "FAILED"
+    elif results.passed == 0:
+        outcome = "not run"
+    outcome += f": {results.passed} passed, {len(results.failures)} failed"
+    outcome += f", {results.skips.total()} skipped"
+    details = [f"skipped {count}: {reason}" for reason, count in results.skips.items()]
+    for number, (name, traceback) in enumerate(results.failures.items()):
+        details.append(f"failed: {name}")
+        if number < SHOWN_FAILURES:
+            details.append(textwrap.indent(last_lines(traceback), "    "))
+    return outcome, details
 
 
 class Runner:
@@ -49,30 +150,54 @@ class Runner:
         self._summary = (results / "summary.txt").open("w", buffering=1)
         self._lock = threading.Lock()
         self.deadline = time.monotonic() + seconds - GRACE_SECONDS
-        self.all_passed = True
-        self.not_installed = set()
+        self.failed = []
+        self.not_run = []
 
-    def run(self, job, share=1.0):
-        """The job may take this share of the time that is left."""
+    def run(self, job, deadline=float("inf")):
+        """Runs the job, until its own deadline at most, and returns whether it passed."""
         start = time.monotonic()
+        details = []
         if job.obstacle:
             outcome = f"not run: {job.obstacle}"
-        elif start >= self.deadline:
+        elif start >= min(deadline, self.deadline):
             outcome = "FAILED: no time was left"
         else:
-            outcome = self._execute(job, start + share * (self.deadline - start))
+            outcome, details = self._execute(job, deadline)
         if outcome.startswith("FAILED"):
-            self.all_passed = False
-        self.say(f"{job.name}: {outcome} ({time.monotonic() - start:.0f} s)")
+            self.failed.append(job.name)
+        if outcome.startswith("not run"):
+            self.not_run.append(job.name)
+        heading = f"{job.name}: {outcome} ({time.monotonic() - start:.0f} s)"
+        self.say("\n".join([heading, *(textwrap.indent(text, "    ") for text in details if text)]))
+        return outcome.startswith("passed")
 
-    def say(self, line):
+    def say(self, text):
         with self._lock:
-            print(line, flush=True)
-            print(line, file=self._summary)
+            print(text, flush=True)
+            print(text, file=self._summary)
 
     def _execute(self, job, deadline):
+        """Returns the job's outcome, and the details that are printed below it."""
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.xml")
+            command = job.command
+            if "pytest" in command:
+                command = [*command, f"--junitxml={report}"]
+            status, output = self._run_process(job.name, command, deadline)
+            if status in PYTEST_RAN and report.exists():
+                return describe(read_results(report))
+        if not job.shows_output:
+            output = "" if status == 0 else last_lines(output)
+        if status is None:
+            return "FAILED: out of time", [output]
+        if status != 0:
+            return f"FAILED with status {status}", [output]
+        return "passed", [output]
+
+    def _run_process(self, name, command, deadline):
+        """Returns the exit status, which is None if the time ran out, and the output."""
         process = subprocess.Popen(
-            job.command,
+            command,
             cwd=ROOT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -80,30 +205,16 @@ class Runner:
             start_new_session=True,
         )
         output = []
-        reader = threading.Thread(target=self._copy, args=(job.name, process.stdout, output))
+        reader = threading.Thread(target=self._copy, args=(name, process.stdout, output))
         reader.start()
         try:
             while process.poll() is None and time.monotonic() < min(deadline, self.deadline):
                 time.sleep(0.1)
         finally:
-            late = process.poll() is None
+            status = process.poll()
             stop(process)
         reader.join(GRACE_SECONDS)
-        lacking = {found[1] for found in map(NOT_INSTALLED.match, output) if found}
-        self.not_installed.update(lacking)
-        if late:
-            remarks = ["FAILED: out of time"]
-        elif process.returncode == 0:
-            remarks = ["passed"]
-        elif process.returncode == NO_TESTS_COLLECTED:
-            remarks = ["not run"]
-        else:
-            remarks = [f"FAILED with status {process.returncode}"]
-        # The last heading of pytest, or of the sanitizer, sums up.
-        remarks += [line.strip("= ") for line in output if line.startswith("=")][-1:]
-        if lacking:
-            remarks.append(f"left out what needs {', '.join(sorted(lacking))}")
-        return "; ".join(remarks)
+        return status, "\n".join(output)
 
     def _copy(self, name, lines, output):
         for line in lines:
@@ -130,12 +241,17 @@ def build_job(device):
     )
 
 
-def timings_job(results, trial):
+def self_test_job(device):
+    obstacle = "" if device == "cuda" else "it needs a GPU"
+    return Job("self-test", [sys.executable, "-c", SELF_TEST], obstacle, shows_output=True)
+
+
+def timings_job(results, trial, obstacle):
     command = [sys.executable, "-m", "gradclip", "bench", "gpu", "--rounds=5"]
     command.append(f"--json={results / 'timings.json'}")
     if trial:
         command.append("--trial")
-    return Job("timings", command)
+    return Job("timings", command, obstacle, shows_output=True)
 
 
 def sanitizer_jobs(device):
@@ -145,21 +261,22 @@ def sanitizer_jobs(device):
     if device != "cuda" or program is None:
         obstacle = "it needs a GPU and compute-sanitizer"
     # Without torch's cache, an allocation ends where its tensor does.
-    sanitizer = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", program, "--error-exitcode", "1"]
+    sanitizer = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", program, "--error-exitcode", "99"]
     sanitizer += ["--report-api-errors", "no", "--kernel-name", "kns=gradclip"]
     tests = [*PYTEST, GPU_TESTS, "-k", "bits_of_the_cpu"]
     tools = ("memcheck", "racecheck", "synccheck")
     return [Job(tool, [*sanitizer, "--tool", tool, *tests], obstacle) for tool in tools]
 
 
-def marked_files(*folders):
-    """The files are not imported to find the marker, since their frameworks may be missing."""
+def marked_files(part):
+    """Finds a part's files without importing them, since their frameworks may be missing."""
+    folders = TEST_FOLDERS[part]
     paths = sorted(path for folder in folders for path in (ROOT / folder).rglob("test_*.py"))
     return [path.relative_to(ROOT) for path in paths if "mark.any_device" in path.read_text()]
 
 
 def file_jobs(paths, trial, portable=False, obstacle=""):
-    """Each file has its own process, since a fault on the card fails all later calls of one."""
+    """Each file has its own process, since a fault on the GPU fails a process's later calls."""
     jobs = []
     for path in paths:
         name, command = path.as_posix().removeprefix("tests/"), [*PYTEST, "-m", "any_device", path]
@@ -167,25 +284,25 @@ def file_jobs(paths, trial, portable=False, obstacle=""):
         if portable:
             name, command = f"{name}, portable", ["env", "GRADCLIP_CUDA_KERNELS=0", *command]
             filters.append("not test_ties")  # That path promises no last bit.
-        if "heavy" in path.parts and "deepspeed" in path.name:
-            command.append("--noconftest")  # As in `make test-heavy`.
+        if path.match(WITHOUT_CONFTEST):
+            command.append("--noconftest")
         jobs.append(Job(name, [*command, "-k", " and ".join(filters)], obstacle))
     return jobs
 
 
 def jobs_by_part(device, trial):
-    """The parts that can run side by side, the most wanted first."""
-    adapters = marked_files("tests/python/frameworks", "tests/heavy")
-    ranks = marked_files("tests/python/ranks")
-    others = [path for path in marked_files("tests/python") if path not in adapters + ranks]
-    on_both_paths = marked_files("tests/python/local", "tests/python/clipper")
-    no_card = "" if device == "cuda" else "it needs a GPU"
+    """Returns the parts that can run side by side, the most important first."""
+    adapters = marked_files("adapters")
+    ranks = marked_files("ranks")
+    others = [path for path in marked_files("kernels") if path not in adapters + ranks]
+    on_both_paths = marked_files("portable")
+    no_gpu = "" if device == "cuda" else "it needs a GPU"
     return {
         "kernels": file_jobs(others, trial),
         "sanitizer": sanitizer_jobs(device),
-        "ranks": file_jobs(ranks, trial, obstacle=no_card),
+        "ranks": file_jobs(ranks, trial, obstacle=no_gpu),
         "adapters": file_jobs(adapters, trial),
-        "portable": file_jobs(on_both_paths, trial, portable=True, obstacle=no_card),
+        "portable": file_jobs(on_both_paths, trial, portable=True, obstacle=no_gpu),
     }
 
 
@@ -209,6 +326,42 @@ def parse_arguments():
     return arguments
 
 
+def run_side_by_side(runner, jobs, processes, deadline):
+    # Without the limit, each job would take every core.
+    jobs = [job._replace(command=["env", "OMP_NUM_THREADS=2", *job.command]) for job in jobs]
+    with ThreadPoolExecutor(processes) as pool:
+        try:
+            list(pool.map(lambda job: runner.run(job, deadline), jobs))
+        except KeyboardInterrupt:
+            runner.deadline = 0  # Stops the jobs that still run.
+            raise
+
+
+def run_parts(runner, parts, arguments):
+    """Runs the build, the self-test, the tests and the timings, in that order."""
+    device, results = arguments.device, arguments.results.resolve()
+    trial = arguments.trial or device == "cpu"
+    if "timings" in parts:
+        (results / "timings.json").unlink(missing_ok=True)
+    if "build" in parts:
+        shutil.rmtree(SITE, ignore_errors=True)
+        if not runner.run(build_job(device)):
+            return
+    runner.run(self_test_job(device))
+    obstacle = ""
+    if runner.failed:
+        obstacle = "the self-test failed, so the kernels would not be what is timed"
+
+    deadline = runner.deadline
+    if "timings" in parts and not obstacle:
+        deadline -= (1 - SHARE_FOR_TESTS) * (deadline - time.monotonic())
+    by_part = jobs_by_part(device, trial)
+    jobs = [job for part in by_part if part in parts for job in by_part[part]]
+    run_side_by_side(runner, jobs, arguments.jobs, deadline)
+    if "timings" in parts:
+        runner.run(timings_job(results, trial, obstacle))
+
+
 def main():
     arguments = parse_arguments()
     parts, device, results = arguments.parts or PARTS, arguments.device, arguments.results.resolve()
@@ -218,30 +371,19 @@ def main():
     if device == "cpu":
         os.environ.update(CUDA_VISIBLE_DEVICES="")
 
-    runner = Runner(results, 60 * arguments.minutes)
-    trial = arguments.trial or device == "cpu"
     print(f"The results go to {results}", flush=True)
-    if "build" in parts:
-        shutil.rmtree(SITE, ignore_errors=True)
-        runner.run(build_job(device))
-        if not runner.all_passed:
-            return 1
-    if "timings" in parts:
-        (results / "timings.json").unlink(missing_ok=True)
-        runner.run(timings_job(results, trial), share=0.4)
-
-    os.environ.update(OMP_NUM_THREADS="2")  # Else each job would take every core.
-    by_part = jobs_by_part(device, trial)
-    jobs = [job for part in by_part if part in parts for job in by_part[part]]
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        try:
-            list(pool.map(runner.run, jobs))
-        except KeyboardInterrupt:
-            runner.deadline = 0
-            return 130
-    if runner.not_installed:
-        runner.say(f"Not installed, and so left out: {', '.join(sorted(runner.not_installed))}")
-    return 0 if runner.all_passed else 1
+    runner = Runner(results, 60 * arguments.minutes)
+    try:
+        run_parts(runner, parts, arguments)
+    except KeyboardInterrupt:
+        return 130
+    if runner.not_run:
+        runner.say(f"These jobs did not run, or skipped every test: {', '.join(runner.not_run)}")
+    if runner.failed:
+        runner.say(f"These jobs FAILED: {', '.join(runner.failed)}. log.txt has all their output.")
+        return 1
+    runner.say("No job failed.")
+    return 0
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ class Gradients(NamedTuple):
     shape: tuple[int, int]
     dtypes: tuple[torch.dtype, ...]
     published: float | None = None  # The seconds that NeMo Automodel gives for norm plus clip.
+    heavy_tailed: bool = False  # Such data makes the norm's kernel use more digits.
 
 
 BILLIONS = [
@@ -39,6 +40,16 @@ GRADIENTS = [
     *BILLIONS,
     Gradients("LoRA, 448 × 8,192", 448, (8, 1024), (torch.float32,)),
     Gradients("one tensor of 1.54 billion, bf16", 1, (6_000_261, 256), (torch.bfloat16,), 7.32e-3),
+    Gradients(
+        "one tensor of 1.54 billion, bf16, heavy-tailed",
+        1,
+        (6_000_261, 256),
+        (torch.bfloat16,),
+        heavy_tailed=True,
+    ),
+    Gradients(
+        "a billion, fp32, heavy-tailed", 60, (65536, 256), (torch.float32,), heavy_tailed=True
+    ),
     Gradients(
         "500 tensors of 225 million in all, bf16 and fp32",
         500,
@@ -146,7 +157,8 @@ def _measure(
     gradients: Gradients, case: Callable[[Workload], Contenders], device: str, rounds: int
 ) -> dict[str, dict[str, float]]:
     """For each clock, each contender's seconds."""
-    work = Workload([gradients.shape] * gradients.tensors, gradients.dtypes, device)
+    shapes = [gradients.shape] * gradients.tensors
+    work = Workload(shapes, gradients.dtypes, device, heavy_tailed=gradients.heavy_tailed)
     # A copy of half the bytes moves as many as one read of the gradients.
     source, target = (torch.empty(work.bytes // 2, dtype=torch.uint8, device=device) for _ in "ab")
     contenders = case(work) | {"read": partial(target.copy_, source)}
@@ -165,15 +177,18 @@ def _print(row: dict[str, Any]) -> None:
 
 
 def run(rounds: int, trial: bool) -> Iterator[dict[str, Any]]:
-    """A `trial` takes tiny tensors, and the CPU if there is no GPU. Its times mean nothing."""
-    device, card = "cpu", "no GPU"
+    """Times every case, prints a table, and yields its rows.
+
+    A `trial` takes tiny tensors, and the CPU if there is no GPU. Its times mean nothing.
+    """
+    device, gpu = "cpu", "no GPU"
     if torch.cuda.is_available():
-        device, card = "cuda", f"{torch.cuda.get_device_name()}, {info.device_paths()['cuda:0']}"
+        device, gpu = "cuda", f"{torch.cuda.get_device_name()}, {info.device_paths()['cuda:0']}"
     elif not trial:
         raise ValueError("the gpu benchmark needs a CUDA device, and torch sees none")
     if trial:
-        card += "; a trial on tiny tensors"
-    print(card)
+        gpu += "; a trial on tiny tensors"
+    print(gpu)
     print_header("gradients", "case", "clock", "ms", "reads", "× faster: torch", "× faster: NeMo")
 
     # Compiling takes longest, so it comes last. For hundreds of tensors it would take minutes.
@@ -181,7 +196,7 @@ def run(rounds: int, trial: bool) -> Iterator[dict[str, Any]]:
     rows += [(gradients, *case) for gradients in BILLIONS for case in COMPILED_CASES.items()]
     failures = 0
     for gradients, name, case in rows:
-        labels = {"card": card, "gradients": gradients.name, "case": name}
+        labels = {"gpu": gpu, "gradients": gradients.name, "case": name}
         if trial:
             gradients = gradients._replace(tensors=min(gradients.tensors, 2), shape=(8, 64))
         try:

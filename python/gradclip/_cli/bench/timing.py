@@ -54,8 +54,11 @@ def in_turn(
 
 
 def paired(times: Mapping[str, list[float]]) -> dict[str, float]:
-    """The first contender's median, and for the others, that times their median ratio to it within
-    a round. The first round only warms up."""
+    """Returns each contender's seconds, without the first round, which only warms up.
+
+    The first contender gets its median. Each other contender gets that median times its own median
+    ratio to the first within a round.
+    """
     base = next(iter(times.values()))[1:]
     return {
         name: statistics.median(base) * statistics.median(map(truediv, seconds[1:], base))
@@ -72,9 +75,24 @@ def gpt2_shapes() -> list[tuple[int, ...]]:
     return [(50257, width), (1024, width), *block * 12, (width,), (width,)]
 
 
+def _gradient(shape: tuple[int, ...], generator: torch.Generator, *, heavy_tailed: bool) -> Tensor:
+    """Returns seeded float32 values on the generator's device."""
+    values = torch.randn(shape, generator=generator, device=generator.device).mul_(0.01)
+    if heavy_tailed:
+        # Each row gets a log-normal scale, as the rows of an output layer's gradient follow their
+        # tokens' probabilities. The largest scales are capped, so the norm stays near the others'.
+        rows = (shape[0],) + (1,) * (len(shape) - 1)
+        exponents = torch.randn(rows, generator=generator, device=generator.device)
+        values.mul_(exponents.mul_(3).sub_(6).clamp_(max=6).exp2_())
+    return values
+
+
 class Workload:
-    """Parameters with seeded normal gradients, which `refill` restores. There is one buffer for
-    each shape. It is one gradient, unless `split` cuts it up. Several dtypes take turns."""
+    """Parameters with seeded gradients, which `refill` restores.
+
+    There is one buffer for each shape. Each buffer is one gradient, unless `split` cuts it up.
+    Several dtypes take turns. The values are Gaussian, unless `heavy_tailed` is set.
+    """
 
     def __init__(
         self,
@@ -82,11 +100,13 @@ class Workload:
         dtype: torch.dtype | Sequence[torch.dtype],
         device: str = "cpu",
         split: Callable[[Tensor], Sequence[Tensor]] = lambda buffer: [buffer],
+        *,
+        heavy_tailed: bool = False,
     ) -> None:
         generator = torch.Generator(device).manual_seed(0)
         dtypes = cycle([dtype] if isinstance(dtype, torch.dtype) else dtype)
         self._saved = [
-            torch.randn(shape, generator=generator, device=device).mul_(0.01).to(next(dtypes))
+            _gradient(shape, generator, heavy_tailed=heavy_tailed).to(next(dtypes))
             for shape in shapes
         ]
         self.buffers = [saved.clone() for saved in self._saved]
