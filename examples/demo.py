@@ -24,6 +24,9 @@ import gradclip
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 RANKS = min(2, torch.cuda.device_count()) if DEVICE == "cuda" else 2
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+LAST_BARRIER: list[dist.Work] = []
 
 
 def load(name: str | None) -> tuple[nn.Module, Tensor]:
@@ -106,6 +109,8 @@ def run_rank(rank: int, store: str, backend: str, name: str | None, steps: int) 
     torch.set_num_threads(max(1, torch.get_num_threads() // RANKS))
     dist.init_process_group(backend, store, world_size=RANKS, rank=rank)
     train(name, steps, lambda line: print(line, flush=True) if rank == 0 else None)
+    LAST_BARRIER.append(dist.barrier(async_op=True))
+    LAST_BARRIER[0].wait()
     dist.destroy_process_group()
 
 

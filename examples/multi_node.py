@@ -32,4 +32,11 @@ for step in range(3):
     optimizer.step()
     optimizer.zero_grad()
     print(f"step {step}: norm {norm.item()}, gathered {reference.float().item()}\n", end="")
+
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+barriers = []
+for group in (dist.group.WORLD, *mesh.get_all_groups()):
+    barriers.append(dist.barrier(group, async_op=True))
+    barriers[-1].wait()
 dist.destroy_process_group()

@@ -10,6 +10,7 @@ import sys
 import tempfile
 
 import torch
+import torch.distributed as dist
 from datasets import Dataset
 from peft import LoraConfig
 from trl import SFTConfig, SFTTrainer
@@ -51,3 +52,10 @@ with tempfile.TemporaryDirectory() as folder:
     )
     gradclip.attach(trainer, trace=True, layers="auto", log=sys.argv[1])
     trainer.train()
+
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+if dist.is_initialized():
+    barrier = dist.barrier(async_op=True)
+    barrier.wait()
+    dist.destroy_process_group()

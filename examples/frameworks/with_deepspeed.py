@@ -2,6 +2,7 @@
 
 import deepspeed
 import torch
+import torch.distributed as dist
 
 import gradclip
 
@@ -18,3 +19,12 @@ for batch in torch.randn(8, 4, 8, device=engine.device):
     engine.backward((engine(batch) - 5).square().mean())
     engine.step()
 print(handle.report)
+
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+if __name__ == "__main__":
+    barriers = []
+    for group in (dist.group.WORLD, engine.data_parallel_group):
+        barriers.append(dist.barrier(group, async_op=True))
+        barriers[-1].wait()
+    dist.destroy_process_group()

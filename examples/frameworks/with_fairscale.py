@@ -18,4 +18,9 @@ for batch in torch.randn(8, 4, 8):
     optimizer.step()
     model.zero_grad()
 print(handle.report)
+
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+barrier = dist.barrier(async_op=True)
+barrier.wait()
 dist.destroy_process_group()

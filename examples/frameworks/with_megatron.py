@@ -52,3 +52,4 @@ if __name__ == "__main__":
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     torch.distributed.init_process_group()
     print(train().report)
+    torch.distributed.destroy_process_group()

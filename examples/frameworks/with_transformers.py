@@ -3,6 +3,7 @@
 import tempfile
 
 import torch
+import torch.distributed as dist
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 import gradclip
@@ -15,3 +16,10 @@ with tempfile.TemporaryDirectory() as folder:
     handle = gradclip.attach(trainer)
     trainer.train()
 print(handle.report)
+
+# A Gloo thread that frees a tensor as Python exits aborts the process. A barrier's handle keeps
+# the last collectives' tensors alive, so it is stored in a global.
+if dist.is_initialized():
+    barrier = dist.barrier(async_op=True)
+    barrier.wait()
+    dist.destroy_process_group()
