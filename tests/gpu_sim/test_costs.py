@@ -64,8 +64,8 @@ def test_one_odd_tensor_beside_a_large_model(odd, path, monkeypatch):
     if odd == "strided":
         parameters[-1].grad = torch.empty(2 * WIDE, device="cuda")[::2]
     if odd == "agc":
-        clipper = gradclip.Clipper(parameters, gradclip.AGC())
-        cost = cost_of(lambda: clipper.prepare().hand_off())
+        attachment = gradclip.Attachment(gradclip.AGC())
+        cost = cost_of(lambda: attachment.prepare("main", parameters).hand_off())
     else:
         cost = cost_of(lambda: gradclip.clip_grad_norm_(parameters, 1, 2 + (odd == "order 3")))
     assert cost.peak_bytes < 64 * MIB and cost.waits <= (odd == "agc")

@@ -29,8 +29,9 @@ from gradclip._layout.sharding import AveragedOver, Layout, ReplicatedOver, Scop
 from gradclip._pickles import public
 from gradclip._rules import Rules
 from gradclip._rules.running import RunningRule, running
-from gradclip._torch.batch_norm import RunningStatistics
+from gradclip._torch.batch_norm import RunningStatistics, remember_statistics
 from gradclip._torch.compiler import never_traced
+from gradclip._torch.consumed import ConsumedGradientCheck
 from gradclip._torch.groups import ranks_in
 from gradclip._torch.optimizers import are_fused, parameter_lists
 from gradclip._torch.parameters import Parameters, ParamsAndGrads
@@ -143,7 +144,7 @@ class Clipper:
         )
         trace_options = TraceOptions.of(trace, save_inputs, max_saved_inputs)
         self._set_up(_with_stages(settings, stage_group), items, names)
-        self._save_statistics()
+        self._look_at_model()
         if trace_options is not None:
             self._tracer = Tracer(trace_options)
             self._tracer.watch(self._planner)
@@ -153,6 +154,7 @@ class Clipper:
     def _set_up(self, settings: Settings, items: list[Any], names: list[str]) -> None:
         self._settings = settings
         self._statistics = RunningStatistics()
+        self._consumed_check = ConsumedGradientCheck()
         self._tracer = None
         self._is_attached = False  # An `Attachment` sets this for its Clippers.
         self._unloaded_state: Mapping[str, Any] | None = None
@@ -203,8 +205,14 @@ class Clipper:
         if self._tracer is not None:
             self._tracer.watch(self._planner)
 
-    def _save_statistics(self) -> None:
-        """Saves BatchNorm's statistics, so that they can be restored after a bad first batch."""
+    def _look_at_model(self) -> None:
+        """Records how the model is before the next batch.
+
+        BatchNorm's statistics can then be restored if that batch produces NaN, and an optimizer
+        that steps during the backward pass shows in the weights.
+        """
+        self._consumed_check.watch(self._planner.parameters())
+        remember_statistics(self.model)
         self._statistics.look_for_layers(self.model, plan=object())
         self._statistics.save(restore_nonfinite=False)
 
@@ -524,7 +532,7 @@ class Clipper:
             strict = self._settings.strict
         if self._state.load_from_checkpoint(state, strict=strict):
             self._checks.restart()
-            self._save_statistics()
+            self._look_at_model()
         self._emit_warnings()
 
     def flush(self) -> None:

@@ -1,6 +1,7 @@
 """Steps with a closure. Each evaluation of the closure is clipped before the optimizer sees it."""
 
 import copy
+import dataclasses
 import inspect
 import weakref
 from collections import defaultdict
@@ -48,8 +49,13 @@ def step_with_closure(
     losses = []
 
     def evaluate_and_decide() -> PendingClip:
-        with torch.enable_grad():
-            losses.append(closure())
+        try:
+            with torch.enable_grad():
+                losses.append(closure())
+        except Exception as error:
+            # Other ranks may be waiting for this rank's norm. Deciding tells them, and raises.
+            decide(dataclasses.replace(options, closure_error=error))
+            raise
         return decide(options)
 
     first = decide(options) if starts_from_gradients else evaluate_and_decide()

@@ -13,6 +13,8 @@ written them.
 
 import dataclasses
 import functools
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,6 +39,7 @@ from gradclip._torch.marks import BackwardMark, GradientMark, WeightMark
 from gradclip._torch.optimizers import Undo, gradients_of, parameters_of
 from gradclip._torch.parameters import ParamsAndGrads
 from gradclip._torch.scaler import LossScale, is_stepped_by_scaler, scale_left_on
+from gradclip._torch.tensors import is_capturing
 
 if TYPE_CHECKING:
     from gradclip._clip.clipper import Clipper
@@ -58,6 +61,8 @@ class StepOptions:
     stepped: bool = True
     # The call is `Clipper.step`, so the optimizers step as soon as the step is decided.
     steps_now: bool = False
+    # The closure has raised this. It is raised again once the other ranks know.
+    closure_error: Exception | None = None
 
 
 class Step:
@@ -123,7 +128,8 @@ class Step:
         After `clip` the user may step the optimizer by hand, and call `Clipper.step` in a later
         iteration. Those are two steps, and only the weights can show it.
         """
-        self._weights = WeightMark(parameters, grads)
+        trained = [i for i in range(len(parameters)) if grads[i] is not None]
+        self._weights = WeightMark(parameters, trained)
 
     def is_continued_by(self, options: StepOptions) -> bool:
         """Returns whether a call may belong to this step. `compare` then says whether it does."""
@@ -170,6 +176,9 @@ class PendingClip:
     later decision, or if this rank's gradients have been replaced or changed meanwhile. Call
     `refresh` after changing them. The three also raise RuntimeError once `max_skips` steps in a
     row have been skipped.
+
+    To notice every change, `prepare` and these methods each read this rank's gradients once more,
+    and wait for the GPU. `Clipper.step` and `Clipper.clip` need neither.
 
     Attributes:
         report: The step's report.
@@ -244,8 +253,19 @@ class PendingClip:
         """
         clipper, options = self._clipper, self._options
         orders = clipper._orders
+        if options.closure_error is not None:
+            _warn_of_closure_error(options.closure_error, plan)
+            return _Arguments(orders, error=options.closure_error)
         try:
             orders = clipper._choose_rules(self._rule_for_call(earlier), call)
+            if earlier is None and clipper._reads_grad(options):
+                clipper._consumed_check.run(
+                    found,
+                    self.optimizers,
+                    local_norm_now,
+                    follows_backward=clipper._is_attached,
+                    is_sharded=plan.communicates,
+                )
             _check_optimizers(options, found)
             fields = checked_fields(options.fields) if options.fields else ()
             if options.scaler is None or not options.scaler.is_enabled():
@@ -333,8 +353,9 @@ class PendingClip:
         self._in_model: int = found.tensors.in_model
         self._unwritten: ParamsAndGrads | None = found
         self._is_left_scaled = False
-        # These two are set only if the caller's code runs between the decision and the writes.
+        # These are set only if the caller's code may run between the decision and the step.
         self._fingerprint: int | None = None
+        self._local_norm: float | None = None
         self._storages: list[Tensor] = []
 
     def _trace(
@@ -367,8 +388,18 @@ class PendingClip:
         """
         if self._unwritten is not None:
             tensors = self._unwritten.tensors
-            self._fingerprint = _native.fingerprint(tensors.grads)
+            self._mark_gradients(tensors.grads)
             self._storages = [grad.detach() for grad in tensors.locals if grad is not None]
+
+    def _mark_gradients(self, grads: list[Tensor | None]) -> None:
+        """Records what `_check_is_current` compares.
+
+        Autograd does not see a write through ``.data``, so only reading the gradients shows one.
+        Adapters are spared that read: they call `refresh` wherever a user's code may have run.
+        """
+        self._fingerprint = _native.fingerprint(grads)
+        if not self._clipper._is_attached and not is_capturing():
+            self._local_norm = local_norm_now(grads)
 
     @never_traced
     def refresh(self) -> "PendingClip":
@@ -410,12 +441,19 @@ class PendingClip:
             )
         if self._fingerprint is None:
             return
-        if _native.fingerprint(self._present_gradients()) != self._fingerprint:
+        self._decision.follow_stream()
+        grads = self._present_gradients()
+        if _native.fingerprint(grads) != self._fingerprint or not self._has_same_norm(grads):
             raise RuntimeError(
                 "The gradients have changed since this clip was decided. Call its refresh(), or "
                 "clipper.step(), which decide again."
             )
-        self._decision.follow_stream()
+
+    def _has_same_norm(self, grads: list[Tensor | None]) -> bool:
+        if self._local_norm is None:
+            return True
+        norm = local_norm_now(grads)
+        return norm == self._local_norm or (math.isnan(norm) and math.isnan(self._local_norm))
 
     @never_traced
     def apply(self, unscale: bool = True) -> Report:
@@ -443,7 +481,7 @@ class PendingClip:
             grads = self._unwritten.tensors.grads
         self._write(unscale=unscale, steps_now=False)
         if self._fingerprint is not None:
-            self._fingerprint = _native.fingerprint(grads)
+            self._mark_gradients(grads)
 
         self._step.record_writes(grads[: self._in_model])
         if self._decision.is_rejected:
@@ -561,7 +599,7 @@ class PendingClip:
             False
         """
         # torch.compile may trace this method, so that the optimizer's own step stays compiled.
-        optimizers, undo = self._before_optimizers(only)
+        optimizers, undo = self._before_optimizers(only, has_own_step=step is not None)
         try:
             for optimizer in optimizers:
                 if step is None:
@@ -575,7 +613,9 @@ class PendingClip:
         return self._finish_step(update_scaler)
 
     @never_traced
-    def _before_optimizers(self, only: Optimizer | None) -> tuple[list[Optimizer], list[Undo]]:
+    def _before_optimizers(
+        self, only: Optimizer | None, *, has_own_step: bool
+    ) -> tuple[list[Optimizer], list[Undo]]:
         """Makes the writes. Returns the optimizers to step, and what to undo afterwards."""
         optimizers = self._chosen_optimizers(only)
         waiting = self._step.waiting_optimizers
@@ -598,7 +638,9 @@ class PendingClip:
                     waiting[id(other)] = GradientMark(gradients_of(other))
             takes_step = not self.report.skipped
         else:
-            takes_step = self._write_for_all_optimizers(undo)
+            # A user's step function may read the gradients. An adapter's only calls the optimizer.
+            may_fuse = self._clipper._is_attached or not has_own_step
+            takes_step = self._write_for_all_optimizers(undo, may_fuse=may_fuse)
 
         if self._loss_scale is not None:
             self._loss_scale.record_stepping(optimizers)
@@ -616,7 +658,7 @@ class PendingClip:
             raise ValueError("only= takes one of the optimizers that were given to prepare().")
         return [only]
 
-    def _write_for_all_optimizers(self, undo: list[Undo]) -> bool:
+    def _write_for_all_optimizers(self, undo: list[Undo], *, may_fuse: bool) -> bool:
         """Writes the gradients, or leaves that to fused optimizers. Returns whether to step.
 
         If a device has decided, the optimizers may be stepped and then skip by themselves.
@@ -629,7 +671,8 @@ class PendingClip:
             self.report.ready = False
             return True
 
-        finish = self._clipper._engine.choose_finish(decision, self._fused_support())
+        support = self._fused_support() if may_fuse else FusedSupport.NONE
+        finish = self._clipper._engine.choose_finish(decision, support)
         if finish is Finish.SKIP:
             if self._unwritten is not None:
                 self._after_writes(has_written=False, is_unscaled=False, steps_now=True)
@@ -799,6 +842,16 @@ def _check_optimizers(options: StepOptions, found: ParamsAndGrads) -> None:
         raise ValueError(
             "The optimizer has none of the Clipper's parameters. Build both after wrapping the "
             "model. If the optimizer has master weights, give those to the Clipper."
+        )
+
+
+def _warn_of_closure_error(error: Exception, plan: Plan) -> None:
+    """Shows the error at once. The other ranks may be stuck in the closure's own collectives."""
+    if plan.communicates:
+        warnings.warn(
+            f"The closure has raised {error!r} on this rank. gradclip tells the other ranks, and "
+            "then raises that error.",
+            stacklevel=1,
         )
 
 

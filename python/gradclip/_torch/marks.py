@@ -42,7 +42,7 @@ class GradientMark:
 
 
 class WeightMark:
-    """Tells whether an optimizer has stepped, by watching three of the trained parameters.
+    """Tells whether an optimizer has stepped, by watching three of the given parameters.
 
     Autograd does not see the writes of fused optimizers, or writes through `.data`. So a few
     elements of the three parameters are kept as well.
@@ -50,8 +50,8 @@ class WeightMark:
 
     __slots__ = ("_count", "_fingerprint", "_places", "_sample")
 
-    def __init__(self, parameters: list[Tensor], grads: list[Tensor | None]) -> None:
-        trained = [i for i in range(len(parameters)) if grads[i] is not None]
+    def __init__(self, parameters: list[Tensor], trained: Sequence[int]) -> None:
+        """`trained` holds the indices of the parameters that a step would move."""
         self._places = []
         if trained:
             self._places = sorted({trained[0], trained[len(trained) // 2], trained[-1]})

@@ -65,17 +65,36 @@ def are_fused(optimizers: Sequence[Optimizer]) -> bool:
     """Returns whether all the optimizers can be trusted to heed `grad_scale` and `found_inf`.
 
     Only torch's own fused steps are trusted. A wrapper may claim to be fused and ignore the two
-    tensors, and a hook would see unclipped gradients.
+    tensors. A hook, or a wrapper around the `step` method, would see unclipped gradients.
     """
     for optimizer in optimizers:
-        step = getattr(type(optimizer), "step", None)
-        if step is None or not step.__module__.startswith("torch.optim."):
+        if not isinstance(optimizer, Optimizer):
             return False
         if vars(optimizer).get("_step_supports_amp_scaling") is not True:
+            return False
+        if not _runs_only_torchs_step(optimizer):
             return False
         if not all(group["fused"] for group in optimizer.param_groups):
             return False
     return not exposed_to_hooks(optimizers)
+
+
+def _runs_only_torchs_step(optimizer: Optimizer) -> bool:
+    """Returns whether `optimizer.step` is torch's, wrapped by none but torch and gradclip.
+
+    A learning-rate scheduler wraps it, for example. `functools.wraps` copies `__module__`, so each
+    wrapper's globals tell where it was written.
+    """
+    if not type(optimizer).step.__module__.startswith("torch.optim."):
+        return False
+    function: object = optimizer.step
+    module = ""
+    while function is not None:
+        module = getattr(function, "__globals__", {}).get("__name__", "")
+        if not module.startswith(("torch.", "gradclip.")):
+            return False
+        function = getattr(function, "__wrapped__", None)
+    return module.startswith("torch.optim.")
 
 
 def ids_of_ready_parameters(optimizers: Sequence[Optimizer]) -> set[int] | None:

@@ -1,11 +1,13 @@
 """One optimizer step is one decision, one unscaling and one log line, whatever happens in it."""
 
 import copy
+import functools
 import json
 import math
 import pickle
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -349,3 +351,67 @@ def test_a_model_can_be_converted_after_clip(monkeypatch):
     clipper = Clipper(model, Norm(1))
     clipper.clip()
     assert_close(model.double()[0].grad, [0.6, 0.8])
+
+
+@pytest.mark.parametrize("finish", ["apply", "step", "hand_off"])
+@pytest.mark.parametrize("applied", [False, True])
+@pytest.mark.parametrize("factor", [1000, math.nan])
+def test_a_write_through_data_after_prepare(finish, applied, factor):
+    parameter = with_grad([3, 4])
+    pending = Clipper(parameter, Norm(1)).prepare(sgd(parameter))
+    if applied:
+        pending.apply()
+    parameter.grad.data.mul_(factor)
+    with pytest.raises(RuntimeError, match="gradients have changed"):
+        getattr(pending, finish)()
+    assert parameter.tolist() == [0, 0]
+    pending.refresh().step()
+    assert_close(parameter, [0, 0] if math.isnan(factor) else [-0.6, -0.8])
+
+
+@pytest.mark.parametrize("place", ["instance", "class", "below a scheduler", "attached", "step="])
+def test_a_wrapper_on_a_fused_step_sees_clipped_gradients(place, monkeypatch):
+    parameter, seen = with_grad([3, 4]), []
+    optimizer = sgd(parameter, fused=True)
+    original = torch.optim.SGD.step
+
+    @functools.wraps(original)
+    def wrapper(self):
+        seen.append(parameter.grad.norm().item())
+        return original(self)
+
+    if place == "class":
+        monkeypatch.setattr(torch.optim.SGD, "step", wrapper)
+    elif place != "step=":
+        optimizer.step = types.MethodType(wrapper, optimizer)
+    if place == "below a scheduler":
+        torch.optim.lr_scheduler.ConstantLR(optimizer, factor=1)
+    if place == "attached":
+        gradclip.attach(optimizer, rule=Norm(1))
+    clipper = Clipper(parameter, Norm(1))
+    for _ in range(2):
+        parameter.grad = torch.tensor([3.0, 4.0], device=DEVICE)
+        if place == "attached":
+            optimizer.step()
+        else:
+            clipper.step(optimizer, step=wrapper if place == "step=" else None)
+    assert seen == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("loads", ["before", "after", "in mid-run"])
+def test_loaded_statistics_outlast_a_bad_batch(loads):
+    model = nn.BatchNorm1d(2).to(DEVICE)
+    loaded = {name: value + 5 for name, value in model.state_dict().items()}
+    if loads == "before":
+        model.load_state_dict(loaded)
+    clipper, optimizer = Clipper(model, Norm(1)), torch.optim.SGD(model.parameters())
+    if loads == "in mid-run":
+        model(torch.randn(4, 2).to(DEVICE)).sum().backward()
+        clipper.step(optimizer)
+    if loads != "before":
+        model.load_state_dict(loaded)
+    model(torch.full((4, 2), math.nan, device=DEVICE)).sum().backward()
+    assert clipper.step(optimizer).skipped
+    torch.testing.assert_close(model.state_dict(), loaded, rtol=0, atol=0)
+    assert b"gradclip" not in pickle.dumps(model)
+    copy.deepcopy(model).load_state_dict(loaded)
