@@ -39,6 +39,53 @@ def test_equal_runs_agree(tmp_path, compare):
     assert status == 0 and "(norms and layers)\nthe runs agree within 1%" in text
 
 
+def test_it_says_that_it_has_compared_only_norms(tmp_path, compare):
+    a, b = train(tmp_path / "a"), train(tmp_path / "b", loss_factor=-1)
+    assert "only norms were compared" in compare(a, b, "--to", 1)[1]
+    assert result_of(compare, a, b, "--to", 1)["directions_compared"] is False
+
+
+def constant_gradients(log, sizes, frozen=(), **options):
+    model = nn.ModuleDict({name: nn.Linear(1, 1, bias=False) for name in sizes})
+    for name in frozen:
+        model[name].requires_grad_(False)
+    clipper = gradclip.Clipper(model, log=log, **options)
+    for step in range(1, 4):
+        for name in sizes.keys() - frozen:
+            model[name].weight.grad = torch.full((1, 1), float(sizes[name] * step))
+        clipper.clip()
+    clipper.flush()
+    return log
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "options", "name"),
+    [
+        (3, 0.01, {"layers": 1}, "odd"),
+        (3, 0.01, {"layers": ["l*", "odd*"]}, "odd*"),
+        (3, 0.01, {}, "odd.weight"),
+        (200, 1.5, {}, "odd.weight"),
+    ],
+)
+def test_a_layer_frozen_in_one_run_is_named(tmp_path, compare, count, size, options, name):
+    sizes = {"odd": size, **{f"l{i}": 1 + i / 1000 for i in range(count)}}
+    a = constant_gradients(tmp_path / "a", sizes, **options)
+    b = constant_gradients(tmp_path / "b", sizes, frozen={"odd"}, **options)
+    for result in (result_of(compare, a, b), result_of(compare, b, a)):
+        assert (result["parted_steps"], result["parting"]["step"]) == (0, 1)
+        assert list(result["parting"]["layers"]) == [name]
+    assert f"  {name}: {size} in A, " in compare(a, b)[1]
+
+
+@pytest.mark.parametrize("options", [{"layers": 1}, {}])
+@pytest.mark.parametrize("other", [{"renamed": 5}, {"q": 3, "k": 4}])
+def test_a_renamed_or_split_layer_is_not_missing(tmp_path, compare, options, other):
+    rest = {f"l{i}": 3.1 + i / 10 for i in range(8)}
+    a = constant_gradients(tmp_path / "a", {"qk": 5, **rest}, **options)
+    b = constant_gradients(tmp_path / "b", {**other, **rest}, **options)
+    assert compare(a, b)[0] == compare(b, a)[0] == 0
+
+
 def test_a_sum_where_a_mean_was_meant(tmp_path, compare):
     a, b = train(tmp_path / "a"), train(tmp_path / "b", loss_factor=8)
     result = result_of(compare, a, b, "--plot", tmp_path / "plot.svg")

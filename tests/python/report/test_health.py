@@ -15,9 +15,11 @@ from step_logs import line, noisy, write_log
         ([min(norm, 1.2) for norm in noisy([1] * 500, 0.2)], ["pinned"]),
         (noisy([9] * 50), ["always_clipped"]),
         (noisy([1] * 60 + [0] * 40), ["zeros"]),
+        (noisy([65536] * 50, 0.3), ["loss_scaled", "always_clipped"]),
+        (noisy([1] * 30 + [1e-4] * 300), ["collapse"]),
         ([round(norm, 2) for norm in noisy([0.3] * 500, 0.015)], []),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_the_norms_alone(tmp_path, summary, report, norms, expected):
     health = summary(write_log(tmp_path / "log", norms))["health"]
@@ -30,6 +32,11 @@ def test_what_was_not_measured_has_no_verdict(tmp_path, report):
     assert "none, since these norms have been clipped" in report(
         write_log(tmp_path / "b", [1] * 40)
     )
+
+
+def test_loss_scaled_norms_get_no_limit(tmp_path, report):
+    text = report(write_log(tmp_path / "log", noisy([65536] * 50, 0.3)))
+    assert "suggested limit: none, since these norms look loss-scaled" in text
 
 
 def test_a_limit_that_would_clip_every_step(tmp_path, report):

@@ -34,6 +34,21 @@ def test_spikes_skips_loss_and_layers(tmp_path, report, figures):
     assert np.nanmax(layers.collections[0].get_array(), axis=1).tolist() == [1, 20]
 
 
+def test_spikes_are_labelled_without_overlaps(tmp_path, report, figures):
+    culprit = {"rank": 3, "micro_batch": 1, "norm": 40.0, "ratio": 40.0}
+    spikes = {100: {"culprits": [culprit]}, 101: {"grew": {"$head_$": 30}}, 399: {}}
+    text = [line(i, 20.0, **spikes[i]) if i in spikes else line(i, 1.0) for i in range(1, 401)]
+    (tmp_path / "log").write_text("".join(text))
+    report(tmp_path / "log", "--plot", tmp_path / "plot.png")
+    labels = figures[0].axes[0].texts
+    assert [label.get_text() for label in labels] == [
+        "step 100\nrank 3, micro-batch 1",
+        "step 101\n$head_$",
+        "step 399",
+    ]
+    assert not labels[0].get_window_extent().overlaps(labels[1].get_window_extent())
+
+
 def test_a_bare_log_has_one_panel(tmp_path, report, figures):
     report(write_log(tmp_path / "log", [1, 2]), "--plot", tmp_path / "plot.svg")
     assert len(figures[0].axes) == 1 and "<svg" in (tmp_path / "plot.svg").read_text()

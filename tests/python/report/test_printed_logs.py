@@ -46,6 +46,10 @@ PRINTED = {
     "after clipping": "step={i} clipped_grad_norm=1.0 grad_norm={n} loss=1.5",
     "raw": '{{"step": {i}.0, "learning/grad_norm": 1.0, "learning/raw_grad_norm": {n}}}',
     "step of total": '{{"grad_norm": {n}, "global_step/max_steps": "{i}/40"}}',
+    "thousands in the total": "step {i:>6}/10,000 | loss 1.5 | gnorm {n} | 3,240 tok/s | eta 4m",
+    "words before each name": "Train: [{e}/4][{j}/10]\tTrain loss 1.5 (2)\tTrain grad_norm {n} (2)",
+    "spread": "Epoch {e:3d} Step {j:4d} | Loss: 1.5 | Grad Norm: {n}±0.31",
+    "global step": "\nGlobal step {i} grad_norm {n} loss_step: 1.5 step_time 0.4",
     "rows twice": '{{"grad_norm": {n}, "step": {i}}}\n{{"grad_norm": {n}, "step": {i}}}',
 }
 SETTINGS = "# first try\nsteps: 40\nclip_grad_norm: 1.0\n\n"

@@ -64,6 +64,24 @@ def test_a_lasting_shift_is_named_and_is_no_spike(tmp_path, summary, level):
     assert (found["spikes"], found["shifts"]) == ([], [{"step": 301, **near}])
 
 
+@pytest.mark.parametrize("steps_before", [15, 60, 300])
+def test_a_collapse_is_no_warm_up_and_sets_no_limit(tmp_path, summary, steps_before):
+    found = summary(write_log(tmp_path / "log", noisy([3] * steps_before + [1e-3] * 500, 0.1)))
+    assert (found["warm_up_until"], found["suggested_limit_doubt"]) == (None, "collapse")
+    assert f"after step {steps_before}," in found["health"]["collapse"]
+
+
+def test_a_long_and_mild_fall_is_a_decline():
+    found = find(np.array(noisy([max(1, 3 - i / 60) for i in range(300)])))
+    assert found.warm_up == 0 and found.trend.start > 2 * found.trend.end
+
+
+def test_steps_near_zero_do_not_hide_a_spike():
+    norms = np.array(noisy([1, 1, 0.004] * 30, 0.15))
+    norms[46] = 6
+    assert list(find(norms).spikes) == [46]
+
+
 def test_a_later_rise_does_not_cut_the_warm_up_short(tmp_path, summary):
     levels = [0.5 + 6 * math.exp(-i / 12) for i in range(240)] + [4] * 160
     found = summary(write_log(tmp_path / "log", noisy(levels)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradclip._cli.report.run import Array, Record, Run
+from gradclip._cli.report.run import Floats, Record, Run
 from gradclip._cli.report.spikes import Findings
 
 PERCENTILE = 95
@@ -10,7 +10,7 @@ FEWEST_STEPS = 20
 _WIDEST_RANGE = 2.5  # Between the highest and the lowest level that one limit can serve.
 
 
-def percentile(values: Array, percent: int) -> float | None:
+def percentile(values: Floats, percent: int) -> float | None:
     """One of the values, which it reorders."""
     if not len(values):
         return None
@@ -19,7 +19,7 @@ def percentile(values: Array, percent: int) -> float | None:
     return float(values[rank])
 
 
-def advise(run: Run, findings: Findings, window: slice, is_pinned: bool) -> Record:
+def advise(run: Run, findings: Findings, window: slice, health: dict[str, str]) -> Record:
     ordinary = run.norms > 0
     ordinary[list(findings.spikes)] = False
     if ordinary[max(window.start, findings.warm_up) : window.stop].any():
@@ -28,8 +28,8 @@ def advise(run: Run, findings: Findings, window: slice, is_pinned: bool) -> Reco
     doubt = None
     if len(norms) < FEWEST_STEPS:
         doubt = "too_few_steps"
-    elif is_pinned:
-        doubt = "pinned"
+    elif ailments := [name for name in ("pinned", "loss_scaled", "collapse") if name in health]:
+        doubt = ailments[0]
     elif findings.second_level:
         doubt = "two_levels"
     elif _level_changes(norms):
@@ -45,6 +45,6 @@ def advise(run: Run, findings: Findings, window: slice, is_pinned: bool) -> Reco
     }
 
 
-def _level_changes(norms: Array) -> bool:
+def _level_changes(norms: Floats) -> bool:
     parts = np.array_split(np.log(norms), min(10, len(norms) // FEWEST_STEPS + 1))
     return bool(np.ptp([np.median(part) for part in parts]) >= np.log(_WIDEST_RANGE))

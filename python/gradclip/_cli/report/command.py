@@ -5,14 +5,17 @@ Both raise ValueError or OSError for what the user can put right.
 
 import json
 import math
+import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from gradclip._cli.report import comparison, comparison_text, spikes, text
+from gradclip._cli.report import spikes, text
+from gradclip._cli.report.compare import alignment, comparison
+from gradclip._cli.report.compare import text as comparison_text
 from gradclip._cli.report.load import loaded
-from gradclip._cli.report.run import Record, Run
+from gradclip._cli.report.run import Run
 from gradclip._cli.report.summary import summarize
 
 
@@ -28,8 +31,13 @@ def _check_picture(picture: Path | None, *runs: Run) -> None:
         raise ValueError("--plot names the log itself")
 
 
-def _print(result: Record, lines: Iterable[str], as_json: bool) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False) if as_json else "\n".join(lines))
+def _print(result: Mapping[str, object], lines: Iterable[str], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+        return
+    # A field may hold characters that the terminal's encoding lacks.
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def report(arguments: Namespace) -> int:
@@ -50,7 +58,7 @@ def report(arguments: Namespace) -> int:
             from gradclip._cli.report.plot import plot
 
             plot(run, window, summary, replayed, picture)
-    _print(summary, text.lines(summary), arguments.json)
+    _print(summary, text.lines(summary), as_json=arguments.json)
     return 0
 
 
@@ -62,11 +70,11 @@ def compare(arguments: Namespace) -> int:
         raise ValueError("give --key once for both logs, or twice: for A, then for B")
     with loaded(arguments.a, keys[0]) as a, loaded(arguments.b, keys[-1]) as b:
         _check_picture(arguments.plot, a, b)
-        pair = comparison.align(a, b, arguments.first, arguments.last)
+        pair = alignment.align(a, b, arguments.first, arguments.last, arguments.tolerance)
         result = comparison.compare(pair, arguments.tolerance)
         if arguments.plot:
             from gradclip._cli.report.plot import plot_comparison
 
             plot_comparison(pair, result, arguments.plot)
-    _print(result, comparison_text.lines(result), arguments.json)
+    _print(result, comparison_text.lines(result), as_json=arguments.json)
     return 0 if result["agree"] else 1

@@ -23,6 +23,8 @@ def _files(folder: Path, depth: int = _DEPTH) -> Iterator[Path]:
 
 
 def _may_hold_a_norm(path: Path, key: str | None) -> bool:
+    if mlflow.is_database(path):
+        return True
     if path.suffix.lower() in _SOURCES or "\0" in lines.head(path, 16):
         return False
     head = lines.head(path, _HEAD)
@@ -43,7 +45,7 @@ def _candidates(folder: Path, key: str | None) -> dict[Path, detect.Format]:
                 continue
             metrics = mlflow.folder_of(path)
             is_in_run = metrics.name == "metrics" and metrics.is_relative_to(folder)
-            found[metrics if kind is detect.MLFLOW and is_in_run else path] = kind
+            found[metrics if kind is detect.MLFLOW_FILES and is_in_run else path] = kind
     return found
 
 

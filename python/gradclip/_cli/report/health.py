@@ -6,15 +6,17 @@ from collections import Counter
 import numpy as np
 
 from gradclip._cli.report import blame
-from gradclip._cli.report.run import Array, Run
+from gradclip._cli.report.run import Floats, Run
+from gradclip._cli.report.spikes import Findings
 
 _FEWEST_STEPS = 10
 _NEARLY_ALL = 0.9
 _PINNED_WITHIN = 0.005  # Gradients in bfloat16 are rounded after they are clipped.
 _SAMPLES = 50
+_LOSS_SCALED_FROM = 1000.0
 
 
-def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
+def notes(run: Run, findings: Findings, window: slice, limit: float | None) -> dict[str, str]:
     """Each finding's sentence, by its name."""
     norms = run.norms[window]
     found = {}
@@ -28,6 +30,16 @@ def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
         found["zeros"] = (
             f"the gradient is zero in {zeros / len(norms):.0%} of the steps: look for rewards that "
             "are equal within a group, labels that are all masked, or underflow"
+        )
+    if (norms > 0).any() and (median := np.median(norms[norms > 0])) >= _LOSS_SCALED_FROM:
+        found["loss_scaled"] = (
+            f"the norms look loss-scaled, with a median of {median:.3g}. If the run uses a "
+            "GradScaler, call scaler.unscale_(optimizer) before clipping"
+        )
+    if (collapse := findings.collapse) and window.start < collapse.at < window.stop:
+        found["collapse"] = (
+            f"the norm collapses after step {run.steps[collapse.at - 1]}, from "
+            f"{collapse.before:.3g} to {collapse.after:.3g}, and does not recover"
         )
     if len(norms) < _FEWEST_STEPS:
         return found
@@ -47,7 +59,7 @@ def notes(run: Run, window: slice, limit: float | None) -> dict[str, str]:
     return found
 
 
-def _pinned(norms: Array) -> str | None:
+def _pinned(norms: Floats) -> str | None:
     """Norms that were clipped before they were measured crowd at the top."""
     top = norms.max(initial=0)
     at_top = np.count_nonzero(norms >= top * (1 - _PINNED_WITHIN))

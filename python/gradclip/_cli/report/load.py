@@ -27,7 +27,6 @@ def _load(path: Path, key: str | None) -> Run:
     except MemoryError:
         raise ValueError(f"{path} is too large for the memory that is free") from None
     run.norms[np.isinf(run.norms)] = np.nan
-    run.drop_abandoned_steps()
     return run
 
 

@@ -4,7 +4,9 @@ or two runs beside each other."""
 import io
 import math
 import warnings
-from itertools import pairwise
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +14,21 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from gradclip._cli.report import blame
-from gradclip._cli.report.comparison import Pair
-from gradclip._cli.report.run import Array, Record, Run
+from gradclip._cli.report.compare.alignment import Pair
+from gradclip._cli.report.run import Floats, Record, Run
 from gradclip._cli.report.text import shown
 
 _MOST_POINTS = 1000
 _MOST_HEAT_COLUMNS = 300  # Each is then a few pixels wide.
 _MOST_LABELS = 24
+_MOST_SPIKE_LABELS = 12
 _DRAWABLE = (1e-100, 1e100)
 
 
-def plot(run: Run, window: slice, summary: Record, replayed: Array | None, path: Path) -> None:
+def plot(run: Run, window: slice, summary: Record, replayed: Floats | None, path: Path) -> None:
     """`replayed` has a replayed rule's limit for each step in the window."""
     steps = run.steps[window]
     losses = None if run.losses is None else run.losses[window]
@@ -44,6 +48,7 @@ def plot(run: Run, window: slice, summary: Record, replayed: Array | None, path:
         panel.set_xmargin(0.01)
     panels[0].set_title(shown(run.source.name), parse_math=False)
     panels[-1].set_xlabel("step")
+    _label_spikes(figure, panels[0], summary["spikes"])
     _save(figure, path)
 
 
@@ -67,20 +72,27 @@ def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
     _save(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
-    picture = io.BytesIO()  # A failure to draw leaves no half-written file.
+@contextmanager
+def _ignoring_missing_glyphs() -> Iterator[None]:
+    """A name in the log may have characters that the font lacks."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _save(figure: Figure, path: Path) -> None:
+    picture = io.BytesIO()  # A failure to draw leaves no half-written file.
+    with _ignoring_missing_glyphs():
         figure.savefig(picture, format=path.suffix[1:].lower() or "png", dpi=110)
     path.write_bytes(picture.getvalue())
 
 
-def _bounds(count: int, most: int) -> Array:
+def _bounds(count: int, most: int) -> Floats:
     """Cuts the steps into at most `most` stretches."""
     return np.linspace(0, count, min(count, most) + 1).astype(int)
 
 
-def _curve(axes: Axes, steps: Array, values: Array, color: str, label: str = "") -> None:
+def _curve(axes: Axes, steps: Floats, values: Floats, color: str, label: str = "") -> None:
     """A long run is drawn as the band from each stretch's least value to its greatest."""
     starts = _bounds(len(steps), _MOST_POINTS)[:-1]
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
@@ -90,18 +102,18 @@ def _curve(axes: Axes, steps: Array, values: Array, color: str, label: str = "")
     axes.plot(x, high, color=color, linewidth=0.8, marker="." * (len(x) < 100), label=label)
 
 
-def _mark_nonfinite(axes: Axes, steps: Array, color: str) -> None:
+def _mark_nonfinite(axes: Axes, steps: Floats, color: str) -> None:
     if len(steps):
         heights, top = np.full(len(steps), 0.98), axes.get_xaxis_transform()
         axes.plot(steps, heights, "v", color=color, ms=4, transform=top, label="non-finite")
 
 
-def _positive(values: Array) -> Array:
+def _positive(values: Floats) -> Floats:
     return np.where(values > 0, values.astype(float).clip(*_DRAWABLE), np.nan)
 
 
 def _draw_norms(
-    axes: Axes, run: Run, window: slice, summary: Record, replayed: Array | None
+    axes: Axes, run: Run, window: slice, summary: Record, replayed: Floats | None
 ) -> None:
     steps, norms = run.steps[window], run.norms[window]
     if (norms > 0).any():
@@ -132,15 +144,61 @@ def _draw_norms(
         axes.plot(steps[skipped], norms[skipped], "x", color="k", markersize=4, label="skipped")
     _mark_nonfinite(axes, steps[nonfinite], "k")
     axes.set_ylabel("gradient norm")
-    axes.margins(y=0.08)
+    axes.margins(y=0.2 if summary["spikes"] else 0.08)  # The labels need room.
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _layer_growth(run: Run, window: slice) -> tuple[list[str], Array, Array]:
+def _spike_label(spike: Record) -> str:
+    """Returns the spike's step, and on a second line its culprit or the layer that grew most."""
+    culprits = spike.get("culprits", [])
+    layers = spike.get("layers", {})
+    label = f"step {spike['step']}"
+    if culprits:
+        label += f"\nrank {culprits[0]['rank']}, micro-batch {culprits[0]['micro_batch']}"
+        if len(culprits) > 1:
+            label += f", and {len(culprits) - 1} more"
+    elif layers:
+        label += f"\n{shown(next(iter(layers)))[-30:]}"
+    return label
+
+
+def _label_spikes(figure: Figure, axes: Axes, spikes: list[Record]) -> None:
+    """Labels the worst spikes. A label is left out only if it finds no free place."""
+    if not spikes:
+        return
+    with _ignoring_missing_glyphs():
+        figure.draw_without_rendering()  # The labels' places depend on the final layout.
+        frame = axes.get_window_extent()
+        taken: list[Bbox] = []
+        for spike in spikes[:_MOST_SPIKE_LABELS]:
+            height = min(max(spike["grad_norm"], _DRAWABLE[0]), _DRAWABLE[1])
+            label = axes.annotate(
+                _spike_label(spike),
+                (spike["step"], height),
+                xytext=(0, 0),
+                textcoords="offset points",
+                fontsize=7,
+                color="C3",
+                verticalalignment="center",
+                parse_math=False,
+                in_layout=False,
+            )
+            for rise, side in product((0, -19, 19, -38), ("left", "right")):
+                label.set(horizontalalignment=side, position=(8 if side == "left" else -8, rise))
+                box = label.get_window_extent()
+                is_inside = frame.contains(*box.min) and frame.contains(*box.max)
+                if is_inside and not box.count_overlaps(taken):
+                    taken.append(box)
+                    break
+            else:
+                label.remove()
+
+
+def _layer_growth(run: Run, window: slice) -> tuple[list[str], Floats, Floats]:
     """Each layer's norm over its own median, by stretch. A stretch shows its worst step."""
     steps, norms = run.steps[window], run.norms[window]
     bounds = _bounds(len(steps), _MOST_HEAT_COLUMNS)
-    rows: dict[str, Array] = {}
+    rows: dict[str, Floats] = {}
     for column, (start, stop) in enumerate(pairwise(bounds)):
         record = run.record(
             window.start + start + np.nan_to_num(norms[start:stop], nan=-1).argmax()
@@ -155,7 +213,7 @@ def _layer_growth(run: Run, window: slice) -> tuple[list[str], Array, Array]:
     return list(rows), np.array(list(rows.values())), edges
 
 
-def _draw_layers(axes: Axes, names: list[str], heat: Array, edges: Array) -> None:
+def _draw_layers(axes: Axes, names: list[str], heat: Floats, edges: Floats) -> None:
     colours = colormaps["RdBu_r"].with_extremes(bad="black")
     mesh = axes.pcolormesh(
         edges, np.arange(len(names) + 1) - 0.5, heat, cmap=colours, norm=LogNorm(1 / 30, 30)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradclip._cli.report.run import Array, Record, Run
+from gradclip._cli.report.run import Floats, Record, Run
 from gradclip._rules import Rule, replay
 from gradclip._rules.text import parse_rules, wants_limit
 
@@ -18,7 +18,7 @@ def rules_of(text: str, limit: float | None) -> list[Rule]:
 
 def replayed(
     rules: list[Rule], run: Run, window: slice, spikes: list[Record]
-) -> tuple[Record, Array]:
+) -> tuple[Record, Floats]:
     """The summary's `replay`, and each step's limit. The rules also learn from earlier steps."""
     outcome = np.array(replay(rules, run.norms[: window.stop].tolist()))[window]
     limits, skipped = outcome[:, 0], outcome[:, 1] > 0

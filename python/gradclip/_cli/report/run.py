@@ -1,81 +1,147 @@
-"""A training run as the report sees it, whatever file it came from."""
+"""A training run as the report sees it, whichever file it came from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Record: TypeAlias = dict[str, Any]
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+# One step's line of gradclip's log. Other tools may have edited the log, so no value's type is
+# known until it has been checked.
+Record: TypeAlias = dict[str, object]
 
 _COLUMNS = ("steps", "norms", "limits", "losses", "clipped", "skips", "mismatched", "blamed")
 
 
+class Rollback(TypedDict):
+    """A place where the run loaded a checkpoint."""
+
+    after_step: int
+    resumed_at: int
+
+
 @dataclass
 class Run:
-    """Each array has one entry for each logged step. None means that the log does not record it.
+    """The logged steps of a run. Each array has one entry for each logged step.
 
-    Layers and fields would take too much memory, so `record` fetches them for one step at a time.
+    Layers and fields would take too much memory, so they are read from the file on demand.
+
+    Attributes:
+        steps: The step numbers. They are the trainer's own wherever the log has those.
+        norms: The gradient norms, with NaN for a norm that was not finite.
+        read_record: Reads the step at a position in the file, with the keys of gradclip's log.
+        read_norms: Reads the norms under the key "layers" or "largest" for many positions.
+        key: The name of the norm's column.
+        limits: The clipping limits. Like the next arrays, it is None if the log lacks it.
+        losses: The losses.
+        clipped: Whether each step was clipped.
+        skips: An index into `skip_reasons` for each step, or 0 if the step was not skipped.
+        skip_reasons: The reasons for which steps were skipped.
+        mismatched: Whether replicas differed in each step.
+        blamed: Whether tracing found culprits in each step.
+        has_steps: False if the log has no step numbers, so that `steps` only counts the norms.
+        logs_every_step: True if the format never samples, whatever the distance between steps.
+        format: The name of the file's format.
+        source: The file or folder that was read.
+        notes: What the user should know about how the file was read.
+        rollbacks: The places where the step number went back.
     """
 
-    steps: Array
-    norms: Array  # NaN where the norm was not finite.
-    read_record: Callable[[int], Record]  # With the keys of gradclip's log.
-    key: str  # The name of the norm's column.
-    limits: Array | None = None
-    losses: Array | None = None
-    clipped: Array | None = None
-    skips: Array | None = None  # An index into `skip_reasons`; 0 for a step that was taken.
+    steps: Integers
+    norms: Floats
+    read_record: Callable[[int], Record]
+    read_norms: Callable[[str, Integers], list[dict[str, float]]]
+    key: str
+    limits: Floats | None = None
+    losses: Floats | None = None
+    clipped: Flags | None = None
+    skips: Integers | None = None
     skip_reasons: list[str] = field(default_factory=list)
-    mismatched: Array | None = None  # Whether replicas differed.
-    blamed: Array | None = None  # Whether tracing found culprits.
-    has_steps: bool = True  # Or else `steps` only counts the norms.
+    mismatched: Flags | None = None
+    blamed: Flags | None = None
+    has_steps: bool = True
+    logs_every_step: bool = False
     format: str = ""
     source: Path = Path()
     notes: list[str] = field(default_factory=list)
-    rollbacks: list[Record] = field(default_factory=list)
-    _kept: Array | None = None  # Each step's place in the file, once some have been dropped.
-    _keeps_every_try: bool = False
+    rollbacks: list[Rollback] = field(default_factory=list)
+    _positions: Integers | None = None  # Each step's position in the file, once some are dropped.
 
     def record(self, index: int) -> Record:
-        return self.read_record(int(index if self._kept is None else self._kept[index]))
+        """Returns everything that the log says about one step."""
+        if self._positions is not None:
+            index = self._positions[index]
+        return self.read_record(int(index))
+
+    def named_norms(self, key: str, indices: Integers) -> list[dict[str, float]]:
+        """Returns the finite norms under "layers" or "largest", for each of many steps."""
+        if self._positions is not None:
+            indices = self._positions[indices]
+        return self.read_norms(key, indices)
 
     def skip_reason(self, index: int) -> str | None:
-        return None if self.skips is None else self.skip_reasons[self.skips[index]] or None
+        """Returns the reason for which a step was skipped, or None."""
+        if self.skips is None:
+            return None
+        return self.skip_reasons[self.skips[index]] or None
 
-    def drop_abandoned_steps(self) -> None:
-        """Where the step number goes back, a checkpoint was loaded: only the later try counts."""
+    def drop_abandoned_steps(self) -> Integers | None:
+        """Drops the steps that the run repeated after it had loaded a checkpoint.
+
+        Returns:
+            The former indices of the steps that remain, or None if no step was dropped.
+        """
         ends = np.flatnonzero(self.steps[1:] <= self.steps[:-1])
-        if self._keeps_every_try or not len(ends):
-            return
+        if not len(ends):
+            return None
         self.rollbacks = [
             {"after_step": int(self.steps[end]), "resumed_at": int(self.steps[end + 1])}
             for end in ends
         ]
-        keep = np.append(self.steps[:-1] < np.minimum.accumulate(self.steps[:0:-1])[::-1], True)
-        self._select(np.arange(len(keep), dtype=np.uint32)[keep])
+        self.select(np.flatnonzero(survives_rollbacks(self.steps)))
+        return self._positions
 
-    def keep_every_try(self) -> None:
-        """For steps of several runs, where a number that goes back is no rollback."""
-        self._keeps_every_try = True
-        self._select(np.argsort(self.steps, kind="stable"))
-
-    def _select(self, places: Array) -> None:
+    def select(self, indices: Integers) -> None:
+        """Keeps only these steps, in this order. A reader may call this once."""
         for name in _COLUMNS:
-            if (column := getattr(self, name)) is not None:
-                setattr(self, name, column[places])
-        self._kept = places
+            column = getattr(self, name)
+            if column is not None:
+                setattr(self, name, column[indices])
+        self._positions = indices
 
     def between(self, first: int | None, last: int | None) -> slice:
-        """The steps from `first` to `last`, both included. Raises ValueError if there are none."""
-        start = 0 if first is None else int(np.count_nonzero(self.steps < first))
-        stop = len(self.steps) if last is None else int(np.count_nonzero(self.steps <= last))
+        """Returns the indices of the steps from `first` to `last`, both included.
+
+        Raises:
+            ValueError: If no step lies between them.
+        """
+        start, stop = 0, len(self.steps)
+        if first is not None:
+            start = int(np.count_nonzero(self.steps < first))
+        if last is not None:
+            stop = int(np.count_nonzero(self.steps <= last))
         if start >= stop:
             raise ValueError(
                 f"no step lies between --from and --to: the log has steps {self.steps[0]} to "
                 f"{self.steps[-1]}"
             )
         return slice(start, stop)
+
+
+def survives_rollbacks(steps: Integers) -> Flags:
+    """Returns whether each step's number is below the numbers of all the steps after it."""
+    least_of_the_later = np.minimum.accumulate(steps[:0:-1])[::-1]
+    return np.append(steps[:-1] < least_of_the_later, True)
+
+
+def usual_stride(steps: Integers) -> int:
+    """Returns the usual distance between logged steps, which is at least 1."""
+    if len(steps) < 2:
+        return 1
+    return max(1, int(np.median(np.diff(steps[:10_000]))))

@@ -7,12 +7,13 @@ those after it. Levels are logarithms, so that noise is judged as a ratio.
 
 import math
 import sys
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gradclip._cli.report.run import Array
+from gradclip._cli.report.run import Floats
 
 NEIGHBOURS = 25  # On each side, so that a burst of up to 12 steps is still spikes.
 _LEAST_RATIO = 2.5
@@ -26,6 +27,9 @@ _LEVEL_WIDTH = 1.6  # Spikes of all heights are no level, however often they com
 _FEWEST_FOR_A_SHIFT = 7
 _RECURRENCES, _RECURRING_WITHIN = 25, 500
 _CHUNK = 2**14
+_STEEP_WARM_UP_RATIO = 4.0
+_COLLAPSE_RATIO = 100.0
+_COLLAPSE_STEPS = 5  # A collapse takes at most this many steps.
 
 
 class Shift(NamedTuple):
@@ -35,7 +39,7 @@ class Shift(NamedTuple):
 
 
 class SecondLevel(NamedTuple):
-    places: Array
+    places: Floats
     low: float
     high: float
 
@@ -53,9 +57,10 @@ class Findings(NamedTuple):
     shifts: list[Shift]
     trend: Trend | None = None
     second_level: SecondLevel | None = None
+    collapse: Shift | None = None
 
 
-def find(norms: Array) -> Findings:
+def find(norms: Floats) -> Findings:
     """Zeros and NaNs say nothing about the level, and are passed over."""
     usable = norms > 0
     logs = np.log(norms, where=usable, out=np.zeros(len(norms), np.float32))[usable]
@@ -65,7 +70,10 @@ def find(norms: Array) -> Findings:
     before, after = _levels(logs, width)
     spikes = _spikes(logs, before, after)
     second = _take_second_level(spikes, logs, before)
+    collapse = None if second else _collapse(logs, before, after, width)
     warm_up = _warm_up(logs, before)
+    if collapse and collapse.at <= warm_up:
+        warm_up = 0
     shifts = _shifts(logs, before, after, width, warm_up)
     place = np.arange(len(norms), dtype=np.uint32)[usable]
     return Findings(
@@ -74,6 +82,7 @@ def find(norms: Array) -> Findings:
         [shift._replace(at=int(place[shift.at])) for shift in shifts],
         None if second else _trend(logs[warm_up:], shifts),
         second and second._replace(places=place[second.places]),
+        collapse and collapse._replace(at=int(place[collapse.at])),
     )
 
 
@@ -82,7 +91,7 @@ def _exp(log: float) -> float:
     return float(f"{math.exp(min(log, math.log(sys.float_info.max) - 1)):.5g}")
 
 
-def _levels(logs: Array, width: int) -> tuple[Array, Array]:
+def _levels(logs: Floats, width: int) -> tuple[Floats, Floats]:
     """The median of the `width` values before each one, and of those after it.
 
     Near the end it is not yet known whether a rise lasts, so missing values count as low.
@@ -97,27 +106,31 @@ def _levels(logs: Array, width: int) -> tuple[Array, Array]:
     return medians[: len(logs)], medians[width + 1 :]
 
 
-def _sigma(logs: Array) -> float:
+def _sigma(logs: Floats) -> float:
     """The spread, from the differences of successive values, which a trend hardly changes."""
     return float(np.median(np.abs(np.diff(logs)))) / 0.954  # That median, at sigma 1.
 
 
-def _noise(logs: Array) -> Array:
-    """How far above its level noise alone would carry a value in a run of this length."""
+def _noise(logs: Floats, excess: Floats) -> Floats:
+    """Returns how far above its level noise alone would carry a value in a run of this length.
+
+    Values far below their level, such as those of nearly empty batches, say nothing about that.
+    """
     noise = np.zeros_like(logs)
     if len(logs) >= _FEWEST_TO_JUDGE_NOISE:
         sigmas = math.sqrt(2 * math.log(len(logs))) + 1
         count = max(1, len(logs) // _NOISE_STRETCH)
-        for out, part in zip(
-            np.array_split(noise, count), np.array_split(logs, count), strict=True
-        ):
-            out[:] = sigmas * _sigma(part)
+        is_ordinary = excess > -math.log(_SURE_RATIO)
+        for start, stop in pairwise(np.linspace(0, len(logs), count + 1).astype(int)):
+            ordinary = logs[start:stop][is_ordinary[start:stop]]
+            if len(ordinary) > 1:
+                noise[start:stop] = sigmas * _sigma(ordinary)
     return noise
 
 
-def _spikes(logs: Array, before: Array, after: Array) -> dict[int, float]:
+def _spikes(logs: Floats, before: Floats, after: Floats) -> dict[int, float]:
     excess = logs - np.maximum(before, after)
-    bar = _noise(logs).clip(math.log(_LEAST_RATIO), math.log(_SURE_RATIO))
+    bar = _noise(logs, excess).clip(math.log(_LEAST_RATIO), math.log(_SURE_RATIO))
     found = excess >= bar
     # The first value has nothing before it. A warm-up would not fall so far at once.
     excess[0] = logs[0] - np.median(logs[1:NEIGHBOURS])
@@ -135,7 +148,9 @@ def _spikes(logs: Array, before: Array, after: Array) -> dict[int, float]:
     return dict(sorted(spikes.items()))
 
 
-def _take_second_level(spikes: dict[int, float], logs: Array, before: Array) -> SecondLevel | None:
+def _take_second_level(
+    spikes: dict[int, float], logs: Floats, before: Floats
+) -> SecondLevel | None:
     """What comes again and again is a level of its own. What is far above it stays a spike."""
     places = np.array(list(spikes), np.int64)
     is_first_of_burst = np.diff(places, prepend=-2) > 1
@@ -157,7 +172,7 @@ def _take_second_level(spikes: dict[int, float], logs: Array, before: Array) -> 
     return SecondLevel(places, _exp(np.median(before[places])), _exp(np.median(heights)))
 
 
-def _warm_up(logs: Array, before: Array) -> int:
+def _warm_up(logs: Floats, before: Floats) -> int:
     """From a high level in the first tenth of the run, until it is near the usual level.
 
     It ends within the first fifth, or else the run is flat after it. A longer fall is a decline.
@@ -170,11 +185,28 @@ def _warm_up(logs: Array, before: Array) -> int:
         return 0
     end = peak + int(settled.argmax())
     first, second = map(np.median, np.array_split(logs[end:], 2))
-    has_ended = end <= len(logs) / 5 or first - second <= math.log(_FLAT_RATIO)
+    is_steep = before[peak] >= usual + math.log(_STEEP_WARM_UP_RATIO)
+    has_ended = end <= len(logs) / 5 or (is_steep and first - second <= math.log(_FLAT_RATIO))
     return end if has_ended and end > 3 else 0
 
 
-def _sides_stand_apart(logs: Array, places: Array, width: int, gap: int) -> Array:
+def _collapse(logs: Floats, before: Floats, after: Floats, width: int) -> Shift | None:
+    """Finds a fall within a few steps, from a steady level to a far lower level that lasts."""
+    highest_later = np.maximum.accumulate(after[::-1])[::-1]
+    least_fall = math.log(_COLLAPSE_RATIO)
+    places = np.flatnonzero(before - highest_later >= least_fall)
+    for place in places[(places >= 2 * _COLLAPSE_STEPS) & (places < len(logs) - width)].tolist():
+        is_steady = abs(np.median(logs[place - _COLLAPSE_STEPS : place]) - before[place]) < 1
+        has_begun = logs[place] < before[place] - least_fall / 2
+        is_sudden = (
+            before[place] - np.median(logs[place : place + 2 * _COLLAPSE_STEPS]) >= least_fall
+        )
+        if is_steady and has_begun and is_sudden:
+            return Shift(place, _exp(before[place]), _exp(after[place]))
+    return None
+
+
+def _sides_stand_apart(logs: Floats, places: Floats, width: int, gap: int) -> Floats:
     """Whether nearly all values on one side of each place lie above those on the other.
 
     Noise hardly ever does that, whatever its distribution.
@@ -186,7 +218,7 @@ def _sides_stand_apart(logs: Array, places: Array, width: int, gap: int) -> Arra
     return np.asarray(falls | (right[:, strays] > left[:, -1 - strays]))
 
 
-def _trend(logs: Array, shifts: list[Shift]) -> Trend | None:
+def _trend(logs: Floats, shifts: list[Shift]) -> Trend | None:
     """A change from the first tenth to the last that the shifts do not account for."""
     count = max(len(logs) // 10, NEIGHBOURS // 2)
     if len(logs) < 3 * count:
@@ -201,7 +233,7 @@ def _trend(logs: Array, shifts: list[Shift]) -> Trend | None:
     return Trend(_exp(np.median(first)), _exp(np.median(last)))
 
 
-def _shifts(logs: Array, before: Array, after: Array, width: int, warm_up: int) -> list[Shift]:
+def _shifts(logs: Floats, before: Floats, after: Floats, width: int, warm_up: int) -> list[Shift]:
     start, stop = max(warm_up, width), max(0, len(logs) - width)
     change = np.abs(after[start:stop] - before[start:stop])
     places = start + np.flatnonzero(change >= math.log(_SHIFT_RATIO))

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gradclip._cli.report import advice, blame, culprits, health
-from gradclip._cli.report.run import Record, Run
+from gradclip._cli.report.run import Record, Run, usual_stride
 from gradclip._cli.report.spikes import Findings, SecondLevel
 
 _LARGEST_SHOWN = 3
@@ -16,11 +16,11 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
     """Only the steps in `window` count, though a spike's neighbours may lie outside it."""
     steps, norms = run.steps[window], run.norms[window]
     inside = range(window.start, window.stop)
-    every = max(1, int(np.median(np.diff(steps[:10_000])))) if len(steps) > 1 else 1
+    every = 1 if run.logs_every_step else usual_stride(steps)
     spikes = sorted((i for i in findings.spikes if i in inside), key=lambda i: -findings.spikes[i])
     skips = None if run.skips is None else np.bincount(run.skips[window][run.skips[window] > 0])
     findings = findings._replace(second_level=_second_level_in(window, findings))
-    health_notes = health.notes(run, window, limit)
+    health_notes = health.notes(run, findings, window, limit)
     summary = {
         "source": str(run.source),
         "format": run.format,
@@ -41,7 +41,7 @@ def summarize(run: Run, findings: Findings, window: slice, limit: float | None) 
         "nonfinite": int(np.count_nonzero(np.isnan(norms))),
         "median_norm": advice.percentile(norms[~np.isnan(norms)], 50),
         "warm_up_until": int(run.steps[findings.warm_up - 1]) if findings.warm_up else None,
-        **advice.advise(run, findings, window, is_pinned="pinned" in health_notes),
+        **advice.advise(run, findings, window, health_notes),
         "trend": findings.trend and findings.trend._asdict(),
         "second_level": _second_level(run, findings),
         "largest_steps": _largest_steps(run, findings, window),

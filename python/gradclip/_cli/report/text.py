@@ -12,6 +12,8 @@ _REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refus
 _DOUBTS = {
     "too_few_steps": f"there are too few steps; it takes {advice.FEWEST_STEPS} ordinary ones",
     "pinned": "these norms have been clipped already",
+    "loss_scaled": "these norms look loss-scaled",
+    "collapse": "the norm collapses; pick the steps before that with --to",
     "two_levels": "no one limit suits both levels: it would act on every high step, or on none",
     "level_changes": "no one limit suits a level that changes so much; use a rule that follows it, "
     "such as ZClip, or pick a stretch with --from and --to",

@@ -1,1 +1,6 @@
-"""Readers. gradclip's own log has one of its own; every other format is read into a Table."""
+"""The readers of logs.
+
+gradclip's own log is read by step_log.py. The reader of every other format fills a Table. Then
+table_run.py picks the norm's column (norm_column.py), finds its steps (steps.py), removes repeated
+rows (repeats.py) and makes a Run.
+"""

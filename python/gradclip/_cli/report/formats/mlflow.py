@@ -1,28 +1,46 @@
-"""Reads MLflow's metric files. Each line has a time in milliseconds, a value and a step."""
+"""Reads MLflow's metrics, from its SQLite database or from its folders of text files."""
 
+import math
 import re
+import sqlite3
+import sys
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
-from gradclip._cli.report.formats import lines
-from gradclip._cli.report.formats.table import Table
+from gradclip._cli.report.formats import lines, names
+from gradclip._cli.report.formats.table import NoNormError, Table
 from gradclip._cli.report.formats.table_run import run_from
 from gradclip._cli.report.run import Run
 
-LINE = re.compile(r"\s*\d{12,14}\s+(\S+)\s+(\d+)(?!\S)")  # A dataset's name may follow.
+# A line has a time in milliseconds, a value and a step. A dataset's name may follow.
+LINE = re.compile(r"\s*\d{12,14}\s+(\S+)\s+(\d+)(?!\S)")
+_SQLITE_HEADER = "SQLite format 3\0"
+
+
+def is_database(path: Path) -> bool:
+    """Returns whether the file is an SQLite database."""
+    return lines.head(path, len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def folder_of(file: Path) -> Path:
-    """The metric "train/loss" is the file metrics/train/loss."""
-    return next((folder for folder in file.parents[:4] if folder.name == "metrics"), file.parent)
+    """Returns the folder of a run's metrics. The metric "train/loss" is metrics/train/loss."""
+    for folder in file.parents[:4]:
+        if folder.name == "metrics":
+            return folder
+    return file.parent
 
 
-def read(path: Path, key: str | None) -> Run:
-    """`path` is one metric's file, or a run's folder of them."""
+def read_files(path: Path, key: str | None) -> Run:
+    """Reads one metric's file, or a run's folder of such files."""
+    if path.is_dir():
+        folder, files = path, sorted(filter(Path.is_file, path.rglob("*")))
+    else:
+        folder, files = folder_of(path), [path]
     table = Table(key)
-    folder = path if path.is_dir() else folder_of(path)
-    for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+    for file in files:
         name = file.relative_to(folder).as_posix()
-        if not table.declare(name):
+        if table.declare(name) is None:
             continue
         for number, line in lines.lines(file):
             if found := LINE.match(line):
@@ -30,3 +48,35 @@ def read(path: Path, key: str | None) -> Run:
             elif line.strip() and line.endswith("\n"):
                 raise ValueError(f"line {number} of {name!r} is not a time, a value and a step")
     return run_from(table)
+
+
+def read_database(path: Path, key: str | None) -> Run:
+    """Reads the runs in a database such as mlflow.db. If there are several, --key picks one."""
+    table = Table(key, "row")
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            labels = _run_labels(database)
+            metrics = database.execute(
+                'SELECT run_uuid, "key", value, step, is_nan FROM metrics ORDER BY timestamp, step'
+            )
+            for number, (run, name, value, step, is_nan) in enumerate(metrics, start=1):
+                if run not in labels:
+                    continue
+                # MLflow stores NaN as a flag, and infinity as the largest float.
+                if is_nan or value == sys.float_info.max:
+                    value = math.nan
+                row: dict[str, object] = {name: value, "step": step}
+                if len(labels) > 1:
+                    row = names.in_run(labels[run], row)
+                table.add(number, row)
+    except sqlite3.Error as error:
+        raise NoNormError(f"this SQLite database cannot be read as MLflow's: {error}") from None
+    return run_from(table)
+
+
+def _run_labels(database: sqlite3.Connection) -> dict[str, str]:
+    """Returns a distinct name for each run that has not been deleted, by the run's ID."""
+    query = "SELECT run_uuid, name FROM runs WHERE lifecycle_stage IS NOT 'deleted'"
+    labels: dict[str, str] = dict(database.execute(query).fetchall())
+    uses = Counter(labels.values())
+    return {run: name if name and uses[name] == 1 else run for run, name in labels.items()}

@@ -1,157 +1,145 @@
-"""Reads what trainers print: named numbers anywhere in a line, as in these.
+"""Reads what a trainer printed.
 
-step: 14  loss: 3.2440  grad_norm: 0.8319
-iteration 30/ 1000 | lm loss: 2.6E+00 | grad norm: 0.734 |
-INFO {'epoch': 0.5, 'actor': {'grad_norm': tensor(2.1, device='cuda:0')}}
+Parsing a line is slow, but nearly all lines of a log differ only in their digits. So the lines are
+grouped by their shape, which is their text with every digit set to 0. Each shape is parsed once,
+and the numbers of a whole group are then cut out at the same places.
 """
 
-import functools
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
-from gradclip._cli.report.formats import lines, names
+from gradclip._cli.report.formats import lines, names, printed_line
+from gradclip._cli.report.formats.printed_line import Layout
 from gradclip._cli.report.formats.table import Table
 from gradclip._cli.report.formats.table_run import run_from
-from gradclip._cli.report.run import Record, Run
+from gradclip._cli.report.run import Run
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*[a-zA-Z]|\[\d[\d;]*m")
-_WORD = r"(?!(?:nan|inf)\b)[a-z_][\w./@-]{0,200}"
-_TOKEN = re.compile(
-    rf"""
-    (?<![\w./@-]) (?P<name>{_WORD}(?:[ ]{_WORD}){{0,4}}?)
-    (?: ["']?[ ]?[:=][ ]? | [ ] )
-    (?: (?: (?<=[:=]) | (?<=[:=][ ]) ) (?P<opens>\{{)
-      | (?: [a-z][\w.]{{0,30}}\( (?:local_tensor=)? ){{0,2}} ["'\[]?    # np.float64(, tensor([
-        (?P<number> [-+]? (?: (?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)? | (?:nan|inf|infinity)\b ))
-        (?P<unit> % | [kmgb]\b )?
-    )
-    | \}}
-    """,
-    re.I | re.X,
-)
-# Words that belong to what stands before a name: a logger's level, or the last number's unit.
-_LEAD = re.compile(r"(?:.* )?(?:info|debug|warning|warn|m?s|sec|[mg]i?b|\w+/(?:s|sec|it)) ", re.I)
-_KEY_END = re.compile(r"[a-z][:=] ?$", re.I)
-_STARTS_A_NAME = re.compile(
-    r".*/|(grad|gradient|total|global|max|lm|eval|val|valid|validation|test|params?|weights?"
-    r"|actor|critic|raw|clipped|learning)$",
-    re.I,
-)
-_OWNER = re.compile(r"\[(actor|critic|policy|value|generator|discriminator|[gd])\]", re.I)
+_BLOCK_SIZE = 2**20  # Larger blocks make larger groups.
+_MOST_LAYOUTS = 2**13
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
-_PROGRESS_BAR = re.compile(r"\| ?\d+/\d+ \[")
-_EPOCH = re.compile(r"epoch\D{0,12}(\d{1,15})(?: ?/ ?\d+)?", re.I)
-_REMARK = re.compile(r"(norm) \(((?:pre|post|before|after|raw|unclip|clip)[a-z -]{0,12})\)", re.I)
-_POWERS = {"K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
-_DEEPEST = 8
+_UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
+_MEGATRON_SKIPS = "number of skipped iterations"
 
 
-@functools.lru_cache(maxsize=4096)
-def _name(words: str) -> str:
-    lead = _LEAD.match(words)
-    return words[lead.end() :] if lead else words
+class _Group(NamedTuple):
+    """The lines of one block that share a layout."""
 
-
-def _follows_a_key(line: str, place: int) -> bool:
-    return bool(_KEY_END.search(line, max(0, place - 3), place))
-
-
-@functools.lru_cache(maxsize=4096)
-def _without_a_value(words: str) -> str:
-    """In "status: ok grad_norm: 1" the first word is a value. In "INFO: grad norm: 1" it is not."""
-    first, _, rest = words.partition(" ")
-    return words if _STARTS_A_NAME.match(first) else rest
-
-
-def _cleaned(line: str) -> str:
-    line = " ".join(_COLOUR.sub("", line).replace("：", ":").split())
-    if line.startswith("|") and line.count("|") == 3:  # A table with one name to a row.
-        return line.strip("| ").replace(" |", ":")
-    return _REMARK.sub(r"\1 \2", line) if " (" in line else line
-
-
-def _number(name: str, digits: str, unit: str | None) -> str:
-    """What cannot be read, such as a decimal comma or a step of "1K", is left to be refused."""
-    if "," in digits and _THOUSANDS.fullmatch(digits):
-        digits = digits.replace(",", "")
-    if not unit:
-        return digits
-    if names.is_step(name) or "," in digits:
-        return digits + unit
-    return str(float(digits) * _POWERS[unit.upper()])
-
-
-def _named_numbers(line: str) -> Record:
-    """A name in a nested dict is "outer/inner". One that comes again is "name (2)"."""
-    row: Record = {}
-    outer: list[str] = []
-    repeats: dict[str, int] = {}
-    for token in _TOKEN.finditer(line):
-        words, opens, number, unit = token.groups()
-        if not words:
-            del outer[-1:]
-            continue
-        if " " in words and _follows_a_key(line, token.start()):
-            words = _without_a_value(words)
-        name = _name(words)
-        if opens:
-            outer.append(name)
-            continue
-        if outer:
-            name = "/".join([*outer[-_DEEPEST:], name])
-        if unit == "%":
-            continue
-        if name in row:
-            repeats[name] = repeats.get(name, 1) + 1
-            name += f" ({repeats[name]})"
-        row[name] = _number(name, number, unit) if unit or "," in number else number
-    return row
-
-
-def has_norm(line: str) -> bool:
-    return any(map(names.norm_fit, _named_numbers(_cleaned(line))))
-
-
-def _mend_known_habits(row: Record, line: str) -> None:
-    if owner := _OWNER.search(line):  # Two models' lines take turns.
-        for name in [name for name in row if not names.is_step(name)]:
-            row[f"{owner[1]}/{name}"] = row.pop(name)
-    if line.startswith("s:") and "s" in row:  # llm.c's word for the step.
-        row["step"] = row.pop("s")
-    # Megatron prints no norm for a step that overflowed, and some of its forks print 0.
-    skipped = row.get("number of skipped iterations", "0") != "0"
-    if skipped and not row.get("grad norm", "").strip("0."):
-        row["grad norm"] = "nan"
-    if row.get("loss", "").rstrip("0") == "-1.":  # torchtitan's, on an early pipeline stage.
-        del row["loss"]
-
-
-def _add_counter(row: Record, line: str) -> None:
-    """For "12/40" without a name, as in a progress bar or in "Epoch [3][12/40]"."""
-    if epoch := _EPOCH.search(line):
-        line = line[: epoch.start()] + line[epoch.end() :]
-    if counters := _COUNTER.findall(line):
-        row[names.COUNTER], row[names.COUNTER_END] = counters[-1]
-        if epoch and not any(names.last_word(name) == "epoch" for name in row):
-            row["epoch"] = epoch[1]
+    rows: list[int]
+    cells: dict[str, list[str]]  # The text of each number in each row, by the number's name.
+    is_progress_bar: bool
 
 
 def read(path: Path, key: str | None) -> Run:
-    table = Table(key, is_free_text=True)
-    in_last_bar: Record = {}
-    for number, line in lines.lines(path):
-        line = _cleaned(line)
-        row = _named_numbers(line)
-        _mend_known_habits(row, line)
-        row = {name: value for name, value in row.items() if table.declare(name)}
-        is_bar = bool(_PROGRESS_BAR.search(line))
-        if is_bar and (norms := {name: row[name] for name in row if names.norm_fit(name)}):
-            if norms == in_last_bar:  # A bar is drawn again, with the numbers that it had.
+    """Reads the named numbers in a text file. Each line is a row of the table."""
+    reader = _Reader(Table(key, is_free_text=True))
+    for block in lines.blocks(path, _BLOCK_SIZE):
+        reader.add_block(block)
+    return run_from(reader.table)
+
+
+class _Reader:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._layouts: dict[object, Layout] = {}
+        self._norms_in_last_bar: dict[str, str] = {}
+
+    def add_block(self, block: lines.Block) -> None:
+        texts = printed_line.cleaned(block.text.removesuffix("\n"))
+        first_row = len(self.table.row_numbers)
+        self.table.row_numbers.extend(range(block.first_line, block.first_line + len(texts)))
+        groups = []
+        for layout, indices in self._lines_by_layout(texts):
+            cells = self._cut_cells(layout, [texts[index] for index in indices])
+            if cells:
+                rows = [first_row + index for index in indices]
+                groups.append(_Group(rows, cells, layout.is_progress_bar))
+        self._blank_redrawn_bars(groups)
+        for group in groups:
+            for name, column in group.cells.items():
+                self.table.add_cells(name, group.rows, column)
+
+    def _lines_by_layout(self, texts: list[str]) -> Iterator[tuple[Layout, list[int]]]:
+        """Yields each layout with the indices of the lines that have it."""
+        shapes = "\n".join(texts).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+        by_shape = defaultdict(list)
+        for index, shape in enumerate(shapes):
+            by_shape[shape].append(index)
+        for shape, indices in by_shape.items():
+            layout = self._layout(shape, texts[indices[0]])
+            if not layout.names_with_digits:
+                yield layout, indices
                 continue
-            in_last_bar = norms
-        if "/" in line and (row or is_bar):
-            _add_counter(row, line)
-        if row:
-            table.add(number, row)
-    return run_from(table)
+            cut_names = itemgetter(*layout.names_with_digits)
+            by_names = defaultdict(list)
+            for index in indices:
+                by_names[cut_names(texts[index])].append(index)
+            for found_names, alike in by_names.items():
+                yield self._layout((shape, found_names), texts[alike[0]]), alike
+
+    def _layout(self, cache_key: object, line: str) -> Layout:
+        if cache_key not in self._layouts:
+            if len(self._layouts) == _MOST_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[cache_key] = printed_line.layout_of(line)
+        return self._layouts[cache_key]
+
+    def _cut_cells(self, layout: Layout, texts: list[str]) -> dict[str, list[str]]:
+        """Cuts the numbers that the report needs out of lines that share a layout."""
+        cells = {}
+        for name, place in layout.numbers.items():
+            column = self.table.declare(name)
+            if column is None:
+                continue
+            cells[name] = [text[place] for text in texts]
+            example = cells[name][0]
+            has_unit = example[-1].upper() in _UNITS
+            if has_unit or "," in example:
+                cells[name] = [_in_plain_digits(cell) for cell in cells[name]]
+            if has_unit and names.is_step(name):
+                column.is_rounded = True
+
+        if _MEGATRON_SKIPS in layout.numbers:
+            # Megatron prints no norm for a step that overflowed, and some of its forks print 0.
+            norms = cells.setdefault("grad norm", [""] * len(texts))
+            for index, text in enumerate(texts):
+                if text[layout.numbers[_MEGATRON_SKIPS]] != "0" and not norms[index].strip("0."):
+                    norms[index] = "nan"
+        if "loss" in cells and cells["loss"][0].startswith("-"):
+            # torchtitan prints a loss of -1 on every pipeline stage but the last.
+            cells["loss"] = ["" if loss.rstrip("0") == "-1." else loss for loss in cells["loss"]]
+
+        if cells or layout.is_progress_bar:
+            for name, place in layout.counter.items():
+                cells[name] = [text[place] for text in texts]
+        return cells
+
+    def _blank_redrawn_bars(self, groups: list[_Group]) -> None:
+        """Empties the cells of each progress bar that shows the same norms as the bar before it."""
+        bars = []
+        for group in groups:
+            if group.is_progress_bar and any(map(names.norm_fit, group.cells)):
+                bars += [(row, index, group.cells) for index, row in enumerate(group.rows)]
+        for _, index, cells in sorted(bars, key=itemgetter(0)):
+            norms = {name: cells[name][index] for name in cells if names.norm_fit(name)}
+            if norms == self._norms_in_last_bar:
+                for column in cells.values():
+                    column[index] = ""
+            self._norms_in_last_bar = norms
+
+
+def _in_plain_digits(cell: str) -> str:
+    """Rewrites "1,200" and "1.2K" as 1200. A decimal comma stays, and the table will refuse it."""
+    unit = _UNITS.get(cell[-1].upper())
+    digits = cell if unit is None else cell[:-1]
+    if _THOUSANDS.fullmatch(digits):
+        digits = digits.replace(",", "")
+    if "," in digits:
+        return cell
+    if unit is None:
+        return digits
+    return f"{float(digits) * unit:.15g}"

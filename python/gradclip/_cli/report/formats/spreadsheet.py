@@ -11,32 +11,110 @@ from typing import NamedTuple
 from gradclip._cli.report.formats import lines, names
 from gradclip._cli.report.formats.table import BadNumberError, Table
 from gradclip._cli.report.formats.table_run import run_from
-from gradclip._cli.report.run import Run
+from gradclip._cli.report.run import Record, Run
 
-_HEADER_WITHIN = 30  # Lines; a title may stand above it.
-_SAMPLE = 2000  # The lines that decide the decimal mark.
-_SPACES = re.compile(r"(?<=\d)[ '’\xa0\u202f](?=\d{3}(?!\d))")
-_NUMBER = {
+_HEADER_WITHIN = 30  # The header is among this many rows, since a title may stand above it.
+_SAMPLE_ROWS = 2000  # This many rows decide which decimal mark the file uses.
+_THOUSANDS_SPACES = re.compile(r"(?<=\d)[ '’\xa0\u202f](?=\d{3}(?!\d))")
+_NUMBER_BY_MARK = {
     mark: re.compile(rf"[-+]?(\d*|[1-9]\d?\d?([{other}]\d{{3}})+)([{mark}]\d*)?(e[-+]?\d+)?", re.I)
     for mark, other in (".,", ",.")
 }
 
 
 class Header(NamedTuple):
+    """A row that may hold the columns' names."""
+
     has_norm: bool
     width: int
     line: int
     delimiter: str
 
 
-def _marks(cell: str) -> set[str]:
-    """The decimal marks under which the cell is a number."""
-    digits = re.search(r"\d", cell)
-    return {mark for mark, number in _NUMBER.items() if digits and number.fullmatch(cell.strip())}
+def find_header(path: Path, key: str | None) -> Header | None:
+    """Returns the widest row of words with numbers just below it, preferring a row with a norm."""
+    first_lines = [line[: 2**17] for line in lines.head(path).split("\n", 1000)[:1000]]
+    found = []
+    for delimiter in ",;\t|":
+        rows = []
+        with suppress(ValueError):  # The file may not be CSV at all.
+            for row in islice(_rows(first_lines, delimiter), _HEADER_WITHIN):
+                rows.append(row)
+        has_number = [any(map(_possible_marks, cells)) for _, cells in rows]
+        for index, (line, cells) in enumerate(rows):
+            is_above_numbers = any(has_number[index + 1 : index + 3])
+            if not has_number[index] and (is_above_numbers or len(rows) == 1):
+                has_norm = any(_may_name_the_norm(cell, key) for cell in cells)
+                found.append(Header(has_norm, sum(map(bool, cells)), line, delimiter))
+    return max(found, key=lambda header: (header.has_norm, header.width), default=None)
+
+
+def read(path: Path, key: str | None) -> Run:
+    """Reads a file for which `find_header` finds a header.
+
+    A column named "value" holds the metric that another column names, as in MLflow's download, or
+    the metric that the file is named after, as in TensorBoard's download.
+    """
+    header = find_header(path, key)
+    assert header is not None
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        text = (line for _, line in lines.lines(path))
+        return (row for row in _rows(text, header.delimiter) if row[0] >= header.line)
+
+    _, header_cells = next(rows())
+    columns = list(header_cells)
+    value_column = _index_of(columns, ("value",))
+    metric_column = _index_of(columns, ("metric", "key", "tag"))
+    run_column = _index_of(columns, names.RUN)
+    if value_column is not None and metric_column is None and names.norm_fit(path.stem):
+        columns[value_column] = path.stem.rpartition("-tag-")[2]
+
+    table = Table(key)
+    used = {}
+    for index, name in enumerate(columns):
+        if name and (table.declare(name) or index == value_column):
+            if columns.count(name) > 1 and names.norm_fit(name):
+                raise ValueError(f"several columns are named {name!r}")
+            used[index] = name
+    sample = (
+        cells[index]
+        for _, cells in islice(rows(), _SAMPLE_ROWS)
+        for index in used
+        if index < len(cells)
+    )
+    table.parse = _number_parser(sample, header.delimiter)
+
+    for number, cells in rows():
+        if any(cells[len(columns) :]):
+            raise ValueError(f"line {number} has more cells than the header on line {header.line}")
+        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        if cells == header_cells or is_comment:  # Concatenated files repeat the header.
+            continue
+        cells += [""] * (len(columns) - len(cells))
+        row: Record = {name: cells[index] for index, name in used.items() if cells[index]}
+        if value_column is not None and metric_column is not None:
+            row[cells[metric_column]] = row.pop(columns[value_column], "")
+        if run_column is not None:
+            row = names.in_run(cells[run_column], row)
+        table.add(number, row)
+    return run_from(table)
+
+
+def _may_name_the_norm(cell: str, key: str | None) -> bool:
+    return bool(names.norm_fit(cell)) or cell.lower() in ((key or "value").lower(), "value")
+
+
+def _index_of(columns: list[str], words: tuple[str, ...]) -> int | None:
+    """Returns the index of the first column whose whole name is one of `words`, or None."""
+    for index, name in enumerate(columns):
+        if re.sub(r"[ _]", "", name.lower()) in words:
+            return index
+    return None
 
 
 def _rows(text: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, each with its line number."""
+    """Yields the line number and the cells of each row that is not empty."""
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -47,82 +125,33 @@ def _rows(text: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]
         raise ValueError(f"line {reader.line_num} is not valid CSV: {error}") from None
 
 
-def find_header(path: Path, key: str | None) -> Header | None:
-    """The widest row of words that has numbers just below it; best of all, one with a norm."""
-    head = lines.head(path).split("\n", 1000)[:1000]
-    found = []
-    for delimiter in ",;\t|":
-        rows = []
-        with suppress(ValueError):  # It may well be no CSV.
-            for row in islice(_rows((line[: 2**17] for line in head), delimiter), _HEADER_WITHIN):
-                rows.append(row)
-        numeric = [any(map(_marks, cells)) for _, cells in rows]
-        for i, (line, cells) in enumerate(rows):
-            if not numeric[i] and (any(numeric[i + 1 : i + 3]) or len(rows) == 1):
-                has_norm = any(
-                    names.norm_fit(cell) or cell.lower() in (str(key).lower(), "value")
-                    for cell in cells
-                )
-                found.append(Header(has_norm, sum(map(bool, cells)), line, delimiter))
-    return max(found, key=lambda header: (header.has_norm, header.width), default=None)
+def _possible_marks(cell: str) -> set[str]:
+    """Returns the decimal marks with which the cell can be read as a number."""
+    if not re.search(r"\d", cell):
+        return set()
+    return {mark for mark, number in _NUMBER_BY_MARK.items() if number.fullmatch(cell.strip())}
 
 
 def _number_parser(sample: Iterable[str], delimiter: str) -> Callable[[str], float]:
-    """A file has one decimal mark. "0,5" and "1,234.5" show which it is; "1,234" does not."""
-    shown = {min(marks) for cell in sample if len(marks := _marks(cell)) == 1}
-    mark, other = ",." if shown == {","} else ".,"
-    unsure = not shown or (mark, delimiter) == (".", ";")  # Semicolons go with decimal commas.
+    """Returns a function that reads numbers with the decimal mark that the sample shows.
+
+    The cells "0,5" and "1,234.5" show which mark a file uses. The cell "1,234" does not.
+    """
+    shown = {min(marks) for cell in sample if len(marks := _possible_marks(cell)) == 1}
+    mark, separator = ".", ","
+    if shown == {","}:
+        mark, separator = ",", "."
+    # Spreadsheets that write semicolons usually write decimal commas too.
+    is_unsure = not shown or (mark == "." and delimiter == ";")
 
     def parse(text: str) -> float:
-        if other in text:
-            if unsure and len(_marks(text)) == 2:
-                cause = "its comma may mark decimals or thousands; save it with decimal points"
-                raise BadNumberError(cause)
-            if not _NUMBER[mark].fullmatch(text):
+        if separator in text:
+            if is_unsure and len(_possible_marks(text)) == 2:
+                raise BadNumberError(
+                    "its comma may mark decimals or thousands; save it with decimal points"
+                )
+            if not _NUMBER_BY_MARK[mark].fullmatch(text):
                 raise BadNumberError(f"it is no number with the file's decimal mark, {mark!r}")
-        return float(_SPACES.sub("", text).replace(other, "").replace(mark, "."))
+        return float(_THOUSANDS_SPACES.sub("", text).replace(separator, "").replace(mark, "."))
 
     return parse
-
-
-def _place_of(columns: list[str], *words: str) -> int | None:
-    return next((i for i, name in enumerate(columns) if name.lower() in words), None)
-
-
-def read(path: Path, key: str | None) -> Run:
-    """A column named "value" holds the metric that another column names, as in MLflow's download,
-    or that the file is named after, as in TensorBoard's."""
-    header = find_header(path, key)
-    assert header is not None
-
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        text = (line for _, line in lines.lines(path))
-        return (row for row in _rows(text, header.delimiter) if row[0] >= header.line)
-
-    table, first_row = Table(key), next(rows())[1]
-    columns = list(first_row)
-    value, metric = _place_of(columns, "value"), _place_of(columns, "metric", "key", "tag")
-    run = _place_of(columns, "run", "run_name")
-    if value is not None and metric is None and names.norm_fit(path.stem):
-        columns[value] = path.stem
-    used = [
-        (i, name) for i, name in enumerate(columns) if name and (table.declare(name) or i == value)
-    ]
-    for _, name in used:
-        if columns.count(name) > 1 and names.norm_fit(name):
-            raise ValueError(f"several columns are named {name!r}")
-    sample = (cells[i] for _, cells in islice(rows(), _SAMPLE) for i, _ in used if i < len(cells))
-    table.parse = _number_parser(sample, header.delimiter)
-    for number, cells in rows():
-        if any(cells[len(columns) :]):
-            raise ValueError(f"line {number} has more cells than the header on line {header.line}")
-        comment = cells[0].startswith("#") and not any(cells[1:])
-        if cells == first_row or comment:  # Joined files repeat the header.
-            continue
-        row = {name: cells[i] for i, name in used if i < len(cells)}
-        if value is not None and metric is not None and max(value, metric) < len(cells):
-            row[cells[metric]] = row.pop(columns[value])
-        if run is not None and run < len(cells):  # Named as W&B would, so that --key picks one.
-            row = {n if names.is_step(n) else f"{cells[run]} - {n}": v for n, v in row.items()}
-        table.add(number, row)
-    return run_from(table)

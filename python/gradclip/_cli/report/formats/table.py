@@ -1,89 +1,127 @@
-"""Gathers the rows of another tool's log by column, and picks the norm's column."""
+"""Gathers the numbers in another tool's log by column."""
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from gradclip._cli.report.formats import names
-from gradclip._cli.report.run import Array
+from gradclip._cli.report.run import Flags, Floats, Integers
 
 _MOST_NAMES_SHOWN = 40
-_EMPTY = ("", "-", "na", "n/a", "#n/a", "null", "none")
+_EMPTY_CELLS = ("", "-", "na", "n/a", "#n/a", "null", "none")
 
 
 class NoNormError(ValueError):
-    """The file is sound, but no column of it is a gradient norm."""
+    """The file is sound, but none of its columns is known to be the gradient norm."""
 
 
 class BadNumberError(ValueError):
-    """Its message says more than that a cell is not a number."""
+    """A cell cannot be read, for a reason that the message gives."""
 
 
 def listed(columns: Iterable[str]) -> str:
-    shown = [f"{name!r:.120}" for name in columns]
-    rest = len(shown) - _MOST_NAMES_SHOWN
-    return ", ".join(shown[:_MOST_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    """Returns the quoted names for a message. A long list is cut short."""
+    quoted = [f"{name!r:.120}" for name in columns]
+    text = ", ".join(quoted[:_MOST_NAMES_SHOWN])
+    if len(quoted) > _MOST_NAMES_SHOWN:
+        text += f" and {len(quoted) - _MOST_NAMES_SHOWN:,} more"
+    return text
 
 
 class Column:
+    """The numbers under one name, and the rows in which they stand."""
+
     def __init__(self) -> None:
-        self.rows, self.values = array("q"), array("d")
+        self.rows = array("q")
+        self.values = array("d")
         self.nulls = 0
-        self.damage = ""  # It matters only if the column is used.
-
-
-def _sums_up(columns: Mapping[str, Column], name: str, other: str) -> bool:
-    """Whether it is the same norm, but given only now and then, as for each epoch."""
-    is_rare = 5 * len(columns[name].rows) < len(columns[other].rows)
-    return is_rare and names.owner_of(name) == names.owner_of(other)
+        self.is_rounded = False  # True for steps that are printed as in "12K".
+        self.damage = ""  # Describes the first bad cell, which matters only if the column is used.
 
 
 class Table:
-    """`place` is the word for a row in messages. `parse` reads a number that is written as text.
+    """The columns that the report may need. A row is a line, an entry or an event.
 
-    Free text also holds lines that are about something else.
+    Args:
+        key: The value of --key. A column whose name contains it is always kept.
+        row_word: What messages call a row.
+        is_free_text: True for printed output, in which many lines are about something else.
+
+    Attributes:
+        parse: Reads a number that is written as text. A reader may replace it.
+        notes: What the user should know about how the file was read.
+        row_numbers: The number by which messages refer to each row.
     """
 
-    def __init__(self, key: str | None, place: str = "line", is_free_text: bool = False) -> None:
+    def __init__(
+        self, key: str | None, row_word: str = "line", *, is_free_text: bool = False
+    ) -> None:
+        self.key = key
+        self.row_word = row_word
         self.is_free_text = is_free_text
         self.parse: Callable[[str], float] = float
         self.notes: list[str] = []
-        self._key, self._place = key, place
-        self._columns: dict[str, Column | None] = {}  # None for those that are of no use.
         self.row_numbers = array("q")
+        self._columns: dict[str, Column | None] = {}  # None stands for a column of no use.
 
     def declare(self, name: str) -> Column | None:
+        """Returns the column of this name, or None if the report has no use for it."""
         if name not in self._columns:
-            asked = self._key is not None and self._key.lower() in name.lower()
-            self._columns[name] = Column() if asked or names.matters(name) else None
+            is_asked_for = self.key is not None and self.key.lower() in name.lower()
+            self._columns[name] = Column() if is_asked_for or names.matters(name) else None
         return self._columns[name]
 
-    def add(self, number: int, row: Mapping[str, Any]) -> None:
-        for name, cell in row.items():
-            if (column := self.declare(name)) is None:
-                continue
-            column.nulls += cell is None
-            try:
-                if (value := cell if type(cell) is float else self._number(name, cell)) is not None:
-                    column.values.append(value)
-                    column.rows.append(len(self.row_numbers))
-            except ValueError as error:
-                cause = f" ({error})" if isinstance(error, BadNumberError) else ""
-                damage = f"{self._place} {number} has a bad {name!r}: {cell!r:.40}{cause}"
-                column.damage = column.damage or damage
+    def add(self, number: int, row: Mapping[str, object]) -> None:
+        """Appends a row, which messages will refer to by `number`."""
+        index = len(self.row_numbers)
         self.row_numbers.append(number)
+        for name, cell in row.items():
+            column = self.declare(name)
+            if column is not None:
+                self._add_cell(name, column, index, cell)
 
-    def _number(self, name: str, cell: Any) -> float | None:
-        try:  # Nearly all cells.
+    def add_cells(self, name: str, rows: Sequence[int], cells: Sequence[str]) -> None:
+        """Fills one column in many existing rows, which may come in any order."""
+        column = self.declare(name)
+        if column is None:
+            return
+        try:
+            values = list(map(self.parse, cells))
+        except ValueError:
+            values = [math.nan]
+        if math.isfinite(sum(values)):
+            column.rows.extend(rows)
+            column.values.extend(values)
+            return
+        for row, cell in zip(rows, cells, strict=True):
+            self._add_cell(name, column, row, cell)
+
+    def _add_cell(self, name: str, column: Column, row: int, cell: object) -> None:
+        if cell is None:
+            column.nulls += 1
+        try:
+            value = cell if type(cell) is float else self._number(name, cell)
+        except ValueError as error:
+            if not column.damage:
+                column.damage = f"{self.describe_row(row)} has a bad {name!r}: {cell!r:.40}"
+                if isinstance(error, BadNumberError):
+                    column.damage += f" ({error})"
+            return
+        if value is not None:
+            column.rows.append(row)
+            column.values.append(value)
+
+    def _number(self, name: str, cell: object) -> float | None:
+        """Returns a cell's number, or None for an empty cell. Raises ValueError for a bad cell."""
+        try:  # Nearly all cells take this path.
             if type(cell) is str and math.isfinite(value := self.parse(cell)):
                 return value
         except ValueError:
             pass
         text = str(cell).strip().lower()
-        if text in _EMPTY:
+        if text in _EMPTY_CELLS:
             return None
         if text in ("true", "false") and names.last_word(name) in names.FLAGS:
             return text == "true"
@@ -94,68 +132,49 @@ class Table:
             raise BadNumberError("it is too large")
         return value
 
+    def describe_row(self, row: int) -> str:
+        """Returns a row's name for a message, such as "line 7"."""
+        return f"{self.row_word} {self.row_numbers[row]}"
+
+    def all_names(self) -> list[str]:
+        """Returns every name in the file, whether or not the report has a use for it."""
+        return [name for name in self._columns if name not in (names.COUNTER, names.COUNTER_END)]
+
     def filled(self) -> dict[str, Column]:
-        return {name: c for name, c in self._columns.items() if c and (c.rows or c.damage)}
+        """Returns the columns that hold a number or a bad cell."""
+        return {
+            name: column
+            for name, column in self._columns.items()
+            if column is not None and (column.rows or column.damage)
+        }
 
-    def norm_name(self) -> str:
-        """Notes the other norms. Raises NoNormError if none fits, and ValueError if several do."""
+    def column(self, name: str) -> Column:
+        """Returns one of the filled columns."""
+        column = self._columns[name]
+        assert column is not None
+        return column
 
-        def fit(name: str) -> int:
-            if self._key is None:
-                return names.norm_fit(name)
-            key, lower = self._key.lower(), name.lower()
-            if key in (lower, names.metric_of(lower)):
-                return names.OURS + 2 + (name == self._key)
-            return key in lower and 1 + names.norm_fit(name)
+    def rows_of(self, name: str) -> Integers:
+        """Returns the rows in which a column has a number, in the file's order."""
+        return np.sort(np.asarray(self.column(name).rows), kind="stable")
 
-        filled = self.filled()
-        fits = {name: fit(name) for name in filled}
-        if self.is_free_text:  # A name that stands once or twice among many steps is a setting.
-            most = max((len(filled[name].rows) for name in fits if fits[name]), default=0)
-            fits = {n: f for n, f in fits.items() if most < 10 or len(filled[n].rows) > 2}
-        best = max(fits.values(), default=0)
-        if not best:
-            what = "a gradient norm" if self._key is None else f"numbers for --key {self._key!r}"
-            columns = [name for name in self._columns if not name.startswith("(")]
-            seen = "; it has no named number" if self.is_free_text else ""
-            if columns:
-                word = "named numbers" if self.is_free_text else "columns"
-                seen = f"; its {word} are {listed(columns)}"
-            way = "; --key picks one" if columns and self._key is None else ""
-            raise NoNormError(f"it holds no step with {what}{seen}{way}")
-        norms = [name for name in filled if names.norm_fit(name) and not names.layer_of(name)]
-        chosen = [name for name, value in fits.items() if value == best]
-        fullest = max(chosen, key=lambda name: len(filled[name].rows))
-        chosen = [name for name in chosen if not _sums_up(filled, name, fullest)]
-        if self._key is None and best < names.OURS and (owner := names.owner_of(chosen[0])):
-            # The critic's norm does not win over the actor's by the form of its name.
-            rivals = [name for name in norms if fits.get(name, 0) >= names.AFTER_CLIPPING]
-            rivals = [name for name in rivals if not names.owner_of(name).startswith(owner)]
-            chosen += [name for name in rivals if name not in chosen]
-        if len(chosen) > 1 and self._are_copies(chosen):
-            del chosen[1:]
-        if len(chosen) > 1:
-            raise ValueError(f"several columns fit: {listed(chosen)}; pick one with --key")
-        if others := [name for name in norms if name != chosen[0]]:
-            self.notes.append(f"it also has {listed(others)}; --key picks another norm")
-        if names.norm_fit(chosen[0]) == names.AFTER_CLIPPING:
-            self.notes.append("by its name, this norm is from after clipping, which hides spikes")
-        return chosen[0]
+    def by_row(self, name: str, *, strict: bool = False) -> Floats:
+        """Returns a column's value in every row, with NaN where the row has no value.
 
-    def _are_copies(self, columns: list[str]) -> bool:
-        """As when ranks print into one line, or a progress bar repeats the norm."""
-        first = self.by_row(columns[0])
-        for name in columns[1:]:
-            rows = np.asarray(self.filled()[name].rows)
-            is_same = np.array_equal(first[rows], self.by_row(name)[rows], equal_nan=True)
-            if not (self.is_free_text and name.startswith(f"{columns[0]} (") and is_same):
-                return False
-        return True
+        Raises:
+            ValueError: If `strict` is set and the column has a bad cell.
+        """
+        column = self.column(name)
+        if strict and column.damage:
+            raise ValueError(column.damage)
+        values = np.full(len(self.row_numbers), np.nan)
+        values[np.asarray(column.rows)] = column.values
+        return values
 
     def beside(self, norm: str, words: tuple[str, ...]) -> list[str]:
-        """The columns with one of these names that belong to the norm's run.
+        """Returns the columns of the norm's run whose names end in one of `words`.
 
-        Those with the norm's own prefix come first, and then the fullest.
+        Columns with the norm's own prefix come first, and among equals the fullest comes first.
         """
         filled = self.filled()
         found = [
@@ -166,21 +185,11 @@ class Table:
             and not (names.is_held_out(name) or names.layer_of(name))
         ]
         prefix = norm.rpartition("/")[0] + "/"
-        return sorted(
-            found, key=lambda name: (not name.startswith(prefix), -len(filled[name].rows))
-        )
+        found.sort(key=lambda name: (not name.startswith(prefix), -len(filled[name].rows)))
+        return found
 
-    def by_row(self, name: str, strict: bool = False) -> Array:
-        """NaN where a row has no value. With `strict`, a damaged cell raises ValueError."""
-        column = self.filled()[name]
-        if strict and column.damage:
-            raise ValueError(column.damage)
-        values = np.full(len(self.row_numbers), np.nan)
-        values[np.asarray(column.rows)] = column.values
-        return values
-
-    def refuse(self, name: str, rows: Array, values: Array, bad: Array) -> None:
-        """Raises ValueError for the first of the rows whose value is bad, if any is."""
-        if bad.any():
-            place = f"{self._place} {self.row_numbers[rows[bad][0]]}"
-            raise ValueError(f"{place} has a missing or bad {name!r}: {values[bad][0]:g}")
+    def refuse_bad_values(self, name: str, rows: Integers, values: Floats, is_bad: Flags) -> None:
+        """Raises ValueError for the first of `rows` whose value is bad, if there is such a row."""
+        if is_bad.any():
+            place = self.describe_row(rows[is_bad][0])
+            raise ValueError(f"{place} has a missing or bad {name!r}: {values[is_bad][0]:g}")
