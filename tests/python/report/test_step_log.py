@@ -134,6 +134,26 @@ def test_many_restarts_are_rollbacks(tmp_path, summary):
     assert (found["steps"], len(found["rollbacks"]), found["notes"]) == (7, 4, [])
 
 
+@pytest.mark.parametrize(
+    ("steps", "trainer_step", "words"),
+    [
+        ([1, 2, 3, 9, 10, 12], None, "missing from the log: 6, between 3 and 9, between 10 and 12"),
+        ([1, 2, 5, 6], lambda step: step + 50, "missing from the log: 2, between 52 and 55"),
+        (range(1, 12, 2), None, "5, between 1 and 3, between 3 and 5, between 5 and 7, and in 2"),
+        ([41, 42], None, "begins at step 41, and lacks the 40 steps"),
+        ([1, 2, 5, 2, 3, 4], None, None),
+        ([1, 2, 3, 4], lambda step: 2 * step, None),
+    ],
+)
+def test_missing_steps_are_noted(tmp_path, summary, steps, trainer_step, words):
+    fields = [{"trainer_step": trainer_step(step)} if trainer_step else {} for step in steps]
+    lines = [line(step, 1.0, fields=each) for step, each in zip(steps, fields, strict=True)]
+    (tmp_path / "log").write_text("".join(lines))
+    found = summary(tmp_path / "log")
+    assert [words in note for note in found["notes"]] == ([True] if words else [])
+    assert found["logged_every"] == 1
+
+
 def test_missing_and_empty_files(tmp_path, report):
     assert "No such file" in report(tmp_path / "log")
     (tmp_path / "log").touch()

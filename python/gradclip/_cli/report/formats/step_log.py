@@ -12,6 +12,7 @@ from gradclip._cli.report.formats.table import NoNormError
 from gradclip._cli.report.run import Floats, Integers, Run
 
 _NO_FIELDS = Fields()
+_MOST_GAPS_LISTED = 3
 
 
 def is_step_log(path: Path) -> bool:
@@ -115,7 +116,30 @@ def read(path: Path, key: str | None) -> Run:
             f"only {len(kept):,} of the log's {len(own_steps):,} steps remain after its rollbacks; "
             "if it holds separate runs, give each its own log= or name="
         )
+    _note_missing_steps(run, own_steps if kept is None else own_steps[kept])
     return run
+
+
+def _note_missing_steps(run: Run, own_steps: Integers) -> None:
+    """Notes the steps whose lines were lost, as on a full disk. A Clipper logs every step."""
+    if own_steps[0] > 1:
+        run.notes.append(
+            f"the log begins at step {run.steps[0]}, and lacks the {own_steps[0] - 1:,} steps "
+            "that the Clipper took before"
+        )
+    # A trainer with two optimizers may count in twos, so the Clipper's count shows the gaps.
+    gaps = np.flatnonzero((np.diff(own_steps) != 1) & (np.diff(run.steps) > 1))
+    if not len(gaps):
+        return
+    own_moves = own_steps[gaps + 1] - own_steps[gaps]
+    moves = run.steps[gaps + 1] - run.steps[gaps]
+    count = np.sum(np.where((own_moves > 1) & (own_moves < moves), own_moves, moves) - 1)
+    places = ", ".join(
+        f"between {run.steps[gap]} and {run.steps[gap + 1]}" for gap in gaps[:_MOST_GAPS_LISTED]
+    )
+    if len(gaps) > _MOST_GAPS_LISTED:
+        places += f", and in {len(gaps) - _MOST_GAPS_LISTED:,} more places"
+    run.notes.append(f"steps that are missing from the log: {count:,}, {places}")
 
 
 def _check_name(name: str | None, all_names: set[str | None]) -> None:
