@@ -1,14 +1,13 @@
-"""The `gradclip` command. Each subcommand imports what it needs: torch alone takes seconds."""
+"""The `gradclip` command. Each subcommand does its own imports, since torch takes seconds."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 
 class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **more: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object, **more: object) -> None:
         from importlib import metadata
 
         print(f"gradclip {metadata.version('gradclip')}")
@@ -61,7 +60,7 @@ def _add_report_options(report: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="LOG",
         help="gradclip's log, what a trainer printed, trainer_state.json, CSV, JSON Lines, "
-        "TensorBoard events, MLflow's metrics, or a run or checkpoint folder",
+        "TensorBoard events, MLflow's metrics or database, or a run or checkpoint folder",
     )
     option("--key", metavar="NAME", help="the norm's column or the Clipper's name, if several fit")
     option("--limit", type=float, metavar="X", help="give the share of steps whose norm is above X")
@@ -72,8 +71,13 @@ def _add_report_options(report: argparse.ArgumentParser) -> None:
 def _add_compare_options(compare: argparse.ArgumentParser) -> None:
     option = compare.add_argument
     option("a", type=Path, metavar="A", help="a log or a folder, as for `gradclip report`")
-    option("b", type=Path, metavar="B", help="another")
-    option("--key", action="append", metavar="NAME", help="picks the norm; twice for A, then B")
+    option("b", type=Path, metavar="B", help="the log or folder to compare with A")
+    option(
+        "--key",
+        action="append",
+        metavar="NAME",
+        help="the norm's column; give it twice for A, then B",
+    )
     option(
         "--tolerance",
         type=float,
@@ -85,6 +89,7 @@ def _add_compare_options(compare: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command with these arguments, or the process's, and returns its exit status."""
     parser = argparse.ArgumentParser(prog="gradclip", description="Exact gradient clipping.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     parser.set_defaults(error_status=1)
@@ -97,8 +102,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     compare = commands.add_parser(
         "compare",
-        help="find where two runs' gradients part",
-        epilog="The exit status is 0 if they agree, 1 if they part, and 2 for an error.",
+        help="find the first step at which two runs' gradients differ",
+        epilog="The exit status is 0 if the runs agree, 1 if they differ, and 2 if the logs "
+        "cannot be read or lined up.",
     )
     _add_compare_options(compare)
     compare.set_defaults(run=_compare, error_status=2)

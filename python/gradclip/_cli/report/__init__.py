@@ -1,5 +1,6 @@
-"""`gradclip report`: read a run's log (formats/), find its spikes, sum it up, print and plot it.
-`gradclip compare` reads two logs in the same way.
+"""The commands `gradclip report` and `gradclip compare`.
 
-Nothing here imports torch, except to replay a rule.
+load.py reads a log into a Run, with the readers in formats/. For the report, spikes.py analyzes the
+norms, summary.py gathers the results, and text.py and plot.py present them. compare/ compares two
+runs. Nothing here imports torch, except replay.py, which is imported only for --rule.
 """

@@ -1,6 +1,6 @@
 """Runs `gradclip report` and `gradclip compare`, from their arguments to their output.
 
-Both raise ValueError or OSError for what the user can put right.
+Both commands raise ValueError or OSError for a problem that the user can fix.
 """
 
 import json
@@ -25,9 +25,11 @@ def _check_number(option: str, value: float | None) -> None:
 
 
 def _check_picture(picture: Path | None, *runs: Run) -> None:
-    if picture and find_spec("matplotlib") is None:
+    if picture is None:
+        return
+    if find_spec("matplotlib") is None:
         raise ValueError("--plot needs matplotlib: pip install 'gradclip[plot]'")
-    if picture and picture.exists() and any(picture.samefile(run.source) for run in runs):
+    if picture.exists() and any(picture.samefile(run.source) for run in runs):
         raise ValueError("--plot names the log itself")
 
 
@@ -41,6 +43,7 @@ def _print(result: Mapping[str, object], lines: Iterable[str], *, as_json: bool)
 
 
 def report(arguments: Namespace) -> int:
+    """Prints the report on a log, and returns the exit status."""
     picture, limit = arguments.plot, arguments.limit
     _check_number("--limit", limit)
     if arguments.rule is not None:
@@ -51,19 +54,21 @@ def report(arguments: Namespace) -> int:
         _check_picture(picture, run)
         window = run.between(arguments.first, arguments.last)
         summary = summarize(run, spikes.find(run.norms), window, limit)
-        replayed = None
+        replayed_limits = None
         if arguments.rule is not None:
-            summary["replay"], replayed = replay.replayed(rules, run, window, summary["spikes"])
+            summary["replay"], replayed_limits = replay.replayed(
+                rules, run, window, summary["spikes"]
+            )
         if picture:
             from gradclip._cli.report.plot import plot
 
-            plot(run, window, summary, replayed, picture)
+            plot(run, window, summary, replayed_limits, picture)
     _print(summary, text.lines(summary), as_json=arguments.json)
     return 0
 
 
 def compare(arguments: Namespace) -> int:
-    """Gives 0 if the runs agree, and 1 if they part."""
+    """Prints the comparison of two logs. Returns 0 if the runs agree, and 1 if they differ."""
     _check_number("--tolerance", arguments.tolerance)
     keys = arguments.key or [None]
     if len(keys) > 2:

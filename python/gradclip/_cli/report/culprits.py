@@ -1,93 +1,103 @@
-"""The ranks, micro-batches and samples that a traced run has blamed."""
+"""Gathers a step's fields, and the ranks, micro-batches and samples that tracing has blamed."""
 
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from gradclip._cli.report import blame
+from gradclip._cli.report import records
+from gradclip._cli.report.results import Culprit, StepData, SuspectRank
 from gradclip._cli.report.run import Record, Run
 
-_CHANCE = 1e-3
+_CHANCE = 1e-3  # A rank is suspect if chance would blame it so often in fewer runs than this.
 _FEWEST_STEPS = 4
-_MOST_COUNTED = 5000  # Steps. Each one's line is read from the file again.
+_MOST_STEPS_COUNTED = 5000  # Each counted step's line is read from the file again.
+_DEEPEST_LIST = 8
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 2**53
-
-
-def _noted(value: Any, depth: int = 8) -> Any:
-    """As JSON can hold it, whatever another tool has made of the log."""
-    if isinstance(value, list):
-        return [_noted(each, depth - 1) for each in value] if depth else None
-    is_odd = isinstance(value, dict) or (type(value) is float and not math.isfinite(value))
-    return None if is_odd else value
-
-
-def _fields(record: Record, key: str) -> Record:
-    return {name: _noted(value) for name, value in blame.part(record, key).items()}
-
-
-def of_step(record: Record) -> Record:
-    """What a step's line says of whose values and data these are."""
-    found: Record = {}
-    if _is_count(record.get("fields_rank")):
-        found["fields_rank"] = int(record["fields_rank"])
-    if only_batch := _fields(record, "only_batch"):
-        found["only_batch"] = only_batch
+def data_of_step(record: Record) -> StepData:
+    """Returns what a step's line says about that step's data."""
+    fields = records.mapping(record, "fields")
+    scalars = {name: value for name, value in fields.items() if not isinstance(value, dict | list)}
+    data: StepData = {"fields": _for_json(scalars)}
+    fields_rank = records.count(record, "fields_rank")
+    if fields_rank is not None:
+        data["fields_rank"] = fields_rank
+    if only_batch := records.mapping(record, "only_batch"):
+        data["only_batch"] = _for_json(only_batch)
     if "culprits" in record:
-        listed = (each for each in blame.part(record, "culprits", list) if isinstance(each, dict))
-        found["culprits"] = [
-            _culprit(each)
-            for each in listed
-            if _is_count(each.get("rank")) and _is_count(each.get("micro_batch"))
-        ]
-    return found
+        data["culprits"] = _culprits(record)
+    return data
 
 
-def _culprit(entry: Record) -> Record:
-    numbers = blame.numbers({"entry": entry}, "entry")
-    return {
-        "rank": int(entry["rank"]),
-        "micro_batch": int(entry["micro_batch"]),
-        "norm": numbers.get("norm"),
-        "ratio": numbers.get("ratio"),
-        "fields": _fields(entry, "fields"),
-    }
+def _for_json(fields: Record) -> Record:
+    """Replaces NaN, infinity and nested objects, which other tools may have added, with None."""
+    return {name: _value_for_json(value, _DEEPEST_LIST) for name, value in fields.items()}
+
+
+def _value_for_json(value: object, depth: int) -> object:
+    if isinstance(value, list) and depth > 0:
+        return [_value_for_json(item, depth - 1) for item in value]
+    if isinstance(value, list | dict) or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value
+
+
+def _culprits(record: Record) -> list[Culprit]:
+    culprits: list[Culprit] = []
+    for entry in records.items(record, "culprits"):
+        if not isinstance(entry, dict):
+            continue
+        rank, micro_batch = records.count(entry, "rank"), records.count(entry, "micro_batch")
+        if rank is None or micro_batch is None:
+            continue
+        culprits.append(
+            {
+                "rank": rank,
+                "micro_batch": micro_batch,
+                "norm": records.number(entry, "norm"),
+                "ratio": records.number(entry, "ratio"),
+                "fields": _for_json(records.mapping(entry, "fields")),
+            }
+        )
+    return culprits
 
 
 def blamed_steps(run: Run, window: slice) -> list[int]:
-    places = [] if run.blamed is None else window.start + np.flatnonzero(run.blamed[window])
-    return [int(place) for place in places]
+    """Returns the indices of the steps in `window` that have culprits."""
+    if run.blamed is None:
+        return []
+    return [window.start + int(index) for index in np.flatnonzero(run.blamed[window])]
 
 
-def suspect_rank(run: Run, places: list[int]) -> Record | None:
-    """The rank that alone is to blame far more often than chance would have it, if there is one.
-    Bad data falls on any rank."""
-    alone: Counter[int] = Counter()
+def suspect_rank(run: Run, blamed: list[int]) -> SuspectRank | None:
+    """Returns the rank that is the only culprit far more often than chance explains, or None.
+
+    Bad data falls on any rank, so such a rank points to its hardware.
+    """
+    times_alone: Counter[int] = Counter()
     ranks = 1
-    for place in places[-_MOST_COUNTED:]:
-        record = run.record(place)
-        blamed = {each["rank"] for each in of_step(record).get("culprits", ())}
-        if len(blamed) == 1 and _is_count(record.get("traced_ranks")):
-            alone.update(blamed)
-            ranks = max(ranks, int(record["traced_ranks"]))
+    for index in blamed[-_MOST_STEPS_COUNTED:]:
+        record = run.record(index)
+        blamed_ranks = {culprit["rank"] for culprit in _culprits(record)}
+        traced_ranks = records.count(record, "traced_ranks")
+        if len(blamed_ranks) == 1 and traced_ranks is not None:
+            times_alone.update(blamed_ranks)
+            ranks = max(ranks, traced_ranks)
     if ranks == 1:
         return None
-    ((rank, count),) = alone.most_common(1)
-    steps = alone.total()
-    if count < _FEWEST_STEPS or ranks * _at_least(count, steps, 1 / ranks) > _CHANCE:
+    ((rank, count),) = times_alone.most_common(1)
+    steps = times_alone.total()
+    if count < _FEWEST_STEPS or ranks * _binomial_tail(count, steps, 1 / ranks) > _CHANCE:
         return None
     return {"rank": rank, "steps": count, "of_steps": steps, "ranks": ranks}
 
 
-def _at_least(count: int, tries: int, chance: float) -> float:
-    """The binomial distribution's upper tail."""
+def _binomial_tail(count: int, trials: int, chance: float) -> float:
+    """Returns the probability of at least `count` hits in `trials` independent trials."""
 
     def exactly(hits: int) -> float:
-        ways = math.lgamma(tries + 1) - math.lgamma(hits + 1) - math.lgamma(tries - hits + 1)
-        return math.exp(ways + hits * math.log(chance) + (tries - hits) * math.log1p(-chance))
+        ways = math.lgamma(trials + 1) - math.lgamma(hits + 1) - math.lgamma(trials - hits + 1)
+        return math.exp(ways + hits * math.log(chance) + (trials - hits) * math.log1p(-chance))
 
-    return sum(map(exactly, range(count, tries + 1)))
+    return sum(map(exactly, range(count, trials + 1)))

@@ -21,7 +21,8 @@ _FORMATS = (
 
 def _load(path: Path, key: str | None) -> Run:
     try:
-        run = read_folder(path, key) if path.is_dir() else format_of(path, key).read(path, key)
+        read = read_folder if path.is_dir() else format_of(path, key).read
+        run = read(path, key)
     except NoNormError as error:
         raise ValueError(f"{error}\ngradclip report reads {_FORMATS}.") from None
     except MemoryError:
@@ -32,9 +33,12 @@ def _load(path: Path, key: str | None) -> Run:
 
 @contextmanager
 def loaded(path: Path, key: str | None) -> Iterator[Run]:
-    """Raises ValueError, naming the file, if it is damaged or holds no norm, or several.
+    """Provides the run in a log. `key` is the value of --key.
 
     A log is read more than once, so what comes through a pipe is kept in a temporary file.
+
+    Raises:
+        ValueError: If the log is damaged, or if its norm or its steps are missing or in doubt.
     """
     if not path.is_fifo():
         yield _load(path, key)

@@ -1,5 +1,4 @@
-"""Draws the norm with its spikes and skips, and the loss and the layers where the log has them;
-or two runs beside each other."""
+"""Draws the pictures of `gradclip report --plot` and `gradclip compare --plot`."""
 
 import io
 import math
@@ -16,29 +15,37 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from gradclip._cli.report import blame
+from gradclip._cli.report import records
 from gradclip._cli.report.compare.alignment import Pair
-from gradclip._cli.report.run import Floats, Record, Run
+from gradclip._cli.report.compare.comparison import Comparison
+from gradclip._cli.report.results import Spike, Summary
+from gradclip._cli.report.run import Floats, Integers, Run
 from gradclip._cli.report.text import shown
 
 _MOST_POINTS = 1000
-_MOST_HEAT_COLUMNS = 300  # Each is then a few pixels wide.
+_MOST_HEAT_COLUMNS = 300  # Each column is then a few pixels wide.
 _MOST_LABELS = 24
 _MOST_SPIKE_LABELS = 12
 _DRAWABLE = (1e-100, 1e100)
 
 
-def plot(run: Run, window: slice, summary: Record, replayed: Floats | None, path: Path) -> None:
-    """`replayed` has a replayed rule's limit for each step in the window."""
+def plot(
+    run: Run, window: slice, summary: Summary, replayed_limits: Floats | None, path: Path
+) -> None:
+    """Draws the steps in `window`. `replayed_limits` has the limits of --rule for those steps."""
     steps = run.steps[window]
-    losses = None if run.losses is None else run.losses[window]
-    if losses is not None and not np.isfinite(losses).any():
-        losses = None
+    heights = [3.2]
+    losses = None
+    if run.losses is not None and np.isfinite(run.losses[window]).any():
+        losses = run.losses[window]
+        heights.append(1.6)
     names, heat, edges = _layer_growth(run, window)
-    heights = [3.2] + [1.6] * (losses is not None) + [min(4, 1 + len(names) / 7)] * bool(names)
+    if names:
+        heights.append(min(4, 1 + len(names) / 7))
+
     figure = Figure(figsize=(10, sum(heights) + 0.8), layout="constrained")
     panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
-    _draw_norms(panels[0], run, window, summary, replayed)
+    _draw_norms(panels[0], run, window, summary, replayed_limits)
     if losses is not None:
         _curve(panels[1], steps, losses, color="C2")
         panels[1].set_ylabel("loss")
@@ -52,11 +59,13 @@ def plot(run: Run, window: slice, summary: Record, replayed: Floats | None, path
     _save(figure, path)
 
 
-def plot_comparison(pair: Pair, result: Record, path: Path) -> None:
+def plot_comparison(pair: Pair, result: Comparison, path: Path) -> None:
+    """Draws both runs' norms, and their ratio below them."""
     figure = Figure(figsize=(10, 5.6), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
-    for name, norms, color in zip("ab", pair.norms(), ("C0", "C1"), strict=True):
-        label = f"{name.upper()}: {shown(result[name]['source'])[-30:]}".replace("$", r"\$")
+    norms_a, norms_b = pair.norms()
+    for name, run, norms, color in (("A", pair.a, norms_a, "C0"), ("B", pair.b, norms_b, "C1")):
+        label = f"{name}: {shown(run.source)[-30:]}".replace("$", r"\$")
         _curve(top, pair.steps, _positive(norms), color, label)
         _mark_nonfinite(top, pair.steps[np.isnan(norms)], color)
     _curve(bottom, pair.steps, _positive(pair.ratios()), "C2")
@@ -87,43 +96,45 @@ def _save(figure: Figure, path: Path) -> None:
     path.write_bytes(picture.getvalue())
 
 
-def _bounds(count: int, most: int) -> Floats:
-    """Cuts the steps into at most `most` stretches."""
+def _bounds(count: int, most: int) -> Integers:
+    """Returns the boundaries that cut `count` steps into at most `most` stretches."""
     return np.linspace(0, count, min(count, most) + 1).astype(int)
 
 
-def _curve(axes: Axes, steps: Floats, values: Floats, color: str, label: str = "") -> None:
-    """A long run is drawn as the band from each stretch's least value to its greatest."""
+def _curve(axes: Axes, steps: Integers, values: Floats, color: str, label: str = "") -> None:
+    """Draws a line. A long run becomes a band from each stretch's least value to its greatest."""
     starts = _bounds(len(steps), _MOST_POINTS)[:-1]
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     known = np.isfinite(low) & np.isfinite(high)
     x, low, high = steps[starts][known], low[known], high[known]
     axes.fill_between(x, low, high, color=color, alpha=0.4, linewidth=0)
-    axes.plot(x, high, color=color, linewidth=0.8, marker="." * (len(x) < 100), label=label)
+    marker = "." if len(x) < 100 else ""
+    axes.plot(x, high, color=color, linewidth=0.8, marker=marker, label=label)
 
 
-def _mark_nonfinite(axes: Axes, steps: Floats, color: str) -> None:
+def _mark_nonfinite(axes: Axes, steps: Integers, color: str) -> None:
     if len(steps):
         heights, top = np.full(len(steps), 0.98), axes.get_xaxis_transform()
         axes.plot(steps, heights, "v", color=color, ms=4, transform=top, label="non-finite")
 
 
 def _positive(values: Floats) -> Floats:
+    """Returns the values in a form that a logarithmic axis can show."""
     return np.where(values > 0, values.astype(float).clip(*_DRAWABLE), np.nan)
 
 
 def _draw_norms(
-    axes: Axes, run: Run, window: slice, summary: Record, replayed: Floats | None
+    axes: Axes, run: Run, window: slice, summary: Summary, replayed_limits: Floats | None
 ) -> None:
     steps, norms = run.steps[window], run.norms[window]
     if (norms > 0).any():
         norms = _positive(norms)
         axes.set_yscale("log")
     _curve(axes, steps, norms, "C0", "norm")
-    recorded = None if run.limits is None else run.limits[window]
-    for limits, color, label in ((recorded, "C1", "limit"), (replayed, "C4", "replayed limit")):
-        if limits is not None and np.isfinite(limits).any():
-            _curve(axes, steps, limits, color, label)
+    if run.limits is not None and np.isfinite(run.limits[window]).any():
+        _curve(axes, steps, run.limits[window], "C1", "limit")
+    if replayed_limits is not None and np.isfinite(replayed_limits).any():
+        _curve(axes, steps, replayed_limits, "C4", "replayed limit")
     if summary["warm_up_until"] is not None and summary["warm_up_until"] > steps[0]:
         end = min(summary["warm_up_until"], steps[-1])
         axes.axvspan(steps[0], end, color="grey", alpha=0.15, linewidth=0, label="warm-up")
@@ -148,7 +159,7 @@ def _draw_norms(
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _spike_label(spike: Record) -> str:
+def _spike_label(spike: Spike) -> str:
     """Returns the spike's step, and on a second line its culprit or the layer that grew most."""
     culprits = spike.get("culprits", [])
     layers = spike.get("layers", {})
@@ -162,7 +173,7 @@ def _spike_label(spike: Record) -> str:
     return label
 
 
-def _label_spikes(figure: Figure, axes: Axes, spikes: list[Record]) -> None:
+def _label_spikes(figure: Figure, axes: Axes, spikes: list[Spike]) -> None:
     """Labels the worst spikes. A label is left out only if it finds no free place."""
     if not spikes:
         return
@@ -171,7 +182,7 @@ def _label_spikes(figure: Figure, axes: Axes, spikes: list[Record]) -> None:
         frame = axes.get_window_extent()
         taken: list[Bbox] = []
         for spike in spikes[:_MOST_SPIKE_LABELS]:
-            height = min(max(spike["grad_norm"], _DRAWABLE[0]), _DRAWABLE[1])
+            height = min(max(spike["grad_norm"] or 0, _DRAWABLE[0]), _DRAWABLE[1])
             label = axes.annotate(
                 _spike_label(spike),
                 (spike["step"], height),
@@ -195,7 +206,11 @@ def _label_spikes(figure: Figure, axes: Axes, spikes: list[Record]) -> None:
 
 
 def _layer_growth(run: Run, window: slice) -> tuple[list[str], Floats, Floats]:
-    """Each layer's norm over its own median, by stretch. A stretch shows its worst step."""
+    """Returns the layers' names, a heat map with a row for each, and the edges of its columns.
+
+    A column stands for a stretch of steps, and shows the step with the largest global norm. A cell
+    is the layer's norm divided by that layer's median.
+    """
     steps, norms = run.steps[window], run.norms[window]
     bounds = _bounds(len(steps), _MOST_HEAT_COLUMNS)
     rows: dict[str, Floats] = {}
@@ -203,12 +218,13 @@ def _layer_growth(run: Run, window: slice) -> tuple[list[str], Floats, Floats]:
         record = run.record(
             window.start + start + np.nan_to_num(norms[start:stop], nan=-1).argmax()
         )
-        finite = blame.numbers(record, "layers")
-        for name in blame.part(record, "layers"):
+        finite = records.norms(record, "layers")
+        for name in records.mapping(record, "layers"):
             row = rows.setdefault(name, np.full(len(bounds) - 1, np.nan))
             row[column] = min(max(finite.get(name, math.nan), _DRAWABLE[0]), _DRAWABLE[1])
     for row in rows.values():
-        row /= np.median(row[known]) if (known := ~np.isnan(row)).any() else 1
+        if not np.isnan(row).all():
+            row /= np.nanmedian(row)
     edges = np.append(steps[bounds[:-1]], steps[-1] + 1) - 0.5
     return list(rows), np.array(list(rows.values())), edges
 
@@ -222,6 +238,6 @@ def _draw_layers(axes: Axes, names: list[str], heat: Floats, edges: Floats) -> N
     ticks = range(0, len(names), math.ceil(len(names) / _MOST_LABELS))
     axes.set_yticks(ticks, [shown(names[i])[-40:] for i in ticks], fontsize=7, parse_math=False)
     axes.invert_yaxis()
-    mesh.sticky_edges.x.clear()  # So that a spike at either end is not cut by the frame.
+    mesh.sticky_edges.x.clear()  # Otherwise the frame would cut a spike at either end.
     bar = axes.inset_axes((1.02, 0, 0.02, 1))
     axes.figure.colorbar(mesh, cax=bar, format="%gx", label="norm / own median")

@@ -1,14 +1,26 @@
 """Words the summary for a terminal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from gradclip._cli.report import advice
+from gradclip._cli.report.results import (
+    Culprit,
+    Event,
+    Replay,
+    ReplicaMismatch,
+    Shift,
+    Spike,
+    Summary,
+)
 from gradclip._cli.report.run import Record
 from gradclip._cli.report.summary import MOST_DETAILED
 
 _MOST_LISTED = 20
 _MOST_CULPRITS = 8
-_REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
+_MOST_LAYERS = 3
+_MOST_ROLLBACKS = 3
+_SKIP_REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
 _DOUBTS = {
     "too_few_steps": f"there are too few steps; it takes {advice.FEWEST_STEPS} ordinary ones",
     "pinned": "these norms have been clipped already",
@@ -19,116 +31,42 @@ _DOUBTS = {
     "such as ZClip, or pick a stretch with --from and --to",
 }
 
+_Entry = TypeVar("_Entry", Event, Spike, Shift, ReplicaMismatch)
+
 
 def shown(value: object) -> str:
-    """A user's text cannot start a line of its own, or steer the terminal."""
+    """Formats a value from the log. Text is quoted if it could start a line or steer a terminal."""
     if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.5g}"
+        if value.is_integer() and abs(value) < 1e15:
+            return f"{value:.0f}"
+        return f"{value:.5g}"
     return str(value) if str(value).isprintable() else repr(value)
 
 
-def _share(count: int, summary: Record) -> str:
-    return f"{count:,} ({count / summary['steps']:.1%})"
+def lines(summary: Summary) -> Iterator[str]:
+    """Yields the lines that `gradclip report` prints."""
+    yield f"log: {shown(summary['source'])} ({summary['format']}, {shown(summary['key'])})"
+    for note in [*summary["notes"], *summary["health"].values()]:
+        yield f"note: {shown(note)}"
+    yield from _counts(summary)
+    yield from _levels(summary)
+    yield from _suggested_limit(summary)
+    yield from _section("lasting shifts:", summary["shifts"], _shift)
+    yield from _spikes(summary)
+    yield from _other_steps(summary)
+    if suspect := summary["suspect_rank"]:
+        yield (
+            f"rank {suspect['rank']} alone is to blame in {suspect['steps']:,} of the "
+            f"{suspect['of_steps']:,} steps that blame one rank, far more than chance among "
+            f"{suspect['ranks']:,}: check its hardware, unless it always reads the same shard of "
+            "data"
+        )
+    yield from _section("replicas that differ:", summary["replica_mismatches"], _mismatch)
+    if "replay" in summary:
+        yield from _replay(summary["replay"], summary)
 
 
-def _times(ratio: float) -> str:
-    return f"{ratio:,.0f}x" if 100 <= ratio < 1e6 else f"{ratio:.3g}x"
-
-
-def _section(
-    title: str, events: list[Record], describe: Callable[[Record], list[str]], unlisted: int = 0
-) -> Iterator[str]:
-    if events or unlisted:
-        yield title
-    for event in events[:_MOST_LISTED]:
-        first, *rest = describe(event)
-        yield f"  step {event['step']}: {first}"
-        yield from (f"    {line}" for line in rest if line)
-    if (more := max(0, len(events) - _MOST_LISTED) + unlisted) > 0:
-        yield f"  and {more:,} more; see --json, or narrow the range with --from and --to"
-
-
-def _value(value: object) -> str:
-    if not isinstance(value, list):
-        return shown(value)
-    more = f", and {len(value) - _MOST_LISTED:,} more" if len(value) > _MOST_LISTED else ""
-    return f"[{', '.join(map(_value, value[:_MOST_LISTED]))}{more}]"
-
-
-def _fields(fields: Record) -> str:
-    return ", ".join(f"{shown(name)}={_value(value)}" for name, value in fields.items())
-
-
-def _culprit(culprit: Record) -> str:
-    norm, ratio, fields = culprit["norm"], culprit["ratio"], _fields(culprit["fields"])
-    size = (
-        "non-finite" if norm is None or ratio is None else f"{norm:.4g}, {_times(ratio)} the usual"
-    )
-    where = f"rank {culprit['rank']}, micro-batch {culprit['micro_batch']}"
-    return f"culprit: {where}: {size}" + (fields and f"; {fields}")
-
-
-def _data(event: Record) -> list[str]:
-    """The lines about a step's culprits and fields."""
-    culprits = event.get("culprits", [])
-    lines = [*map(_culprit, culprits[:_MOST_CULPRITS])]
-    if len(culprits) > _MOST_CULPRITS:
-        lines.append(f"and {len(culprits) - _MOST_CULPRITS} more culprits")
-    if "only_batch" in event:
-        lines.append(f"its only batch: {_fields(event['only_batch'])}")
-    elif "culprits" in event and not culprits:
-        lines.append("no rank or micro-batch stands out")
-    fields = _fields(event["fields"])
-    whose = f"on rank {event['fields_rank']}: " if "fields_rank" in event else ""
-    return [*lines, fields and whose + fields]
-
-
-def _blamed(event: Record) -> list[str]:
-    norm = "non-finite" if event["grad_norm"] is None else f"{event['grad_norm']:.4g}"
-    return [norm + _skipped(event), *_data(event)]
-
-
-def _suspect(suspect: Record) -> str:
-    return (
-        f"rank {suspect['rank']} alone is to blame in {suspect['steps']:,} of the "
-        f"{suspect['of_steps']:,} steps that blame one rank, far more than chance among "
-        f"{suspect['ranks']:,}: check its hardware, unless it always reads the same shard of data"
-    )
-
-
-def _skipped(event: Record) -> str:
-    reason = event["skip_reason"]
-    return (
-        "" if not reason else ", skipped" if reason in _REASONS else f", skipped by {shown(reason)}"
-    )
-
-
-def _spike(spike: Record) -> list[str]:
-    grown = list(spike["layers"].items())[:3]
-    layers = ", ".join(f"{shown(name)} {_times(ratio)}" for name, ratio in grown)
-    first = f"{spike['grad_norm']:.4g}, {_times(spike['ratio'])} its neighbours{_skipped(spike)}"
-    return [first, layers and f"grew most: {layers}", *_data(spike)]
-
-
-def _origin(event: Record) -> str:
-    count, total = event.get("nonfinite_count"), event.get("parameter_count")
-    if count and count == total:
-        return f"all {total:,} parameters are non-finite: look at the loss and the last layer"
-    if "last_nonfinite" not in event:
-        names = event.get("nonfinite")
-        return f"from {shown(names[0])} on; the log does not say how far" if names else ""
-    among = f" ({count:,} of {total:,} parameters)" if count and total else ""
-    layer = event.get("finite_from_layer")
-    rest = f"finite from {shown(layer)} on" if layer else "every later parameter is finite"
-    return f"last non-finite: {shown(event['last_nonfinite'])}{among}; {rest}"
-
-
-def _lost(event: Record) -> list[str]:
-    first, *rest = _blamed(event)
-    return [first, _origin(event), *rest]
-
-
-def _counts(summary: Record) -> Iterator[str]:
+def _counts(summary: Summary) -> Iterator[str]:
     if summary["logged_every"] > 1:
         yield (
             f"steps: {summary['steps']:,} samples of {summary['steps_covered']:,} steps, one every "
@@ -137,104 +75,219 @@ def _counts(summary: Record) -> Iterator[str]:
     else:
         yield f"steps: {summary['steps']:,}"
     if rollbacks := summary["rollbacks"]:
-        each = [f"after step {r['after_step']} to step {r['resumed_at']}" for r in rollbacks[:3]]
-        more = f" and {len(rollbacks) - 3:,} more" if len(rollbacks) > 3 else ""
-        yield f"rollback: {', '.join(each)}{more}; the abandoned steps are left out"
-    clipped = summary["clipped"]
-    yield f"clipped: {'not recorded' if clipped is None else _share(clipped, summary)}"
+        listed = ", ".join(
+            f"after step {rollback['after_step']} to step {rollback['resumed_at']}"
+            for rollback in rollbacks[:_MOST_ROLLBACKS]
+        )
+        if len(rollbacks) > _MOST_ROLLBACKS:
+            listed += f" and {len(rollbacks) - _MOST_ROLLBACKS:,} more"
+        yield f"rollback: {listed}; the abandoned steps are left out"
+    if summary["clipped"] is None:
+        yield "clipped: not recorded"
+    else:
+        yield f"clipped: {_share(summary['clipped'], summary)}"
     if summary["skipped"] is None:
         yield f"non-finite: {_share(summary['nonfinite'], summary)}"
     else:
         yield f"skipped: {_share(summary['skipped'], summary)}"
         for reason, count in summary["skip_reasons"].items():
-            yield f"  {_REASONS.get(reason) or shown(reason)}: {count:,}"
+            yield f"  {_SKIP_REASONS.get(reason) or shown(reason)}: {count:,}"
     if above := summary.get("above_limit"):
         yield f"above {above['limit']:g}: {_share(above['steps'], summary)}"
 
 
-def _levels(summary: Record) -> Iterator[str]:
+def _levels(summary: Summary) -> Iterator[str]:
     if summary["median_norm"] is not None:
         yield f"median norm: {summary['median_norm']:.3g}"
     if summary["warm_up_until"] is not None:
         yield f"warm-up: until step {summary['warm_up_until']}"
     if trend := summary["trend"]:
-        way = "decline" if trend["end"] < trend["start"] else "rise"
-        yield f"whole run: a slow {way}, from {trend['start']:.3g} to {trend['end']:.3g}"
+        direction = "decline" if trend["end"] < trend["start"] else "rise"
+        yield f"whole run: a slow {direction}, from {trend['start']:.3g} to {trend['end']:.3g}"
     if level := summary["second_level"]:
         yield (
             f"two levels: near {level['high']:.3g} and {level['low']:.3g}, from step "
             f"{level['first_step']} to {level['last_step']}; the higher is too frequent for spikes"
         )
-    if not (limit := summary["suggested_limit"]):
+
+
+def _suggested_limit(summary: Summary) -> Iterator[str]:
+    limit = summary["suggested_limit"]
+    if not limit:
         return
-    share = f"would clip {summary['suggested_limit_clips']:.1%} of all steps"
+    effect = f"would clip {summary['suggested_limit_clips']:.1%} of all steps"
     if doubt := summary["suggested_limit_doubt"]:
         yield f"suggested limit: none, since {_DOUBTS[doubt]}"
-        yield f"  the {advice.PERCENTILE}th percentile, {limit:g}, {share}"
+        yield f"  the {advice.PERCENTILE}th percentile, {limit:g}, {effect}"
     else:
-        yield f"suggested limit: {limit:g} (the {advice.PERCENTILE}th percentile), which {share}"
+        yield f"suggested limit: {limit:g} (the {advice.PERCENTILE}th percentile), which {effect}"
 
 
-def _largest(summary: Record) -> Iterator[str]:
-    if steps := summary["largest_steps"]:
-        which = "largest"
-        if summary["first_step"] <= (summary["warm_up_until"] or -1) < summary["last_step"]:
-            which = "largest after the warm-up"
-        yield f"{which}: " + ", ".join(f"{s['grad_norm']:.4g} at step {s['step']}" for s in steps)
+def _spikes(summary: Summary) -> Iterator[str]:
+    if spikes := summary["spikes"]:
+        yield from _section(f"spikes: {len(spikes):,}, worst first", spikes, _spike)
+        if summary["format"] == "gradclip log" and not any(spike.get("layers") for spike in spikes):
+            yield "  no recorded layer grew; the Clipper's layers= option records them all"
+        return
+    if "unmeasured" in summary["health"]:
+        yield "spikes: unknown"
+        return
+    if "pinned" in summary["health"]:
+        yield "spikes: none that these norms can show"
+    else:
+        yield "spikes: none"
+    if largest := summary["largest_steps"]:
+        title, warm_up_end = "largest", summary["warm_up_until"]
+        if warm_up_end is not None and summary["first_step"] <= warm_up_end < summary["last_step"]:
+            title = "largest after the warm-up"
+        listed = ", ".join(f"{each['grad_norm']:.4g} at step {each['step']}" for each in largest)
+        yield f"{title}: {listed}"
 
 
-def _replay(replay: Record, summary: Record) -> Iterator[str]:
+def _other_steps(summary: Summary) -> Iterator[str]:
+    """Yields the lost steps and the blamed steps that are not listed as spikes."""
+    listed = {spike["step"] for spike in summary["spikes"]}
+    lost = [event for event in summary["lost_steps"] if event["step"] not in listed]
+    omitted = summary["lost_step_count"] - len(summary["lost_steps"])
+    yield from _section("other skipped or non-finite steps:", lost, _event, omitted)
+    if len(lost) > _MOST_LISTED and (origins := summary["nonfinite_origins"]):
+        title = "most often the last non-finite"
+        if omitted:
+            title += f", in the first {MOST_DETAILED}"
+        names = ", ".join(f"{shown(name)} ({count:,})" for name, count in origins.items())
+        yield f"{title}: {names}"
+
+    listed |= {event["step"] for event in lost}
+    blamed = [event for event in summary["blamed_steps"] if event["step"] not in listed]
+    omitted = summary["blamed_step_count"] - len(summary["blamed_steps"])
+    yield from _section("other steps with culprits:", blamed, _event, omitted)
+
+
+def _replay(replay: Replay, summary: Summary) -> Iterator[str]:
     yield f"replay of {shown(replay['rule'])}:"
-    for verb, past in (("clip", "clipped"), ("skip", "skipped")):
-        steps = replay[f"{past}_steps"]
-        listed = ", ".join(map(str, steps[:_MOST_LISTED])) + ", ..." * (len(steps) > _MOST_LISTED)
-        yield f"  would {verb}: {_share(replay[past], summary)}" + (
-            listed and f", at steps {listed}"
-        )
+    for verb, steps in (("clip", replay["clipped_steps"]), ("skip", replay["skipped_steps"])):
+        line = f"  would {verb}: {_share(len(steps), summary)}"
+        if steps:
+            line += ", at steps " + ", ".join(map(str, steps[:_MOST_LISTED]))
+        if len(steps) > _MOST_LISTED:
+            line += ", ..."
+        yield line
     if spikes := summary["spikes"]:
         yield f"  spikes clipped or skipped: {replay['spikes_caught']:,} of {len(spikes):,}"
     if summary["logged_every"] > 1:
         yield "  the rule saw only the samples; in the run it would see every step"
 
 
-def lines(summary: Record) -> Iterator[str]:
-    yield f"log: {shown(summary['source'])} ({summary['format']}, {shown(summary['key'])})"
-    yield from (f"note: {shown(note)}" for note in [*summary["notes"], *summary["health"].values()])
-    yield from _counts(summary)
-    yield from _levels(summary)
-    yield from _section(
-        "lasting shifts:",
-        summary["shifts"],
-        lambda s: [f"from {s['before']:.3g} to {s['after']:.3g}"],
-    )
-    spikes = summary["spikes"]
-    yield from _section(f"spikes: {len(spikes):,}, worst first", spikes, _spike)
-    if "unmeasured" in summary["health"]:
-        yield "spikes: unknown"
-    elif not spikes:
-        is_pinned = "pinned" in summary["health"]
-        yield "spikes: none that these norms can show" if is_pinned else "spikes: none"
-        yield from _largest(summary)
-    elif summary["format"] == "gradclip log" and not any(s.get("layers") for s in spikes):
-        yield "  no recorded layer grew; the Clipper's layers= option records them all"
-    spike_steps = {spike["step"] for spike in spikes}
-    others = [event for event in summary["lost_steps"] if event["step"] not in spike_steps]
-    unlisted = summary["lost_step_count"] - len(summary["lost_steps"])
-    yield from _section("other skipped or non-finite steps:", others, _lost, unlisted)
-    if len(others) > _MOST_LISTED and (origins := summary["nonfinite_origins"]):
-        among = f", in the first {MOST_DETAILED}" if unlisted else ""
-        names = ", ".join(f"{shown(name)} ({count:,})" for name, count in origins.items())
-        yield f"most often the last non-finite{among}: {names}"
-    listed = spike_steps | {event["step"] for event in others}
-    blamed = [event for event in summary["blamed_steps"] if event["step"] not in listed]
-    unlisted = summary["blamed_step_count"] - len(summary["blamed_steps"])
-    yield from _section("other steps with culprits:", blamed, _blamed, unlisted)
-    if summary["suspect_rank"]:
-        yield _suspect(summary["suspect_rank"])
-    yield from _section(
-        "replicas that differ:",
-        summary["replica_mismatches"],
-        lambda found: [f"{shown(found['name'])} on ranks {found['ranks']}"],
-    )
-    if "replay" in summary:
-        yield from _replay(summary["replay"], summary)
+def _section(
+    title: str,
+    entries: Sequence[_Entry],
+    describe: Callable[[_Entry], Iterator[str]],
+    omitted: int = 0,
+) -> Iterator[str]:
+    """Yields a title and the first entries. `omitted` counts entries that the summary lacks."""
+    if entries or omitted:
+        yield title
+    for entry in entries[:_MOST_LISTED]:
+        headline, *details = describe(entry)
+        yield f"  step {entry['step']}: {headline}"
+        for detail in details:
+            yield f"    {detail}"
+    more = max(0, len(entries) - _MOST_LISTED) + omitted
+    if more:
+        yield f"  and {more:,} more; see --json, or narrow the range with --from and --to"
+
+
+def _shift(shift: Shift) -> Iterator[str]:
+    yield f"from {shift['before']:.3g} to {shift['after']:.3g}"
+
+
+def _mismatch(mismatch: ReplicaMismatch) -> Iterator[str]:
+    yield f"{shown(mismatch['name'])} on ranks {mismatch['ranks']}"
+
+
+def _spike(spike: Spike) -> Iterator[str]:
+    yield f"{spike['grad_norm']:.4g}, {_times(spike['ratio'])} its neighbours{_skipped(spike)}"
+    if grown := list(spike["layers"].items())[:_MOST_LAYERS]:
+        yield "grew most: " + ", ".join(f"{shown(name)} {_times(ratio)}" for name, ratio in grown)
+    yield from _data(spike)
+
+
+def _event(event: Event) -> Iterator[str]:
+    norm = "non-finite" if event["grad_norm"] is None else f"{event['grad_norm']:.4g}"
+    yield norm + _skipped(event)
+    if origin := _nonfinite_origin(event):
+        yield origin
+    yield from _data(event)
+
+
+def _skipped(event: Event) -> str:
+    reason = event["skip_reason"]
+    if not reason:
+        return ""
+    if reason in _SKIP_REASONS:
+        return ", skipped"
+    return f", skipped by {shown(reason)}"
+
+
+def _nonfinite_origin(event: Event) -> str | None:
+    count, total = event.get("nonfinite_count"), event.get("parameter_count")
+    if count and count == total:
+        return f"all {total:,} parameters are non-finite: look at the loss and the last layer"
+    if "last_nonfinite" not in event:
+        if names := event.get("nonfinite"):
+            return f"from {shown(names[0])} on; the log does not say how far"
+        return None
+    text = f"last non-finite: {shown(event['last_nonfinite'])}"
+    if count and total:
+        text += f" ({count:,} of {total:,} parameters)"
+    if layer := event.get("finite_from_layer"):
+        return f"{text}; finite from {shown(layer)} on"
+    return f"{text}; every later parameter is finite"
+
+
+def _data(event: Event) -> Iterator[str]:
+    """Yields the lines about a step's culprits and fields."""
+    culprits = event.get("culprits", [])
+    yield from map(_culprit, culprits[:_MOST_CULPRITS])
+    if len(culprits) > _MOST_CULPRITS:
+        yield f"and {len(culprits) - _MOST_CULPRITS} more culprits"
+    if "only_batch" in event:
+        yield f"its only batch: {_fields(event['only_batch'])}"
+    elif "culprits" in event and not culprits:
+        yield "no rank or micro-batch stands out"
+    if event["fields"] and "fields_rank" in event:
+        yield f"on rank {event['fields_rank']}: {_fields(event['fields'])}"
+    elif event["fields"]:
+        yield _fields(event["fields"])
+
+
+def _culprit(culprit: Culprit) -> str:
+    text = f"culprit: rank {culprit['rank']}, micro-batch {culprit['micro_batch']}: "
+    if culprit["norm"] is None or culprit["ratio"] is None:
+        text += "non-finite"
+    else:
+        text += f"{culprit['norm']:.4g}, {_times(culprit['ratio'])} the usual"
+    if culprit["fields"]:
+        text += f"; {_fields(culprit['fields'])}"
+    return text
+
+
+def _fields(fields: Record) -> str:
+    return ", ".join(f"{shown(name)}={_field_value(value)}" for name, value in fields.items())
+
+
+def _field_value(value: object) -> str:
+    if not isinstance(value, list):
+        return shown(value)
+    items = ", ".join(map(_field_value, value[:_MOST_LISTED]))
+    if len(value) > _MOST_LISTED:
+        items += f", and {len(value) - _MOST_LISTED:,} more"
+    return f"[{items}]"
+
+
+def _share(count: int, summary: Summary) -> str:
+    return f"{count:,} ({count / summary['steps']:.1%})"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if 100 <= ratio < 1e6 else f"{ratio:.3g}x"

@@ -2,7 +2,7 @@
 
 import math
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class LayerNorms:
                     a, b = side.norms[index], others[index]
                     if other_run == "a":
                         a, b = b, a
-                    found[names[index]] = {**difference(a, b)}
+                    found[names[index]] = cast(LayerDifference, difference(a, b))
                     if np.isnan(side.in_other_run[index]):
                         found[names[index]]["unlisted_in"] = other_run
             if found:

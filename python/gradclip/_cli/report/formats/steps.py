@@ -65,7 +65,7 @@ def counted_steps(table: Table, norms: Floats, rows: Integers) -> Floats:
 
 
 def _is_whole(steps: Floats) -> Flags:
-    return (steps >= 0) & (steps <= 2**53) & (steps == np.floor(steps))
+    return np.asarray((steps >= 0) & (steps <= 2**53) & (steps == np.floor(steps)))
 
 
 def _filled_down(values: Floats) -> Floats:
