@@ -43,7 +43,7 @@ def test_spikes_are_labelled_without_overlaps(tmp_path, report, figures):
     labels = figures[0].axes[0].texts
     assert [label.get_text() for label in labels] == [
         "step 100\nrank 3, micro-batch 1",
-        "step 101\n$head_$",
+        "step 101\n$head_$ grew most",
         "step 399",
     ]
     assert not labels[0].get_window_extent().overlaps(labels[1].get_window_extent())

@@ -169,7 +169,7 @@ def _spike_label(spike: Spike) -> str:
         if len(culprits) > 1:
             label += f", and {len(culprits) - 1} more"
     elif layers:
-        label += f"\n{shown(next(iter(layers)))[-30:]}"
+        label += f"\n{shown(next(iter(layers)))[-30:]} grew most"
     return label
 
 
