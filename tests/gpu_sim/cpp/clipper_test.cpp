@@ -95,7 +95,7 @@ TEST(CudaClipper, TheAllReduceGetsWordsWhereItAskedForThem) {
   }
 }
 
-TEST(CudaDevice, CopiesInFlightKeepTheirOwnMemoryAndCardsMerge) {
+TEST(CudaDevice, CopiesInFlightKeepTheirOwnMemoryAndGpusMerge) {
   const std::array devices{cuda::device({0}), cuda::device({1})};
   const auto numbers = host_device()->zeros(gradclip::Buffer::Type::float64, 2);
   std::vector<std::unique_ptr<Download>> downloads;

@@ -70,8 +70,8 @@ void sim::note(const char* kind, const std::string& name, cudaStream_t stream) {
 int sim::list_number() { return lists_taken; }
 
 int sim::device_count() {
-  const char* cards = std::getenv("GPU_SIM_CARDS");  // NOLINT(concurrency-mt-unsafe)
-  return cards == nullptr ? 2 : std::min(std::stoi(cards), kMostDevices);
+  const char* gpus = std::getenv("GPU_SIM_CARDS");  // NOLINT(concurrency-mt-unsafe)
+  return gpus == nullptr ? 2 : std::min(std::stoi(gpus), kMostDevices);
 }
 
 bool sim::computes() { return computing; }
@@ -111,21 +111,21 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) {
-  *card = {};
-  std::strcpy(card->name, "Stand-in GPU");
-  card->major = 9;
-  card->totalGlobalMem = kMemoryBytes;
-  card->multiProcessorCount = kMultiprocessors;
-  card->warpSize = 32;
-  card->maxThreadsPerBlock = card->maxThreadsDim[0] = card->maxThreadsDim[1] = 1024;
-  card->maxThreadsDim[2] = 64;
-  card->maxThreadsPerMultiProcessor = 2048;
-  card->maxBlocksPerMultiProcessor = 32;
-  card->maxGridSize[0] = INT32_MAX;
-  card->maxGridSize[1] = card->maxGridSize[2] = UINT16_MAX;
-  card->sharedMemPerBlock = 48 << 10;
-  card->regsPerBlock = card->regsPerMultiprocessor = 64 << 10;
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int) {
+  *gpu = {};
+  std::strcpy(gpu->name, "Stand-in GPU");
+  gpu->major = 9;
+  gpu->totalGlobalMem = kMemoryBytes;
+  gpu->multiProcessorCount = kMultiprocessors;
+  gpu->warpSize = 32;
+  gpu->maxThreadsPerBlock = gpu->maxThreadsDim[0] = gpu->maxThreadsDim[1] = 1024;
+  gpu->maxThreadsDim[2] = 64;
+  gpu->maxThreadsPerMultiProcessor = 2048;
+  gpu->maxBlocksPerMultiProcessor = 32;
+  gpu->maxGridSize[0] = INT32_MAX;
+  gpu->maxGridSize[1] = gpu->maxGridSize[2] = UINT16_MAX;
+  gpu->sharedMemPerBlock = 48 << 10;
+  gpu->regsPerBlock = gpu->regsPerMultiprocessor = 64 << 10;
   return cudaSuccess;
 }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {

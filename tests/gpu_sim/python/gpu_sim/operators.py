@@ -30,12 +30,12 @@ CPU_ONLY = re.compile(
 )
 # Their results have sizes that the host must wait for.
 WAITING = re.compile("nonzero|masked_select|_?unique.*|bincount|equal|_coalesce")
-# On a card these keep float32 statistics of half inputs, a mixture that their CPU forms refuse.
+# On a GPU these keep float32 statistics of half inputs, a mixture that their CPU forms refuse.
 IN_FLOAT32 = re.compile("native_(layer|group)_norm(_backward)?")
 # These have no CPU kernel, or none for half inputs and float32 results.
 DECOMPOSED = re.compile("_fused_rms_norm(_backward)?|_softmax(_backward_data)?")
 # Errors that are the stand-in's own: a kernel that torch compiles at its first use needs a real
-# driver, CUB asks for its kernels' machine code, and a number that torch has moved to the card
+# driver, CUB asks for its kernels' machine code, and a number that torch has moved to the GPU
 # cannot be handed to Python.
 CANNOT_RUN = re.compile(
     "nvrtc|libcuda|driver|cublas|InvalidDeviceFunction|pybind_utils", re.IGNORECASE
@@ -116,7 +116,7 @@ def _queue(work, device):
         _kept.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(replay))
         runtime.cudaLaunchHostFunc(_stream(device), _kept[-1], None)
     elif runtime.sim_computing():
-        with torch.cuda.device(device):  # A default stream is that of the current card.
+        with torch.cuda.device(device):  # A default stream is that of the current GPU.
             work()
 
 
