@@ -97,16 +97,16 @@ def test_a_source_install_gets_the_kernels_without_a_toolkit(oldest_python, tmp_
 
     variables = {name: value for name, value in os.environ.items() if "CUDA" not in name}
     variables.pop("LIBRARY_PATH", None)
-    toolkits = ["/usr/local/cuda/bin", *(p for p in os.get_exec_path() if "cuda" in p)]
-    variables["PATH"] = os.pathsep.join(p for p in os.get_exec_path() if p not in toolkits)
+    folders = [*os.get_exec_path(), "/usr/local/cuda/bin"]
+    hidden = ";".join(folder for folder in folders if Path(folder, "nvcc").exists())
     # One architecture and no optimisation save time. The wheels have both.
     variables["CUDAARCHS"] = "75"
-    variables["CMAKE_ARGS"] = f"-DCMAKE_IGNORE_PATH={toolkits[0]} -DCMAKE_CXX_FLAGS_RELEASE=-O0"
+    variables["CMAKE_ARGS"] = f"-DCMAKE_IGNORE_PATH={hidden} -DCMAKE_CXX_FLAGS_RELEASE=-O0"
     oldest_python.install(f"git+file://{tmp_path}", variables=variables)
 
     info = oldest_python.check()
     assert info["cuda_architectures"] == "sm_75"
-    assert re.fullmatch(r"compiled by nvcc 13\.\d+", info["cuda_build"])
+    assert re.fullmatch(r"compiled by nvcc 13\.\d+ from PyPI", info["cuda_build"])
     assert re.match(r"native kernels, .* driver 580 or later", info["path on a GPU"])
 
 
