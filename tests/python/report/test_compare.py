@@ -86,6 +86,20 @@ def test_a_renamed_or_split_layer_is_not_missing(tmp_path, compare, options, oth
     assert compare(a, b)[0] == compare(b, a)[0] == 0
 
 
+@pytest.mark.parametrize("size", [5e-4, 0.1])
+def test_parameters_that_swap_at_the_end_of_the_largest_agree(tmp_path, compare, size):
+    large = dict.fromkeys("abcd", 0.5)
+    a = constant_gradients(tmp_path / "a", {**large, "e": size, "f": size * 0.999})
+    b = constant_gradients(tmp_path / "b", {**large, "e": size * 0.999, "f": size})
+    assert compare(a, b)[0] == 0
+
+
+def test_a_layer_that_one_csv_lacks(tmp_path, compare):
+    (tmp_path / "a").write_text("step,grad_norm,grad_norm/x,grad_norm/y\n0,2.0001,2,0.02\n")
+    (tmp_path / "b").write_text("step,grad_norm,grad_norm/x\n0,1.99999,2\n")
+    assert "  y: 0.02 in A, no gradient in B" in compare(tmp_path / "a", tmp_path / "b")[1]
+
+
 def test_a_sum_where_a_mean_was_meant(tmp_path, compare):
     a, b = train(tmp_path / "a"), train(tmp_path / "b", loss_factor=8)
     result = result_of(compare, a, b, "--plot", tmp_path / "plot.svg")

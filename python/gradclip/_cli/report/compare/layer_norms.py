@@ -20,6 +20,7 @@ _KEY_PAIRS = (
 )
 _STEPS_AT_ONCE = 256
 _SQUARES_PRECISION = 1e-6  # This allows for a global norm that was rounded to float32.
+_LARGEST_EXCESS = 1e-3  # This allows for a global norm that torch summed in float32.
 
 
 class LayerDifference(Difference, total=False):
@@ -154,17 +155,20 @@ def _upper_bounds(side: _Listed, other: _Listed, other_key: str) -> Floats:
     with np.errstate(all="ignore"):
         squared_totals = other.totals**2
         noise = _SQUARES_PRECISION * squared_totals
-        rest = squared_totals - other.sum_of_squares(~np.isnan(other.in_other_run))
-        # The rest is negative if the layers overlap, or if the norms are not of order 2.
-        rest = np.where(np.abs(rest) <= noise, 0, rest + noise)
-        bounds: Floats = np.sqrt(rest)[side.steps]
+        is_shared = ~np.isnan(other.in_other_run)
+        unshared = other.sum_of_squares(~is_shared)
+        unlisted = squared_totals - other.sum_of_squares(is_shared) - unshared
+        # The listed norms exceed the total if the layers overlap, or if the order is not 2.
+        unlisted[unlisted < -_LARGEST_EXCESS * squared_totals] = np.nan
+        unlisted = np.where(unlisted <= noise, 0, unlisted + noise)
+        bounds: Floats = np.sqrt(unshared + unlisted)[side.steps]
         if other_key != "largest":
             return bounds
 
         # A parameter that is not among the largest is no larger than any of them. It might have
         # been renamed or split, so this counts only if the global norm lacks its share.
         smallest = np.array([min(norms.values(), default=np.inf) for norms in other.by_step])
-        has_shared = np.bincount(other.steps, ~np.isnan(other.in_other_run), len(smallest)) > 0
+        has_shared = np.bincount(other.steps, is_shared, len(smallest)) > 0
         shortfall = (side.totals**2 - squared_totals)[side.steps] / side.norms**2
         is_lacking = has_shared[side.steps] & (shortfall > 0.5)
         return np.where(is_lacking, np.fmin(bounds, smallest[side.steps]), bounds)
