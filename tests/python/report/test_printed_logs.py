@@ -50,6 +50,10 @@ PRINTED = {
     "words before each name": "Train: [{e}/4][{j}/10]\tTrain loss 1.5 (2)\tTrain grad_norm {n} (2)",
     "spread": "Epoch {e:3d} Step {j:4d} | Loss: 1.5 | Grad Norm: {n}±0.31",
     "global step": "\nGlobal step {i} grad_norm {n} loss_step: 1.5 step_time 0.4",
+    "another count of a total": "[{i}/40] loss 1.5 | gnorm {n} | mem 3{i}/800",
+    "batch of a total": "[{e}/4] batch {j}/10 gnorm {n}",
+    "time per step": "iter {i} time/step {j} grad_norm {n}",
+    "tokens per step": '{{"iter": {i}, "tokens/step": {k}00, "grad_norm": {n}}}',
     "rows twice": '{{"grad_norm": {n}, "step": {i}}}\n{{"grad_norm": {n}, "step": {i}}}',
 }
 SETTINGS = "# first try\nsteps: 40\nclip_grad_norm: 1.0\n\n"

@@ -44,6 +44,7 @@ _PART_OF_A_MODEL = re.compile(
     r"(?<![a-z])(weight|bias|embed[a-z]*|(lm.)?head|(layer|block)s?[._/]?\d+)(?![a-z])", re.I
 )
 _LAYER = re.compile(r"(?:grad(?:_[\d.]+)?|layer)_norms?/(.+)|^layers/(.+)", re.I)
+_RATE = re.compile(r"(?<![a-z])(time|tok(ens?)?|samples|m?s|secs?|seconds)/(step|iter|it)$", re.I)
 _HELD_OUT = re.compile(r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z])", re.I)
 
 # The reader of printed text adds these two columns for a "12/40" that has no name.
@@ -93,6 +94,11 @@ def last_word(name: str) -> str:
 def is_step(name: str) -> bool:
     """Returns whether the name is one that trainers give to their step number."""
     return last_word(name) in _NAMED_STEP
+
+
+def is_rate(name: str) -> bool:
+    """Returns whether the name ends like a step's but means "per step", as "tokens/step" does."""
+    return bool(_RATE.search(name))
 
 
 def layer_of(name: str) -> str | None:
@@ -160,6 +166,7 @@ def owner_of(name: str) -> str:
     return _USUAL_WORDS.sub("", _letters(name))
 
 
+@functools.lru_cache(maxsize=4096)
 def matters(name: str) -> bool:
     """Returns whether the report may have a use for the column."""
     is_known = last_word(name) in (*STEP, *LOSS, *FIELDS, *FLAGS, *_OTHERS)

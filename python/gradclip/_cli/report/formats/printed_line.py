@@ -61,7 +61,6 @@ _MODEL = re.compile(r"\[(actor|critic|policy|value|generator|discriminator|[gd])
 _COUNTER = re.compile(r"(?<![\d/.])(\d{1,15}) ?/ ?(\d{1,15})(?![\d/.]| \d\d:)")  # Not a date.
 _PROGRESS_BAR = re.compile(r"\| ?\d+/\d+ \[")
 _EPOCH = re.compile(r"epoch\D{0,12}(\d{1,15})(?: ?/ ?\d+)?", re.I)
-_DIGIT = re.compile(r"\d")
 _DEEPEST_NESTING = 8
 
 
@@ -109,20 +108,21 @@ def layout_of(line: str) -> Layout:
         if not words:  # The token is a closing brace.
             del outer_names[-1:]
             continue
-        if _DIGIT.search(words):
+        if _has_digits(words):
             names_with_digits.append(slice(*token.span("name")))
-        follows_key = " " in words and _KEY_END.search(
-            line, max(0, token.start() - 3), token.start()
-        )
-        name = _name_in(words, follows_key=bool(follows_key))
+        name = words
+        if " " in words:
+            follows_key = _KEY_END.search(line, max(0, token.start() - 3), token.start())
+            name = _name_in(words, follows_key=follows_key is not None)
         if opens:
             outer_names.append(name)
             continue
         if unit == "%":
             continue
-        name = "/".join([*outer_names[-_DEEPEST_NESTING:], name])
-        appearances[name] = appearances.get(name, 0) + 1
-        if appearances[name] > 1:
+        if outer_names:
+            name = "/".join([*outer_names[-_DEEPEST_NESTING:], name])
+        if name in numbers:
+            appearances[name] = appearances.get(name, 1) + 1
             name += f" ({appearances[name]})"
         numbers[name] = slice(token.start("number"), token.end())
 
@@ -131,10 +131,15 @@ def layout_of(line: str) -> Layout:
             numbers[f"{model[1]}/{name}"] = numbers.pop(name)
     if line.startswith("s:") and "s" in numbers:  # This is llm.c's name for the step.
         numbers["step"] = numbers.pop("s")
-    counter = _find_counter(line)
-    if any(names.last_word(name) == "epoch" for name in numbers):
+    counter = _find_counter(line, numbers)
+    if "epoch" in counter and any(names.last_word(name) == "epoch" for name in numbers):
         counter.pop("epoch", None)
     return Layout(numbers, counter, names_with_digits, bool(_PROGRESS_BAR.search(line)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_digits(words: str) -> bool:
+    return any(map(str.isdecimal, words))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -149,7 +154,7 @@ def _name_in(words: str, *, follows_key: bool) -> str:
     return words[lead.end() :] if lead else words
 
 
-def _find_counter(line: str) -> dict[str, slice]:
+def _find_counter(line: str, numbers: dict[str, slice]) -> dict[str, slice]:
     """Finds the last "12/40" that does not count epochs, and the epoch that goes with it."""
     if "/" not in line:
         return {}
@@ -159,10 +164,11 @@ def _find_counter(line: str) -> dict[str, slice]:
     counters = list(_COUNTER.finditer(line))
     if not counters:
         return {}
-    found = {
-        names.COUNTER: slice(*counters[-1].span(1)),
-        names.COUNTER_END: slice(*counters[-1].span(2)),
-    }
+    # In "[12/40] memory 30/80", the last pair has a name that says that it counts something else.
+    named = {place.start: name for name, place in numbers.items()}
+    likely = [each for each in counters if names.matters(named.get(each.start(), "step"))]
+    counter = (likely or counters)[-1]
+    found = {names.COUNTER: slice(*counter.span(1)), names.COUNTER_END: slice(*counter.span(2))}
     if epoch:
         found["epoch"] = slice(*epoch.span(1))
     return found

@@ -22,7 +22,7 @@ def step_of_each_row(table: Table, norm: str, rows: Integers) -> Floats | None:
         ValueError: If a structured log has a missing or bad step.
     """
     norms = table.by_row(norm)[rows]
-    columns = table.beside(norm, names.STEP)
+    columns = [name for name in table.beside(norm, names.STEP) if not names.is_rate(name)]
     missing_share = {name: float(np.isnan(table.by_row(name)[rows]).mean()) for name in columns}
     on_other_lines = {name for name in columns if missing_share[name] > 0.5}
 
