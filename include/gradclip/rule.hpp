@@ -1,6 +1,8 @@
-// What a rule is. The built-in rules of rules.hpp use this same interface.
+// The interface of a rule: measurements go in, and an action comes out. The built-in rules of
+// rules.hpp use this same interface.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,74 +16,95 @@
 
 namespace gradclip {
 
-// What a rule wants measured.
+// The measurements that a rule needs.
 struct Needs {
-  double order = 2;           // Of `Measurements::norm`.
-  bool tensor_norms = false;  // Each parameter's own norm, of order 2.
-  bool row_norms = false;     // Each row's norm, of order 2, for gradients and for weights.
+  double order = 2;           // The order of `Measurements::norm`.
+  bool tensor_norms = false;  // Each parameter's own L2 norm.
+  bool row_norms = false;     // Each row's L2 norm, for the gradients and for the weights.
 };
 
-// One group's gradients as earlier rules have left them, without the loss scale. All are finite,
-// and cover every rank's shards.
+// The norms of one group's gradients, as earlier rules would leave them and without the loss scale.
+// All norms are finite, and cover every rank's shards. What the rule does not need is empty.
 struct Measurements {
   double norm = 0;
-  std::span<const std::string> names{};        // Of the group's parameters.
-  std::span<const double> tensor_norms{};      // One for each name, if needed.
-  std::span<const double> row_norms{};         // If needed: the rows that this rank has a part in.
-  std::span<const double> weight_row_norms{};  // The same rows of the weights.
+  std::span<const std::string> names{};    // The names of the group's parameters.
+  std::span<const double> tensor_norms{};  // One norm for each name.
+  std::span<const double> row_norms{};     // One norm for each row that this rank has a shard of.
+  std::span<const double> weight_row_norms{};  // The norms of the same rows of the weights.
 };
 
-// What a rule does: any of these, in this order. The default does nothing.
+// What a rule does in one step. The members take effect in this order, and their defaults do
+// nothing.
 struct Action {
-  bool skip = false;  // Take no step. Other rules forget that they saw it.
-  // One factor a row if the rule needs row norms, or else one a tensor; or empty.
+  // The optimizer takes no step, and the other rules forget that they saw this step.
+  bool skip = false;
+  // One factor for each row if the rule needs row norms, and otherwise one for each tensor. It may
+  // also be empty.
   std::vector<double> factors{};
-  double limit = kInfinity;  // Multiply by min(1, limit / (norm + eps)).
+  // The gradients are multiplied by min(1, limit / (norm + eps)).
+  double limit = kInfinity;
   double eps = 1e-6;
-  double clamp = kInfinity;  // Clamp each element to [-clamp, clamp].
-  std::string warning{};     // Shown to the user, once for each rule.
+  // Each element is clamped to [-clamp, clamp].
+  double clamp = kInfinity;
+  // A message that is shown to the user once.
+  std::string warning{};
 };
 
-// One of a rule's settings, as saved with its state.
+// One of a rule's settings. The settings are saved with the rule's state, and ranks compare them.
 struct Setting {
   std::string name;
   double value = 0;
-  bool whole = false;         // It is an integer.
-  bool shapes_state = false;  // State that was learned under another value means something else.
+  // The value is an integer.
+  bool whole = false;
+  // The rule's state depends on this setting, so a state with another value does not fit.
+  bool shapes_state = false;
 };
 
-// What a rule has learned.
+// What a rule has learned from earlier steps.
 struct Learned {
   using Averages = std::vector<std::pair<std::string, double>>;
   std::vector<double> values{};
-  // For a rule with a number for each parameter, by name. `values` then holds its step count alone.
+  // A rule that keeps one number for each parameter stores them here, by name. `values` then holds
+  // only the rule's step count.
   std::optional<Averages> averages{};
-  // More numbers, by name. A saved state may lack any of them, so a rule can gain one later.
+  // Further numbers, by name. A saved state may lack any of them, so a later release can add more.
   std::map<std::string, double> extras{};
 };
 
-// To add a rule, derive from this and define `name` and `decide`; with state, also `learned` and
-// `restore`. Ranks must come to the same skip, limit and clamp.
+// Whether a rule clips gradients. That decides what becomes of a framework's own limit.
+enum class Clipping : std::uint8_t {
+  kClips,      // The rule replaces the framework's limit.
+  kOnlySkips,  // The framework's limit follows the rule.
+};
+
+// To write a rule, derive from this class and define `name` and `decide`. A rule with state also
+// defines `learned` and `restore`. All ranks must come to the same skip, limit and clamp.
 class Rule {
  public:
   virtual ~Rule() = default;
 
+  // Returns the name that reports and saved states use.
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual Needs needs() const { return {}; }
-  // Called once a step, before anything is written, unless a gradient is not finite. It may throw.
+  [[nodiscard]] virtual Clipping clipping() const { return Clipping::kClips; }
+
+  // Decides one step, and learns from it. It is called before anything is written, so it may throw.
+  // It is not called if a gradient is non-finite.
   virtual Action decide(const Measurements& measured) = 0;
 
-  // The action, if it is the same in every step. A GPU then takes it without the host waiting.
+  // Returns the action if it is the same in every step. A GPU can then carry it out while the host
+  // runs ahead.
   [[nodiscard]] virtual std::optional<Action> fixed_action() const { return {}; }
-  // What the next `decide` will do, if that follows from the norm alone. A GPU then does it without
-  // the host waiting, and `decide` is called once the norm has arrived, only to learn from it.
+  // Returns what the next `decide` will do, if that depends only on the norm. A GPU can then carry
+  // it out, and `decide` is called once the norm has arrived, only so that the rule learns from it.
   [[nodiscard]] virtual std::optional<Forecast> forecast() const { return {}; }
 
   [[nodiscard]] virtual std::vector<Setting> settings() const { return {}; }
   [[nodiscard]] virtual Learned learned() const { return {}; }
-  // Throws std::invalid_argument, and changes nothing, if the state does not fit.
+  // Takes over a state that `learned` returned. If the state is not valid, it throws
+  // std::invalid_argument and changes nothing.
   virtual void restore(const Learned& /*learned*/) {}
-  // A function that takes the rule back to its present state.
+  // Returns a function that takes the rule back to its present state.
   virtual std::function<void()> checkpoint() {
     return [this, before = learned()] { restore(before); };
   }

@@ -9,12 +9,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "local_tensors.hpp"
+#include "state.hpp"
 
 namespace gradclip::python {
 
 using namespace nb::literals;
 
 void bind_engine(nb::module_& module) {
+  bind_state(module);
   nb::class_<GroupSpec>(module, "GroupSpec")
       .def(nb::init<std::string, std::vector<std::string>, Rules, bool>(), "name"_a, "patterns"_a,
            "rules"_a, "exempt"_a);
@@ -24,9 +26,12 @@ void bind_engine(nb::module_& module) {
           [](Engine* self, std::vector<GroupSpec> groups, bool per_parameter, int layer_depth,
              std::vector<std::string> layer_patterns, const std::filesystem::path& log,
              std::int64_t max_skips, bool finds_layers) {
-            new (self)
-                Engine(std::move(groups), {per_parameter, layer_depth, std::move(layer_patterns),
-                                           log, max_skips, finds_layers});
+            new (self) Engine(std::move(groups), {.per_parameter = per_parameter,
+                                                  .layer_depth = layer_depth,
+                                                  .layer_patterns = std::move(layer_patterns),
+                                                  .log = log,
+                                                  .max_skips = max_skips,
+                                                  .finds_layers = finds_layers});
           },
           "groups"_a, "per_parameter"_a, "layer_depth"_a, "layer_patterns"_a, "log"_a,
           "max_skips"_a, "finds_layers"_a)
@@ -57,7 +62,7 @@ void bind_engine(nb::module_& module) {
       .def("poll", &Engine::poll, "logs_open_step"_a)
       .def("flush", &Engine::flush)
       .def("save_state", &Engine::save_state, "plan"_a)
-      .def("load_state", &Engine::load_state, "text"_a, "plan"_a, "strict"_a)
+      .def("load_state", &Engine::load_state, "state"_a, "plan"_a, "options"_a)
       .def(
           "warn",
           [](Engine& self, const std::string& topic, const std::string& text) {

@@ -1,9 +1,11 @@
 // The built-in rules, and rules that are written in Python.
 #include "gradclip/rules.hpp"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <stdexcept>
@@ -17,11 +19,12 @@ namespace {
 using namespace nb::literals;
 using Doubles = std::vector<double>;
 
-// Calls gradclip._rules.running.RunningRule. That is held weakly, since a user's rule may refer to
-// its Clipper, and the garbage collector cannot see through this class.
+// A rule that calls gradclip._rules.running.RunningRule. It holds that object weakly, because a
+// user's rule may refer to its Clipper, and the garbage collector cannot see through this class.
 class PythonRule : public Rule {
  public:
-  // `built_in` is null, or has the state of the built-in rule that the user's derives from.
+  // If the user's class derives from a built-in rule, `built_in` holds that rule's state.
+  // Otherwise it is null.
   PythonRule(nb::handle rule, std::string name, Needs needs, std::shared_ptr<Rule> built_in)
       : rule_(rule), name_(std::move(name)), needs_(needs), built_in_(std::move(built_in)) {}
 
@@ -32,17 +35,20 @@ class PythonRule : public Rule {
     const auto list = [](auto values) {
       return nb::cast(std::vector(values.begin(), values.end()));
     };
-    const nb::object names = needs_.tensor_norms ? list(measured.names) : nb::list();
+    nb::object names = nb::list();
+    if (needs_.tensor_norms) names = list(measured.names);
     return nb::cast<Action>(
         rule_().attr("decide")(measured.norm, names, list(measured.tensor_norms),
                                list(measured.row_norms), list(measured.weight_row_norms)));
   }
 
   [[nodiscard]] std::vector<Setting> settings() const override {
-    return built_in_ ? built_in_->settings() : Rule::settings();
+    if (!built_in_) return {};
+    return built_in_->settings();
   }
   [[nodiscard]] Learned learned() const override {
-    return built_in_ ? built_in_->learned() : Learned{};
+    if (!built_in_) return {};
+    return built_in_->learned();
   }
   void restore(const Learned& learned) override {
     if (built_in_) built_in_->restore(learned);
@@ -61,18 +67,18 @@ class PythonRule : public Rule {
   std::shared_ptr<Rule> built_in_;
 };
 
-// Of a run whose norms were recorded: each step's limit, and whether it is skipped.
+// Runs rules over recorded norms. Returns each step's limit, and whether the step is skipped.
 std::vector<std::pair<double, bool>> replay(const Rules& rules, const Doubles& norms) {
   for (const auto& rule : rules) {
     const std::optional<Action> fixed = rule->fixed_action();
     if (rule->needs().tensor_norms || rule->needs().row_norms ||
         (fixed && fixed->clamp != kInfinity)) {
       throw std::invalid_argument(
-          rule->name() + " needs more than the global norm, which is all that a log holds");
+          rule->name() + " needs more than the global norm, which is all that a log holds.");
     }
   }
   Clipper clipper(rules, {.max_skips = 0, .warn = [](const std::string& /*warning*/) {}});
-  double gradient = 0;  // One element is its own norm.
+  double gradient = 0;  // The norm of a single element is that element.
   const std::vector<Parameter> parameters{{"gradient", view(std::span(&gradient, 1))}};
   std::vector<std::pair<double, bool>> steps;
   for (const double norm : norms) {
@@ -110,34 +116,7 @@ void bind_rules(nb::module_& module) {
            "needs"_a, "built_in"_a.none());
 
   module.def("replay", &replay, "rules"_a, "norms"_a);
-
-  nb::class_<Norm, Rule>(module, "Norm")
-      .def(nb::init<double, double, double>(), "max_norm"_a, "order"_a, "eps"_a);
-  nb::class_<Value, Rule>(module, "Value").def(nb::init<double, double>(), "limit"_a, "order"_a);
-  nb::class_<SkipAbove, Rule>(module, "SkipAbove")
-      .def(nb::init<double, double>(), "max_norm"_a, "order"_a);
-  nb::class_<SkipSpikes, Rule>(module, "SkipSpikes")
-      .def(nb::init<std::int64_t, double, double>(), "window"_a, "sigmas"_a, "order"_a);
-  nb::class_<ZClip, Rule>(module, "ZClip")
-      .def(
-          "__init__",
-          [](ZClip* self, double alpha, double z_threshold, std::int64_t warmup_steps,
-             double max_norm, double order, double eps) {
-            new (self) ZClip({alpha, z_threshold, warmup_steps, max_norm, eps, order});
-          },
-          "alpha"_a, "z_threshold"_a, "warmup_steps"_a, "max_norm"_a, "order"_a, "eps"_a);
-  nb::class_<AutoClip, Rule>(module, "AutoClip")
-      .def(nb::init<double, std::int64_t, double, double>(), "percentile"_a, "history"_a, "order"_a,
-           "eps"_a);
-  nb::class_<AdaGC, Rule>(module, "AdaGC")
-      .def(
-          "__init__",
-          [](AdaGC* self, double relative_limit, double beta, std::int64_t warmup_steps,
-             double warmup_norm) {
-            new (self) AdaGC(0, {relative_limit, beta, warmup_steps, warmup_norm});
-          },
-          "relative_limit"_a, "beta"_a, "warmup_steps"_a, "warmup_norm"_a);
-  nb::class_<AGC, Rule>(module, "AGC").def(nb::init<double, double>(), "ratio"_a, "eps"_a);
+  module.def("make_rule", &make_rule, "name"_a, "settings"_a);
 }
 
 }  // namespace gradclip::python

@@ -20,7 +20,7 @@ Buffer buffer_of(LocalTensors& tensors, nb::handle tensor, Buffer::Type type) {
   return tensors.device_for(tensor.attr("device"))->buffer_of(nb::borrow(tensor), type);
 }
 
-// `value` is None, a bool, a number or text.
+// Returns the JSON text of a value that is None, a bool, a number or a string.
 std::string field_json(nb::handle value) {
   if (value.is_none()) return "null";
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value) ? "true" : "false";
@@ -76,7 +76,7 @@ void bind_call_options(nb::module_& module) {
 }
 
 void bind_decision(nb::module_& module) {
-  // After its writes a decision lets go of the gradients. The result says whether any has changed.
+  // After its writes, a decision releases the gradients. This returns whether it has changed any.
   const auto release = [](Decision& self) {
     self.gradients = {};
     return self.written;
@@ -94,7 +94,7 @@ void bind_decision(nb::module_& module) {
       .def_prop_ro("is_captured", &Decision::is_captured)
       .def_prop_ro("is_rejected", &Decision::is_rejected)
       .def_prop_ro("useful_support", &Decision::useful_support)
-      // This is for a decision of the host's.
+      // This is meaningful only if the host has decided.
       .def_prop_ro("factor", [](const Decision& self) { return self.factors[0] / self.loss_scale; })
       // These four are tensors if a device has decided, and otherwise None.
       .def_prop_ro("norm", tensor(&DeviceDecision::norm))

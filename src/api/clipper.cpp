@@ -15,16 +15,19 @@ namespace {
 
 class CallersAllReduce : public Communicator {
  public:
-  // `device` is where the function takes its words.
+  // `device` is the device in whose memory the function expects its words.
   CallersAllReduce(AllReduce function, std::shared_ptr<Device> device)
       : function_(std::move(function)), device_(std::move(device)) {
     on_host = device_->is_host();
   }
 
   void all_reduce(const Buffer& buffer, Reduce how) override {
-    Buffer words = buffer.device == device_ ? buffer : device_->upload(buffer);
+    if (buffer.device == device_) {
+      function_({buffer.data<std::int64_t>(), static_cast<std::size_t>(buffer.size)}, how);
+      return;
+    }
+    Buffer words = device_->upload(buffer);
     function_({words.data<std::int64_t>(), static_cast<std::size_t>(words.size)}, how);
-    if (buffer.device == device_) return;
     Downloads({&words}).wait();
     std::ranges::copy(elements<std::int64_t>(words), buffer.data<std::int64_t>());
   }
@@ -63,21 +66,25 @@ struct PendingClip::Impl {
 Report PendingClip::report() const { return Report(impl_->decision.report); }
 
 Report PendingClip::apply() {
-  impl_->decision.apply(true);
+  impl_->decision.apply(/*unscale=*/true);
   return report();
 }
 
 double PendingClip::hand_off() { return impl_->decision.hand_off(); }
 
 struct Clipper::Impl {
-  Impl(Rules rules, ClipperOptions its_options)
-      : options(std::move(its_options)),
+  Impl(Rules rules, ClipperOptions clipper_options)
+      : options(std::move(clipper_options)),
         engine(specs_of(std::move(rules), options.groups),
-               {options.per_parameter, options.layer_depth, options.layer_patterns, options.log,
-                options.max_skips}) {
-    require(options.rank >= 0 && options.rank < options.ranks, "rank must lie below ranks");
-    require(options.ranks == 1 || options.all_reduce, "several ranks need an all_reduce");
-    require(options.queue || !options.all_reduce_on_device, "all_reduce_on_device needs a queue");
+               {.per_parameter = options.per_parameter,
+                .layer_depth = options.layer_depth,
+                .layer_patterns = options.layer_patterns,
+                .log = options.log,
+                .max_skips = options.max_skips}) {
+    require(options.rank >= 0 && options.rank < options.ranks,
+            "rank must be zero or more, and less than ranks.");
+    require(options.ranks == 1 || options.all_reduce, "Several ranks need an all_reduce.");
+    require(options.queue || !options.all_reduce_on_device, "all_reduce_on_device needs a queue.");
     if (options.queue) memory = {options.queue, cuda::device(*options.queue)};
     ResolvedSharding replicas;
     std::vector<ReduceGroup> stages;
@@ -92,6 +99,7 @@ struct Clipper::Impl {
     layout.pipelined = options.ranks > 1;
   }
 
+  // Returns the latest plan, or makes a new one if the parameters have changed.
   std::shared_ptr<const Plan> plan_for(const std::vector<Parameter>& parameters) {
     const auto alike = [](const Parameter& a, const Parameter& b) {
       return a.name == b.name && a.rows == b.rows && a.replicated == b.replicated;
@@ -105,10 +113,12 @@ struct Clipper::Impl {
     return plan;
   }
 
+  // Checks the views, and adds the fields to `call`. An error is stored in the result, because the
+  // other ranks are about to wait for this one.
   Gradients gradients_of(const std::vector<Parameter>& parameters, const std::string& fields,
                          CallOptions& call) const {
     const std::vector<View> views = views_of(parameters, &Parameter::gradient);
-    Gradients gradients = memory.gradients(views, true);
+    Gradients gradients = memory.gradients(views, /*writable=*/true);
     try {
       if (gradients.deferred_error) return gradients;
       call.fields = fields_of(fields);
@@ -116,14 +126,15 @@ struct Clipper::Impl {
         check_repeats(*plan, views, for_writing(views));
       }
       for (std::size_t i = 0; i < parameters.size(); ++i) {
-        const Parameter& each = parameters[i];
-        if (!engine.needs_rows(plan->parameters[i].group) || each.gradient.size == 0) continue;
-        require(each.rows > 0 && each.gradient.size % each.rows == 0 &&
-                    each.weight.size == each.gradient.size,
-                "a rule needs row norms, so each gradient needs weights of its size, and rows that "
-                "divide it");
+        const Parameter& parameter = parameters[i];
+        if (!engine.needs_rows(plan->parameters[i].group) || parameter.gradient.size == 0) continue;
+        require(parameter.rows > 0 && parameter.gradient.size % parameter.rows == 0 &&
+                    parameter.weight.size == parameter.gradient.size,
+                "A rule needs row norms, so each gradient needs weights of its size, and rows that "
+                "divide that size.");
         if (!gradients.weights.empty()) continue;
-        gradients.weights = {memory.executor(views_of(parameters, &Parameter::weight), false)};
+        gradients.weights = {
+            memory.executor(views_of(parameters, &Parameter::weight), /*writable=*/false)};
       }
     } catch (const std::invalid_argument&) {
       gradients.refuse();
@@ -148,7 +159,11 @@ struct Clipper::Impl {
 
   void emit_warnings_and_errors() {
     for (const std::string& warning : engine.tracker.take_warnings()) {
-      options.warn ? options.warn(warning) : void(std::cerr << "warning: " << warning << '\n');
+      if (options.warn) {
+        options.warn(warning);
+      } else {
+        std::cerr << "warning: " << warning << '\n';
+      }
     }
     engine.tracker.raise_deferred_error();
   }
@@ -158,7 +173,7 @@ struct Clipper::Impl {
   Engine engine;
   Layout layout;
   LayoutCheck layout_check;
-  std::vector<Parameter> planned;  // Their views are not used.
+  std::vector<Parameter> planned;  // The parameters of `plan`. Their views are not used.
   std::shared_ptr<const Plan> plan;
 };
 
@@ -178,8 +193,8 @@ PendingClip Clipper::prepare(const std::vector<Parameter>& parameters, const Ste
   Gradients gradients = impl_->gradients_of(parameters, options.fields, call);
   impl_->check_layout(parameters, gradients);
   Decision decision = impl_->engine.decide(plan, std::move(gradients), call);
-  impl_->engine.end_step();  // No later call can belong to it.
-  if (!decision.is_captured()) impl_->engine.poll(false);
+  impl_->engine.end_step();  // In C++, each call is a step of its own.
+  if (!decision.is_captured()) impl_->engine.poll(/*logs_open_step=*/false);
   impl_->emit_warnings_and_errors();
   return PendingClip(std::make_shared<PendingClip::Impl>(PendingClip::Impl{std::move(decision)}));
 }
@@ -189,12 +204,13 @@ Report Clipper::clip(const std::vector<Parameter>& parameters, const StepOptions
 }
 
 std::string Clipper::save_state(const std::vector<Parameter>& parameters) {
-  return impl_->engine.save_state(*impl_->plan_for(parameters));
+  return state_to_json(impl_->engine.save_state(*impl_->plan_for(parameters)));
 }
 
 void Clipper::load_state(const std::string& state, const std::vector<Parameter>& parameters,
                          bool strict) {
-  impl_->engine.load_state(state, *impl_->plan_for(parameters), strict);
+  impl_->engine.load_state(state_from_json(state), *impl_->plan_for(parameters),
+                           {.strict = strict});
   impl_->emit_warnings_and_errors();
 }
 

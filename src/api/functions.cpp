@@ -10,7 +10,8 @@
 namespace gradclip {
 namespace {
 
-// These callers' all-reduce gets one PartialNorm and no header, so a refusal travels in that.
+// The all-reduce of `NormOptions` gets one PartialNorm and no header. So a rank's refusal is copied
+// from the header into the PartialNorm, and back afterwards.
 class PartialNormReduce : public Communicator {
  public:
   explicit PartialNormReduce(const AllReduce& function) : function_(function) {}
@@ -41,21 +42,23 @@ Verdict total_norm(const std::vector<View>& views, const NormOptions& options) {
 }
 
 Verdict clip_norm(const std::vector<View>& views, double max_norm, const NormOptions& options) {
-  Gradients gradients = Memory{}.gradients(views, max_norm < kInfinity);
+  Gradients gradients = Memory{}.gradients(views, /*writable=*/max_norm < kInfinity);
   Question question;
   try {
-    const Norm checked(max_norm, options.order, options.eps);
+    const Norm checked(max_norm, options.order, options.eps);  // It throws for bad settings.
     question = {options.order, max_norm, options.eps};
   } catch (const std::invalid_argument&) {
     gradients.refuse();
     if (!std::isnan(options.order)) question.order = options.order;
   }
-  return clip_by_norm(plan_for(views, options.all_reduce), gradients, question, false).verdict;
+  return clip_by_norm(plan_for(views, options.all_reduce), gradients, question,
+                      /*error_if_nonfinite=*/false)
+      .verdict;
 }
 
 void clip_value(const std::vector<View>& views, double limit) {
-  const Value checked(limit);
-  clamp_all(plan_for(views, {}), Memory{}.gradients(views, true), limit);
+  const Value checked(limit);  // It throws for a bad limit.
+  clamp_all(plan_for(views, {}), Memory{}.gradients(views, /*writable=*/true), limit);
 }
 
 }  // namespace gradclip

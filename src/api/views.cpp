@@ -8,10 +8,11 @@ namespace gradclip {
 
 std::shared_ptr<Executor> Memory::executor(const std::vector<View>& views, bool writable) const {
   validate(views);
-  std::vector<View> writes = writable ? for_writing(views) : std::vector<View>();
+  std::vector<View> writes;
+  if (writable) writes = for_writing(views);
   if (!queue) return cpu_executor(views, std::move(writes));
   require(std::ranges::all_of(views, cuda::supports),
-          "the CUDA kernels take dense, aligned float32, bfloat16 and float16 views");
+          "The CUDA kernels take only dense, aligned float32, bfloat16 and float16 views.");
   return cuda::executor(*queue, views, std::move(writes), device);
 }
 

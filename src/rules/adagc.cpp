@@ -6,49 +6,60 @@
 #include "core/require.hpp"
 #include "gradclip/partial_norm.hpp"
 #include "gradclip/rules.hpp"
-#include "rules/usable.hpp"
+#include "rules/by_name.hpp"
+#include "rules/learning.hpp"
 
 namespace gradclip {
 
 namespace {
 
+// The share of its past that the moving average in `cuts_` keeps in each step.
 constexpr double kCutDecay = 0.95;
 
 }  // namespace
 
 AdaGC::AdaGC(std::size_t tensors, const Settings& settings)
     : LearningRule(tensors + 1), settings_(settings), cuts_(tensors) {
-  require(usable(settings.relative_limit), "AdaGC: relative_limit must be positive and finite");
-  require(settings.beta > 0 && settings.beta < 1, "AdaGC: beta must lie between 0 and 1");
-  require(settings.warmup_steps >= 0, "AdaGC: warmup_steps must be zero or more");
-  require(settings.warmup_norm > 0, "AdaGC: warmup_norm must be positive");
+  require(is_usable(settings.relative_limit),
+          "AdaGC's relative_limit must be positive and finite.");
+  require(settings.beta > 0 && settings.beta < 1, "AdaGC's beta must lie between 0 and 1.");
+  require(settings.warmup_steps >= 0, "AdaGC's warmup_steps must be zero or more.");
+  require(settings.warmup_norm > 0, "AdaGC's warmup_norm must be positive.");
 }
 
-// For the first tensors of the state.
-std::vector<double> AdaGC::leading_factors(std::span<const double> norms, double total) {
-  std::vector<double> result(norms.size(), 1.0);
-  if (!(total > 0 && total < kInfinity)) return result;
-  const bool warming = count_step() <= static_cast<double>(settings_.warmup_steps);
-  for (std::size_t i = 0; i < norms.size(); ++i) {
-    double& average = values()[i];  // 0 until the tensor has had a gradient.
-    const bool started = average > 0;
-    if (warming || !started) {
-      // A tensor whose first gradient comes late starts as it would have during warm-up.
-      result[i] = clip_factor(total, settings_.warmup_norm, 0);
-      const double clipped = result[i] * norms[i];
-      if (usable(clipped)) average = started ? std::min(average, clipped) : clipped;
-    } else if (norms[i] > 0 && norms[i] < kInfinity) {
-      result[i] = clip_factor(norms[i], settings_.relative_limit * average, 0);
-      cuts_[i] = kCutDecay * cuts_[i] + (1 - kCutDecay) * (1 - result[i]);
-      double learned = result[i] * norms[i];
-      if (cuts_[i] > kHarmfulShare) learned = std::min(norms[i], kLargestRise * average);
-      average = held(settings_.beta * average + (1 - settings_.beta) * learned);
-    }
-  }
-  return result;
+std::shared_ptr<Rule> AdaGC::make(const SettingsByName& settings) {
+  return std::make_shared<AdaGC>(
+      0, Settings{.relative_limit = number_setting(settings, "relative_limit"),
+                  .beta = number_setting(settings, "beta"),
+                  .warmup_steps = count_setting(settings, "warmup_steps"),
+                  .warmup_norm = number_setting(settings, "warmup_norm")});
 }
 
-// Brings these tensors' averages to the front. Those of absent tensors stay, behind them.
+// Returns the factor that clips the global norm to `warmup_norm`. The tensor's average becomes the
+// least of its clipped norms so far.
+double AdaGC::warmup_factor(std::size_t tensor, double norm, double total_norm) {
+  double& average = values()[tensor];
+  const double factor = clip_factor(total_norm, settings_.warmup_norm, 0);
+  const double clipped_norm = factor * norm;
+  if (is_usable(clipped_norm) && (average == 0 || clipped_norm < average)) average = clipped_norm;
+  return factor;
+}
+
+// Returns the factor that holds a tensor near its average, and updates that average.
+double AdaGC::adaptive_factor(std::size_t tensor, double norm) {
+  if (!(norm > 0 && norm < kInfinity)) return 1;
+  double& average = values()[tensor];
+  double& cut = cuts_[tensor];
+  const double factor = clip_factor(norm, settings_.relative_limit * average, 0);
+  cut = kCutDecay * cut + (1 - kCutDecay) * (1 - factor);
+  double learned_norm = factor * norm;
+  if (cut > kHarmfulShare) learned_norm = std::min(norm, kLargestRise * average);
+  average = storable(settings_.beta * average + (1 - settings_.beta) * learned_norm);
+  return factor;
+}
+
+// Reorders the averages so that those of these tensors come first, in this order. The averages of
+// tensors that are absent now are kept behind them.
 void AdaGC::put_first(std::span<const std::string> names) {
   if (names.size() <= names_.size() && std::equal(names.begin(), names.end(), names_.begin())) {
     return;
@@ -57,8 +68,9 @@ void AdaGC::put_first(std::span<const std::string> names) {
   for (std::size_t i = 0; i < names_.size(); ++i) known[names_[i]] = values()[i];
   Learned next{{steps()}, Learned::Averages(), learned().extras};
   for (const std::string& name : names) {
-    const auto entry = known.extract(name);
-    next.averages->emplace_back(name, entry ? entry.mapped() : 0);
+    double average = 0;
+    if (const auto entry = known.extract(name)) average = entry.mapped();
+    next.averages->emplace_back(name, average);
   }
   next.averages->insert(next.averages->end(), known.begin(), known.end());
   restore(next);
@@ -66,16 +78,30 @@ void AdaGC::put_first(std::span<const std::string> names) {
 
 Action AdaGC::decide(const Measurements& measured) {
   require(measured.tensor_norms.size() == measured.names.size(),
-          "AdaGC needs one norm for each tensor");
+          "AdaGC needs one norm for each tensor.");
   put_first(measured.names);
-  return {.factors = leading_factors(measured.tensor_norms, measured.norm)};
+  Action action{.factors = std::vector(measured.tensor_norms.size(), 1.0)};
+  if (!(measured.norm > 0 && measured.norm < kInfinity)) return action;
+
+  const bool is_warming_up = count_step() <= static_cast<double>(settings_.warmup_steps);
+  for (std::size_t i = 0; i < action.factors.size(); ++i) {
+    // A tensor whose first gradient comes late starts as it would have during the warm-up.
+    const bool has_had_gradient = values()[i] > 0;
+    if (is_warming_up || !has_had_gradient) {
+      action.factors[i] = warmup_factor(i, measured.tensor_norms[i], measured.norm);
+    } else {
+      action.factors[i] = adaptive_factor(i, measured.tensor_norms[i]);
+    }
+  }
+  return action;
 }
 
 std::vector<Setting> AdaGC::settings() const {
-  return {{"relative_limit", settings_.relative_limit},
-          {"beta", settings_.beta, false, true},
-          {"warmup_steps", static_cast<double>(settings_.warmup_steps), true},
-          {"warmup_norm", settings_.warmup_norm}};
+  return {
+      {.name = "relative_limit", .value = settings_.relative_limit},
+      {.name = "beta", .value = settings_.beta, .shapes_state = true},
+      {.name = "warmup_steps", .value = static_cast<double>(settings_.warmup_steps), .whole = true},
+      {.name = "warmup_norm", .value = settings_.warmup_norm}};
 }
 
 Learned AdaGC::learned() const {
@@ -88,7 +114,7 @@ Learned AdaGC::learned() const {
 }
 
 void AdaGC::restore(const Learned& learned) {
-  require(learned.values.size() == 1 && learned.averages, "AdaGC's state has no averages");
+  require(learned.values.size() == 1 && learned.averages, "AdaGC's state has no averages.");
   AdaGC next(learned.averages->size(), settings_);
   std::vector<double> state = learned.values;
   for (const auto& [name, average] : *learned.averages) {

@@ -6,54 +6,70 @@
 
 #include "core/require.hpp"
 #include "gradclip/rules.hpp"
-#include "rules/usable.hpp"
+#include "rules/by_name.hpp"
+#include "rules/learning.hpp"
 
 namespace gradclip {
 namespace {
 
-// Norms that hardly vary would make a spike of any ripple.
+// The deviation counts as at least this share of the mean. Otherwise any ripple would be a spike in
+// a run whose norms hardly vary.
 constexpr double kLeastRelativeDeviation = 0.01;
-// Chosen on recorded runs, and on drawn norms with heavy tails or two levels.
+// A spike is at least `kLeastRatio` times the ordinary level, which fades by `kFading` in each
+// step. Both were chosen on recorded runs, and on drawn norms with heavy tails or two levels.
 constexpr double kLeastRatio = 2.3;
 constexpr double kFading = 0.9985;
-// Faster, so that spikes which come a hundred steps apart do not keep each other ordinary.
+// The highest norm fades faster, so that spikes a hundred steps apart do not become ordinary.
 constexpr double kFadingOfHighest = 0.99;
+
+// The places in `values()`. The window is a ring buffer, and takes up the rest.
+constexpr std::size_t kSkipsInARow = 0;
+constexpr std::size_t kLeastSkipped = 1;  // The least norm among those skips.
+constexpr std::size_t kWindowBegin = 2;
 
 double mean_of(const std::vector<double>& norms) {
   return std::accumulate(norms.begin(), norms.end(), 0.0) / static_cast<double>(norms.size());
 }
 
-// The step count, the skips in a row, the least norm among those, and the window.
 std::size_t spike_state_size(std::int64_t window) {
   require(window >= 2 && window <= 1'000'000,
-          "SkipSpikes: window must lie between 2 and 1,000,000");
-  return window + 3;
+          "SkipSpikes's window must lie between 2 and 1,000,000.");
+  return 1 + kWindowBegin + window;
 }
 
 }  // namespace
 
 SkipSpikes::SkipSpikes(std::int64_t window, double sigmas, double order)
     : LearningRule(spike_state_size(window)), window_(window), sigmas_(sigmas), order_(order) {
-  require(usable(sigmas), "SkipSpikes: sigmas must be positive and finite");
+  require(is_usable(sigmas), "SkipSpikes's sigmas must be positive and finite.");
+}
+
+std::shared_ptr<Rule> SkipSpikes::make(const SettingsByName& settings) {
+  return std::make_shared<SkipSpikes>(count_setting(settings, "window"),
+                                      number_setting(settings, "sigmas"),
+                                      number_setting(settings, "norm_type"));
 }
 
 bool SkipSpikes::has_started() const {
   return steps() >= static_cast<double>(std::max<std::int64_t>(2, window_ / 2));
 }
 
-// A spike from before the rule had started would hide others, so it counts as less.
-std::vector<double> SkipSpikes::recent() const {
+// Returns the norms in the window, capped. A spike that came before the rule had started would
+// otherwise hide later spikes.
+std::vector<double> SkipSpikes::window_norms() const {
   const auto count = static_cast<std::size_t>(std::min(steps(), static_cast<double>(window_)));
-  std::vector<double> norms;
-  for (const double norm : values().subspan(2, count)) {
-    norms.push_back(ordinary_ > 0 ? std::min(norm, kLeastRatio * ordinary_) : norm);
+  const std::span<const double> stored = values().subspan(kWindowBegin, count);
+  std::vector<double> norms(stored.begin(), stored.end());
+  if (ordinary_ > 0) {
+    for (double& norm : norms) norm = std::min(norm, kLeastRatio * ordinary_);
   }
   return norms;
 }
 
+// Returns the norm above which the next step is skipped.
 double SkipSpikes::threshold() const {
   if (!has_started()) return kInfinity;
-  const std::vector<double> norms = recent();
+  const std::vector<double> norms = window_norms();
   const double mean = mean_of(norms);
   double squares = 0;
   for (const double each : norms) squares += (each - mean) * (each - mean);
@@ -69,38 +85,51 @@ void SkipSpikes::raise_levels(double norm) {
   highest_ = std::max(highest_, norm);
 }
 
-void SkipSpikes::note_spike(double norm) {
-  double& skips = values()[0];
-  double& least_skipped = values()[1];
-  // A level that was ordinary once has come back, as hard batches do among solved ones.
-  if (norm <= held(kLeastRatio * highest_ever_)) raise_levels(std::min(norm, highest_ever_));
-  least_skipped = held(skips == 0 ? norm : std::min(least_skipped, norm));
-  if (++skips < kLongestSpike) return;
-  // The window moves up to the new level, and keeps its shape.
-  const std::vector<double> norms = recent();
+// Scales the norms in the window so that their mean is `level`. Their relative spread stays.
+void SkipSpikes::move_window_to(double level) {
+  const std::vector<double> norms = window_norms();
   const double mean = mean_of(norms);
-  for (std::size_t i = 0; mean > 0 && i < norms.size(); ++i) {
-    values()[2 + i] = held(norms[i] / mean * least_skipped);
+  if (!(mean > 0)) return;
+  for (std::size_t i = 0; i < norms.size(); ++i) {
+    values()[kWindowBegin + i] = storable(norms[i] / mean * level);
   }
-  highest_ = ordinary_ = std::max(ordinary_, least_skipped);
-  skips = 0;
+}
+
+void SkipSpikes::learn_from_spike(double norm) {
+  // A level that was once ordinary may come back, as hard batches do among solved ones.
+  if (norm <= storable(kLeastRatio * highest_ever_)) raise_levels(std::min(norm, highest_ever_));
+
+  double& skips = values()[kSkipsInARow];
+  double& least_skipped = values()[kLeastSkipped];
+  if (skips == 0 || norm < least_skipped) least_skipped = storable(norm);
+  skips += 1;
+  if (skips >= kLongestSpike) {
+    move_window_to(least_skipped);
+    highest_ = ordinary_ = std::max(ordinary_, least_skipped);
+    skips = 0;
+  }
+}
+
+void SkipSpikes::learn_from_accepted(double norm) {
+  values()[kSkipsInARow] = 0;
+  if (!is_usable(norm)) return;
+  if (has_started()) highest_ever_ = std::max(highest_ever_, norm);
+  highest_ *= kFadingOfHighest;
+  ordinary_ *= kFading;
+  // A run's first norms are often far above all later norms, so they set no level.
+  if (4 * steps() >= static_cast<double>(window_)) raise_levels(norm);
+  const auto earlier_steps = static_cast<std::size_t>(count_step() - 1);
+  values()[kWindowBegin + earlier_steps % window_] = norm;
 }
 
 Action SkipSpikes::decide(const Measurements& measured) {
   const double norm = measured.norm;
   if (norm == 0) return {};
   if (norm > threshold()) {
-    note_spike(norm);
+    learn_from_spike(norm);
     return {.skip = true};
   }
-  values()[0] = 0;
-  if (!usable(norm)) return {};
-  if (has_started()) highest_ever_ = std::max(highest_ever_, norm);
-  highest_ *= kFadingOfHighest;
-  ordinary_ *= kFading;
-  // A run's very first norms are often far above all later ones.
-  if (4 * steps() >= static_cast<double>(window_)) raise_levels(norm);
-  values()[2 + static_cast<std::size_t>(count_step() - 1) % window_] = norm;
+  learn_from_accepted(norm);
   return {};
 }
 
@@ -110,12 +139,13 @@ Learned SkipSpikes::learned() const {
   return result;
 }
 
-// A state without the levels builds them up anew, so that its next decision is the one it would
-// have made. Its window tells what has once been ordinary.
+// A state from an older release lacks the levels. The rule then builds them up anew, so that its
+// next decision is the one that release would have made. The second largest norm in the window
+// stands in for the highest that was ever accepted.
 void SkipSpikes::restore(const Learned& learned) {
   SkipSpikes next = *this;
   next.LearningRule::restore(learned);
-  std::vector<double> largest(next.values().begin() + 2, next.values().end());
+  std::vector<double> largest(next.values().begin() + kWindowBegin, next.values().end());
   std::ranges::nth_element(largest, largest.begin() + 1, std::greater{});
   next.highest_ = extra_in(learned, "highest");
   next.ordinary_ = extra_in(learned, "ordinary");
@@ -124,9 +154,12 @@ void SkipSpikes::restore(const Learned& learned) {
 }
 
 std::vector<Setting> SkipSpikes::settings() const {
-  return {{"window", static_cast<double>(window_), true, true},
-          {"sigmas", sigmas_},
-          {"norm_type", order_, false, true}};
+  return {{.name = "window",
+           .value = static_cast<double>(window_),
+           .whole = true,
+           .shapes_state = true},
+          {.name = "sigmas", .value = sigmas_},
+          {.name = "norm_type", .value = order_, .shapes_state = true}};
 }
 
 }  // namespace gradclip

@@ -1,57 +1,36 @@
-// The Clipper's state, version 1: one JSON object.
+// Version 1 of the stored state is one JSON object, or one Python dict, with these keys:
 //
-//   version, steps, skips_in_a_row   integers
-//   rules        the rules' names: "A + B; C; exempt" for three groups
-//   learned      by "group/position", for each rule with state: its `settings`, as text; and its
-//                `values`, or for a per-tensor rule its `steps` and `averages`, by parameter;
-//                and maybe `extras`, by name
-//   parameters   name to size, or to 0 where that is not known; empty unless a rule has averages
-//   staged       whether other ranks hold other parameters
-#include <nlohmann/json.hpp>
+//   version, steps, skips_in_a_row
+//                Integers.
+//   rules        The rules' names, such as "A + B; C; exempt" for three groups.
+//   learned      An entry for each rule that has state, under the key "group/position". The entry
+//                has the rule's `settings` as text, and its `values`. A per-tensor rule has `steps`
+//                and `averages` by parameter instead of `values`. Any rule may have `extras` by
+//                name. A rule that is written in Python has its `state_dict()` under `own`.
+//   parameters   Each parameter's size by name, or 0 where the size is not known. It is empty
+//                unless a rule has averages.
+//   staged       Whether other ranks hold other parameters.
+//   by_stage     Only Python writes this. Under a key of the rank's own, it repeats what differs
+//                between ranks; see gradclip/_clip/checkpoints.py.
+#include "state/state.hpp"
+
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/names.hpp"
-#include "step/engine.hpp"
+#include "log/json.hpp"
 
 namespace gradclip {
 namespace {
 
-using StateJson = nlohmann::json;
-
-constexpr int kVersion = 1;
-
-struct Misfit : std::invalid_argument {  // Sound state, but of another run: `strict` refuses it.
-  using std::invalid_argument::invalid_argument;
-};
-
-struct Place {
-  std::string key;
-  Rule& rule;
-  const std::vector<std::string>& names;
+// A sound state that belongs to another run. Only a strict load refuses it.
+struct Misfit {
+  std::string cause;
 };
 
 std::string key_of(std::size_t group, std::size_t position) {
   return std::to_string(group) + "/" + std::to_string(position);
-}
-
-std::vector<Place> places_of(const std::vector<GroupSpec>& specs, const Plan& plan) {
-  std::vector<Place> places;
-  for (std::size_t g = 0, ruled = 0; g < specs.size(); ruled += specs[g++].exempt ? 0 : 1) {
-    for (std::size_t i = 0; i < specs[g].rules.size(); ++i) {
-      places.push_back({key_of(g, i), *specs[g].rules[i], plan.groups[ruled].names});
-    }
-  }
-  return places;
-}
-
-std::string rule_names(const std::vector<GroupSpec>& specs) {
-  std::string text;
-  for (const GroupSpec& spec : specs) {
-    text += std::string(text.empty() ? "" : "; ") + (spec.exempt ? "exempt" : "");
-    for (const auto& rule : spec.rules)
-      text += (&rule == spec.rules.data() ? "" : " + ") + rule->name();
-  }
-  return text;
 }
 
 std::vector<std::string> split(const std::string& text, const std::string& separator) {
@@ -64,7 +43,7 @@ std::vector<std::string> split(const std::string& text, const std::string& separ
   return parts;
 }
 
-// From the text of `rule_names`.
+// Returns each rule's name by its key, from the text in `SavedState::rules`.
 std::map<std::string, std::string> names_by_key(const std::string& text) {
   std::map<std::string, std::string> names;
   const std::vector<std::string> groups = split(text, "; ");
@@ -75,181 +54,284 @@ std::map<std::string, std::string> names_by_key(const std::string& text) {
   return names;
 }
 
-// As text, since JSON has no infinity.
 std::string setting_text(const Setting& setting) {
-  if (std::isinf(setting.value)) return setting.value > 0 ? "inf" : "-inf";
-  return (setting.whole ? StateJson(static_cast<std::int64_t>(setting.value))
-                        : StateJson(setting.value))
-      .dump();
+  if (setting.value == kInfinity) return "inf";
+  if (setting.value == -kInfinity) return "-inf";
+  if (setting.whole) return std::to_string(static_cast<std::int64_t>(setting.value));
+  return json_value(setting.value);
 }
 
-const StateJson& member(const StateJson& object, const std::string& key) {
-  if (!object.is_object())
-    throw std::invalid_argument("it is damaged: no dict holds " + in_quotes(key));
-  if (!object.contains(key)) throw std::invalid_argument("it lacks " + in_quotes(key));
-  return object[key];
-}
-
-std::int64_t count_at(const StateJson& state, const std::string& key) {
-  const StateJson& value = member(state, key);
-  if (!value.is_number_integer() || value < 0 || value > std::int64_t{1} << 53) {
-    throw std::invalid_argument(key + " is " + value.dump() + ", which is no count");
+// `names` are the parameters of the rule's group. Each gets an average, even before the first step.
+SavedRule saved_rule(const Rule& rule, const std::vector<std::string>& names) {
+  Learned learned = rule.learned();
+  SavedRule saved;
+  for (const Setting& setting : rule.settings()) {
+    saved.settings[setting.name] = setting_text(setting);
   }
-  return value;
+  if (!learned.averages) {
+    saved.values = std::move(learned.values);
+    saved.extras = std::move(learned.extras);
+    return saved;
+  }
+  NumbersByName averages(learned.averages->begin(), learned.averages->end());
+  saved.steps = learned.values[0];
+  saved.averages.emplace();
+  for (const std::string& name : names) {
+    (*saved.averages)[name] = averages[name];
+    saved.extras[name] = learned.extras[name];
+  }
+  return saved;
 }
 
-// A parameter that is named only by its position is a layer of its own.
+// Returns what `Rule::restore` takes. Throws std::invalid_argument if a part is missing.
+Learned learned_from(const SavedRule& saved, bool has_averages) {
+  if (!has_averages) {
+    if (!saved.values) throw std::invalid_argument("It lacks a rule's 'values'.");
+    return {.values = *saved.values, .extras = saved.extras};
+  }
+  if (!saved.steps || !saved.averages) {
+    throw std::invalid_argument("It lacks a rule's 'steps' or 'averages'.");
+  }
+  return {.values = {*saved.steps},
+          .averages = Learned::Averages(saved.averages->begin(), saved.averages->end()),
+          .extras = saved.extras};
+}
+
+void check_count(const std::string& key, std::int64_t count) {
+  if (count >= 0 && count <= std::int64_t{1} << 53) return;
+  throw std::invalid_argument("It is damaged: " + key + " is " + std::to_string(count) +
+                              ", which is not a count.");
+}
+
+// The checks below each return why a state does not fit, if it does not.
+
+// Limits and thresholds may change, but not a setting that the learned values depend on.
+std::optional<Misfit> compare_settings(const SavedRule& saved, const Rule& rule) {
+  for (const Setting& setting : rule.settings()) {
+    const auto found = saved.settings.find(setting.name);
+    if (!setting.shapes_state || found == saved.settings.end()) continue;
+    if (found->second == setting_text(setting)) continue;
+    return Misfit{"It is from " + rule.name() + " with " + setting.name + "=" + found->second +
+                  ", not " + setting_text(setting) + "."};
+  }
+  return {};
+}
+
+// A parameter that is named only by its position counts as a module of its own.
 std::string module_of(const std::string& name) {
   if (name.find_first_not_of("0123456789") == std::string::npos) return name;
   return name.substr(0, name.rfind('.') + 1);
 }
 
-// Layers may have come and gone. But one that has changed shows that this is another model.
-void check_model(const StateJson& saved, const Plan& plan) {
-  std::map<std::string, std::int64_t> sizes[2] = {saved, {}};
-  for (const ParameterInfo& parameter : plan.parameters) sizes[1][parameter.name] = parameter.size;
-  for (const int side : {0, 1}) {
-    std::set<std::string> modules;
-    for (const auto& entry : sizes[1 - side]) modules.insert(module_of(entry.first));
-    for (const auto& [name, size] : sizes[side]) {
-      const auto other = sizes[1 - side].find(name);
-      if (other == sizes[1 - side].end()) {
-        if (!modules.contains(module_of(name))) continue;
-        throw Misfit("it is from another model: only one has the parameter " + in_quotes(name));
-      }
-      if (size == other->second || size == 0 || other->second == 0) continue;
-      throw Misfit("it is from another model: " + in_quotes(name) + " had " + std::to_string(size) +
-                   " elements, and has " + std::to_string(other->second));
-    }
+// Looks for a parameter of `model` that `other` lacks, although `other` has its module.
+std::optional<Misfit> find_missing_parameter(const SizesByName& model, const SizesByName& other) {
+  std::set<std::string> other_modules;
+  for (const auto& [name, size] : other) other_modules.insert(module_of(name));
+  for (const auto& [name, size] : model) {
+    if (other.contains(name) || !other_modules.contains(module_of(name))) continue;
+    return Misfit{"It is from another model: only one of the two has the parameter " +
+                  in_quotes(name) + "."};
   }
+  return {};
 }
 
-Learned learned_in(const StateJson& entry, const Place& place, bool per_tensor) {
-  const StateJson& saved = member(entry, "settings");
-  for (const Setting& setting : place.rule.settings()) {
-    if (!setting.shapes_state || !saved.contains(setting.name)) continue;
-    const std::string text = saved[setting.name];
-    if (text == setting_text(setting)) continue;
-    throw Misfit("it is from " + place.rule.name() + " with " + setting.name + "=" + text +
-                 ", not " + setting_text(setting));
+// Whole modules may have been added or removed. A module that has changed shows that the state is
+// from another model.
+std::optional<Misfit> compare_models(const SizesByName& saved, const Plan& plan) {
+  SizesByName present;
+  for (const ParameterInfo& parameter : plan.parameters) present[parameter.name] = parameter.size;
+  for (const auto& [name, size] : saved) {
+    const auto found = present.find(name);
+    if (found == present.end() || size == 0 || found->second == 0) continue;
+    if (size == found->second) continue;
+    return Misfit{"It is from another model: " + in_quotes(name) + " had " + std::to_string(size) +
+                  " elements, and now has " + std::to_string(found->second) + "."};
   }
-  using Numbers = std::map<std::string, double>;
-  const auto extras = entry.contains("extras") ? entry["extras"].get<Numbers>() : Numbers();
-  if (!per_tensor) return {member(entry, "values").get<std::vector<double>>(), {}, extras};
-  const auto averages = member(entry, "averages").get<Numbers>();
-  return {{member(entry, "steps").get<double>()}, {{averages.begin(), averages.end()}}, extras};
+  if (auto misfit = find_missing_parameter(saved, present)) return misfit;
+  return find_missing_parameter(present, saved);
+}
+
+// Removing a parameter from a list shifts the positions of those behind it.
+std::optional<Misfit> compare_positions(const SavedState& state, const LoadOptions& options) {
+  if (!options.unnamed_parameters || state.staged) return {};
+  if (!state.parameters.contains(std::to_string(*options.unnamed_parameters))) return {};
+  return Misfit{
+      "It is for a longer list of parameters, and these parameters have no names by which to find "
+      "their state. Give the Clipper the model, or named parameters."};
+}
+
+// Returns whether two stages use one name for different parameters. The replicas of a tied weight
+// do not count, because they learn the same average.
+bool stages_reuse_names(const SavedState& state) {
+  std::map<std::pair<std::string, std::string>, double> seen;
+  for (const auto& [stage_key, stage] : state.by_stage) {
+    for (const auto& [rule_key, rule] : stage.learned) {
+      if (!rule.averages) continue;
+      for (const auto& [name, average] : *rule.averages) {
+        if (seen.try_emplace({rule_key, name}, average).first->second != average) return true;
+      }
+    }
+  }
+  return false;
+}
+
+// Where stages reuse names, a stage can find its averages only if it has the same parameters as the
+// stage that saved them.
+std::optional<Misfit> compare_stages(const SavedState& state, const Plan& plan,
+                                     const LoadOptions& options) {
+  if (!state.staged || !stages_reuse_names(state)) return {};
+  std::set<std::string> present_names;
+  for (const ParameterInfo& parameter : plan.parameters) {
+    if (parameter.in_model) present_names.insert(parameter.name);
+  }
+  std::set<std::string> saved_names;
+  if (const auto own = state.by_stage.find(options.stage); own != state.by_stage.end()) {
+    for (const auto& [name, size] : own->second.parameters) saved_names.insert(name);
+  }
+  if (present_names.empty() || present_names == saved_names) return {};
+  return Misfit{
+      "Its pipeline was cut otherwise into stages, and those stages reuse parameter names. Give "
+      "the Clipper named parameters, under the names that they have in the whole model."};
+}
+
+// Refuses a misfit in a strict load, and otherwise keeps the first misfit for a warning. Returns
+// whether there is no misfit.
+bool fits(const std::optional<Misfit>& misfit, const LoadOptions& options, LoadResult& result) {
+  if (!misfit) return true;
+  if (options.strict) {
+    throw std::invalid_argument(misfit->cause +
+                                " With strict=False, what does not fit starts afresh.");
+  }
+  if (result.warning.empty()) {
+    result.warning = "Part of gradclip's saved state starts afresh. " + misfit->cause;
+  }
+  return false;
 }
 
 }  // namespace
 
-std::string Engine::save_state(const Plan& plan) {
-  const StepCounts so_far = counts();
-  StateJson learned = StateJson::object();
-  StateJson sizes = StateJson::object();
-  for (const Place& place : places_of(specs_, plan)) {
-    const auto [values, averages, extras] = place.rule.learned();
-    if (values.empty()) continue;
-    StateJson& entry = learned[place.key] = {{"settings", StateJson::object()}};
-    for (const Setting& setting : place.rule.settings())
-      entry["settings"][setting.name] = setting_text(setting);
-    if (!averages) {
-      entry["values"] = values;
-      if (!extras.empty()) entry["extras"] = extras;
-      continue;
-    }
-    const std::map<std::string, double> known(averages->begin(), averages->end());
-    entry["steps"] = values[0];
-    entry["averages"] = StateJson::object();
-    // The keys are those of the present model, also before the first step.
-    for (const std::string& name : place.names) {
-      entry["averages"][name] = known.contains(name) ? known.at(name) : 0;
-      entry["extras"][name] = extras.contains(name) ? extras.at(name) : 0;
-    }
-    if (!sizes.empty()) continue;
-    for (const ParameterInfo& parameter : plan.parameters) {
-      if (parameter.in_model) sizes[parameter.name] = parameter.size;
-    }
-  }
-  const StateJson state = {{"version", kVersion},
-                           {"steps", so_far.steps},
-                           {"skips_in_a_row", so_far.skips_in_a_row},
-                           {"rules", rule_names(specs_)},
-                           {"learned", learned},
-                           {"parameters", sizes},
-                           {"staged", plan.layout.pipelined}};
-  return state.dump(-1, ' ', true, StateJson::error_handler_t::replace);
+void refuse_state(const std::string& cause) {
+  throw std::invalid_argument("gradclip cannot load this Clipper state. " + cause);
 }
 
-std::vector<std::string> Engine::load_state(const std::string& text, const Plan& plan,
-                                            bool strict) {
-  let_rules_catch_up();
-  const std::vector<Place> places = places_of(specs_, plan);
-  std::vector<Learned> before;
-  before.reserve(places.size());
-  for (const Place& place : places) before.push_back(place.rule.learned());
-  std::vector<std::string> loaded;
-  std::string misfit;
-  // Runs a part of the loading. Unless `strict`, a part that does not fit is left out.
-  const auto attempt = [&](const auto& part) {
-    try {
-      part();
-    } catch (const Misfit& error) {
-      if (strict) throw;
-      if (misfit.empty()) misfit = error.what();
+void check_state_version(std::int64_t version) {
+  if (version == kStateVersion) return;
+  refuse_state("It has version " + std::to_string(version) + ", and this gradclip reads version " +
+               std::to_string(kStateVersion) + ". Upgrade gradclip to load a newer state.");
+}
+
+RuleStates::RuleStates(const std::vector<GroupSpec>& groups) {
+  std::size_t plan_group = 0;
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    if (g > 0) names_ += "; ";
+    if (groups[g].exempt) {
+      names_ += "exempt";
+      continue;
     }
-  };
-  const auto refuse = [&](const std::string& cause) {
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      if (!before[i].values.empty()) places[i].rule.restore(before[i]);
+    for (std::size_t i = 0; i < groups[g].rules.size(); ++i) {
+      const std::shared_ptr<Rule>& rule = groups[g].rules[i];
+      if (i > 0) names_ += " + ";
+      names_ += rule->name();
+      entries_.push_back({key_of(g, i), rule, plan_group, rule->learned()});
     }
-    return std::invalid_argument("cannot load this Clipper state: " + cause);
-  };
-  try {
-    const StateJson state = StateJson::parse(text);
-    if (member(state, "version") != kVersion) {
-      throw std::invalid_argument(
-          "it has version " + state["version"].dump() +
-          ", and this gradclip reads version 1; a newer one needs an upgrade");
-    }
-    const std::string rules = member(state, "rules");
-    attempt([&] {
-      if (rules == rule_names(specs_)) return;
-      throw Misfit("it is from the rule " + rules + ", not " + rule_names(specs_));
-    });
-    const std::int64_t steps = count_at(state, "steps");
-    const std::int64_t skips = count_at(state, "skips_in_a_row");
-    std::map<std::string, std::string> saved_names = names_by_key(rules);
-    bool checks_model = false;
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      const Place& place = places[i];
-      const bool per_tensor = before[i].averages.has_value();
-      const Learned& fresh = fresh_[i];  // What does not fit starts afresh.
-      if (!fresh.values.empty()) place.rule.restore(fresh);
-      if (saved_names[place.key] != place.rule.name()) continue;
-      attempt([&] {
-        if (!before[i].values.empty()) {
-          place.rule.restore(
-              learned_in(member(member(state, "learned"), place.key), place, per_tensor));
-        }
-        loaded.push_back(place.key);
-        checks_model = checks_model || per_tensor;
-      });
-    }
-    if (checks_model && !plan.layout.pipelined && member(state, "staged") == false) {
-      attempt([&] { check_model(member(state, "parameters"), plan); });
-    }
-    end_step();
-    tracker.resume(steps, skips);
-  } catch (const Misfit& error) {
-    throw refuse(error.what() +
-                 std::string(". With strict=False, what does not fit starts afresh"));
-  } catch (const std::invalid_argument& error) {
-    throw refuse(error.what());
-  } catch (const StateJson::exception& error) {
-    throw refuse(std::string("it is damaged: ") + error.what());
+    ++plan_group;
   }
-  if (!misfit.empty()) tracker.warn(misfit, "part of the saved state starts afresh: " + misfit);
-  return loaded;
+}
+
+bool RuleStates::learns() const {
+  return std::ranges::any_of(entries_,
+                             [](const Entry& entry) { return !entry.fresh.values.empty(); });
+}
+
+bool RuleStates::has_averages() const {
+  return std::ranges::any_of(entries_,
+                             [](const Entry& entry) { return entry.fresh.averages.has_value(); });
+}
+
+void RuleStates::start_afresh() {
+  for (const Entry& entry : entries_) {
+    if (!entry.fresh.values.empty()) entry.rule->restore(entry.fresh);
+  }
+}
+
+SavedState RuleStates::save(const Plan& plan) const {
+  SavedState state;
+  state.rules = names_;
+  state.staged = plan.layout.pipelined;
+  for (const Entry& entry : entries_) {
+    if (entry.rule->learned().values.empty()) continue;
+    state.learned[entry.key] = saved_rule(*entry.rule, plan.groups[entry.plan_group].names);
+  }
+  if (has_averages()) {
+    for (const ParameterInfo& parameter : plan.parameters) {
+      if (parameter.in_model) state.parameters[parameter.name] = parameter.size;
+    }
+  }
+  return state;
+}
+
+LoadResult RuleStates::load(const SavedState& state, const Plan& plan, const LoadOptions& options) {
+  std::vector<Learned> before;
+  before.reserve(entries_.size());
+  for (const Entry& entry : entries_) before.push_back(entry.rule->learned());
+  try {
+    return load_or_throw(state, plan, options);
+  } catch (const std::invalid_argument& error) {
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      if (!before[i].values.empty()) entries_[i].rule->restore(before[i]);
+    }
+    refuse_state(error.what());
+  }
+}
+
+LoadResult RuleStates::load_or_throw(const SavedState& state, const Plan& plan,
+                                     const LoadOptions& options) {
+  check_count("steps", state.steps);
+  check_count("skips_in_a_row", state.skips_in_a_row);
+  LoadResult result;
+  if (options.may_follow_fixed_rule && state.learned.empty()) {
+    start_afresh();
+    if (learns() || options.has_python_state) {
+      result.warning = "This checkpoint has no state for gradclip's rule, which starts afresh.";
+    }
+    return result;
+  }
+
+  if (has_averages() && !fits(compare_stages(state, plan, options), options, result)) {
+    start_afresh();
+    return result;
+  }
+  if (options.strict && !options.model_was_checked) {
+    fits(compare_positions(state, options), options, result);
+  }
+  if (state.rules != names_) {
+    fits(Misfit{"It is from the rule " + state.rules + ", not " + names_ + "."}, options, result);
+  }
+
+  std::map<std::string, std::string> saved_names = names_by_key(state.rules);
+  bool has_loaded_averages = false;
+  for (const Entry& entry : entries_) {
+    const Learned present = entry.rule->learned();
+    if (!entry.fresh.values.empty()) entry.rule->restore(entry.fresh);
+    if (saved_names[entry.key] != entry.rule->name()) continue;
+    if (!present.values.empty()) {
+      const auto saved = state.learned.find(entry.key);
+      if (saved == state.learned.end()) {
+        throw std::invalid_argument("It lacks 'learned' values for " + entry.rule->name() + ".");
+      }
+      if (!fits(compare_settings(saved->second, *entry.rule), options, result)) continue;
+      entry.rule->restore(learned_from(saved->second, present.averages.has_value()));
+      if (present.averages) has_loaded_averages = true;
+    }
+    result.loaded_keys.push_back(entry.key);
+  }
+
+  // A stage sees only its own parameters, so it cannot tell whether the model is the same.
+  const bool has_stages = plan.layout.pipelined || state.staged;
+  if (has_loaded_averages && !has_stages && !options.model_was_checked) {
+    fits(compare_models(state.parameters, plan), options, result);
+  }
+  return result;
 }
 
 }  // namespace gradclip

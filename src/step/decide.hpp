@@ -1,6 +1,6 @@
-// From a measurement to a decision, in one of two ways. Each fills in `measured.decision`, whose
-// report has its step number. Both run the same collectives, so ranks may differ in which they
-// take.
+// The two ways to turn reduced norms into a decision. Each fills in `measured.decision`, whose
+// report already has its step number. Both ways run the same collectives, so ranks may differ in
+// the way that they take.
 #pragma once
 
 #include "reduce/fixed_outcome.hpp"
@@ -12,14 +12,18 @@ namespace gradclip {
 class RuleCheckpoints {
  public:
   void add(const std::shared_ptr<Rule>& rule) { saved_.emplace_back(rule, rule->checkpoint()); }
-  // Restores all, the latest first. With `but_the_last`, that one keeps what it has learned.
-  void restore(bool but_the_last = false) {
-    const auto end = saved_.end() - (but_the_last ? 1 : 0);
-    for (auto each = end; each != saved_.begin();) (--each)->second();
-    saved_.erase(saved_.begin(), end);
-  }
+  // Restores all rules, the latest first.
+  void restore() { restore_first(saved_.size()); }
+  // Restores all rules but the one that was added last, which keeps what it has learned.
+  void restore_all_but_last() { restore_first(saved_.size() - 1); }
 
  private:
+  void restore_first(std::size_t count) {
+    for (std::size_t i = count; i > 0; --i) saved_[i - 1].second();
+    saved_.erase(saved_.begin(), saved_.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+
+  // A checkpoint points to its rule, so the rule is kept alive beside it.
   std::vector<std::pair<std::shared_ptr<Rule>, std::function<void()>>> saved_;
 };
 
@@ -33,12 +37,12 @@ void decide_fixed_limits(ReducedNorms& measured, const EarlierDecision& earlier,
 void decide_by_rules(ReducedNorms& measured, const EarlierDecision& earlier,
                      RuleCheckpoints& checkpoints);
 
-// Whether the measured gradients, which are some of those that `earlier` is about, are unchanged
-// and no larger than all that it has left. The measurement is on the host.
+// Returns whether a subset of the gradients that `earlier` decided is unchanged, and is no larger
+// than all of those gradients were after the writes. The norms must be on the host.
 bool is_within(ReducedNorms& measured, const StepRecord& earlier);
 
-// Whether a second look shows the gradients as the earlier decision left them. `now` has its
-// groups' norms and orders, and says whether an element is non-finite.
+// Returns whether a second measurement shows the gradients as the earlier decision left them. `now`
+// needs only its groups' norms and orders, and its skip reason if an element is non-finite.
 bool is_as_left(const StepRecord& earlier, const StepRecord& now, const std::int64_t* header);
 
 inline double reported_norm(double norm, bool float64) { return float64 ? norm : to_float32(norm); }

@@ -5,7 +5,8 @@
 namespace gradclip {
 namespace {
 
-// `now` holds the largest element itself, where it has been measured.
+// Returns whether a group's gradients are larger now than the earlier decision left them. In `now`,
+// `largest_element` is a measurement, or infinity if that element was not measured.
 bool has_grown(const StepRecord& earlier, const StepRecord& now, std::size_t group) {
   const AfterWrites& after = earlier.after[group];
   const double largest = now.after[group].largest_element;
@@ -13,6 +14,7 @@ bool has_grown(const StepRecord& earlier, const StepRecord& now, std::size_t gro
   return after.order == now.after[group].order && !(now.groups[group].norm <= after.most);
 }
 
+// Takes every group through its rules, and fills in the record and the decision.
 class RuleChains {
  public:
   // Fills in the record's norms, and whether an element is non-finite.
@@ -34,12 +36,12 @@ class RuleChains {
       const double order = measured.groups[g].rules[0]->needs().order;
       runners_[g].stats = {measured.groups[g].name, runners_[g].norm(order)};
       record.groups.push_back(runners_[g].stats);
-      const bool clamps = measured.clamps[g] != kInfinity;
-      record.after.push_back(
-          {.order = order, .largest_element = clamps ? runners_[g].norm(kInfinity) : kInfinity});
+      AfterWrites after{.order = order};
+      if (measured.clamps[g] != kInfinity) after.largest_element = runners_[g].norm(kInfinity);
+      record.after.push_back(after);
     }
     record.norm = count == 1 ? record.groups[0].norm : total_norm();
-    // No factor follows from a norm past float64's range.
+    // A norm past float64's range gives no factor, so it counts as non-finite too.
     bool nonfinite = record.norm == kInfinity;
     for (int norm = 0; norm < measured.all_groups_norm().norms(); ++norm) {
       const std::int64_t* words = header() + message_words(norm);
@@ -50,17 +52,19 @@ class RuleChains {
 
   void decide(const EarlierDecision& before, RuleCheckpoints& checkpoints) {
     Decision& decision = measured_.decision;
-    const StepRecord* earlier = before.report ? &before.report->read() : nullptr;
+    const StepRecord* earlier = nullptr;
+    if (before.report) earlier = &before.report->read();
     if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
     const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());
     if (as_left && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
-      fill_decision(false);
-      return decision.repeat(before.report);
+      fill_decision(/*is_rejected=*/false);
+      decision.repeat(before.report);
+      return;
     }
     if (earlier != nullptr && !as_left) checkpoints.restore();
-    // As left, only the main group's new rule is still to be applied.
-    if (!record_.skipped()) run_rules(as_left, checkpoints);
-    if (!record_.skipped() && overflows()) {
+    // If the gradients are as they were left, only this call's own rule has yet to run.
+    if (!record_.skipped()) run_rules(/*only_call_rules=*/as_left, checkpoints);
+    if (!record_.skipped() && overflows_when_unscaled()) {
       checkpoints.restore();
       skip_as_nonfinite();
     }
@@ -75,7 +79,7 @@ class RuleChains {
     } else {
       measured_.assign_blame(record_);
     }
-    fill_decision(record_.skipped() && !record_.overflowed());
+    fill_decision(/*is_rejected=*/record_.skipped() && !record_.overflowed());
   }
 
  private:
@@ -85,8 +89,9 @@ class RuleChains {
     record_.skip_reason = nonfinite_reason(measured_.options.under_scaler);
   }
 
-  // An accelerator clamps without waiting to learn of a skip, and that turns inf into the limit. A
-  // second look in that step must not take them for finite, even if more have been added.
+  // An accelerator clamps without waiting to learn of a skip, which turns an infinity into the
+  // limit. A second measurement in that step must not take those gradients for finite, even if more
+  // gradients have been added to them.
   [[nodiscard]] bool may_have_clamped_infinity(const StepRecord& earlier) const {
     const bool on_device =
         !reducer_.device().is_host() || measured_.decision.plan->layout.has_device_group();
@@ -98,27 +103,21 @@ class RuleChains {
     NormTask task = measured_.all_groups_norm();
     if (order != task.order) {
       task.groups.pop_back();
-      task = measured_now(reducer_, {order, task.groups, true});
+      task = measured_now(reducer_, {.order = order, .groups = task.groups, .together = true});
     }
     const Question question = task.question(0, measured_.decision.float64);
     return unscaled(finish(task.total(), question).norm, order, loss_scale());
   }
 
-  void run_rules(bool only_new, RuleCheckpoints& checkpoints) {
+  // Stops at the first rule that skips. If a rule throws, all rules forget this step.
+  void run_rules(bool only_call_rules, RuleCheckpoints& checkpoints) {
     try {
-      for (std::size_t g = 0; g < (only_new ? 1 : runners_.size()); ++g) {
-        const Rules& rules = measured_.groups[g].rules;
-        for (const auto& rule :
-             std::span(rules).subspan(only_new ? measured_.groups[g].first_call_rule : 0)) {
-          const bool learns = !rule->fixed_action();
-          if (learns) checkpoints.add(rule);
-          const Action action = runners_[g].run(*rule, &rule == &rules.back());
-          if (!action.warning.empty()) record_.warnings.push_back(action.warning);
-          if (!action.skip) continue;
-          record_.skip_reason = rule->name();
-          // The rule that asks for a skip must learn when a rise lasts.
-          return checkpoints.restore(learns);
-        }
+      if (only_call_rules) {
+        run_group(0, measured_.groups[0].first_call_rule, checkpoints);
+        return;
+      }
+      for (std::size_t g = 0; g < runners_.size() && !record_.skipped(); ++g) {
+        run_group(g, /*first_rule=*/0, checkpoints);
       }
     } catch (...) {
       checkpoints.restore();
@@ -126,18 +125,41 @@ class RuleChains {
     }
   }
 
-  [[nodiscard]] bool overflows() const {
+  void run_group(std::size_t group, std::size_t first_rule, RuleCheckpoints& checkpoints) {
+    const Rules& rules = measured_.groups[group].rules;
+    for (std::size_t i = first_rule; i < rules.size(); ++i) {
+      const bool learns = !rules[i]->fixed_action();
+      if (learns) checkpoints.add(rules[i]);
+      const Action action = runners_[group].run(*rules[i], /*is_last=*/i + 1 == rules.size());
+      if (!action.warning.empty()) record_.warnings.push_back(action.warning);
+      if (!action.skip) continue;
+      record_.skip_reason = rules[i]->name();
+      // The rule that skips keeps what it has learned, or it could never notice a lasting rise.
+      if (learns) {
+        checkpoints.restore_all_but_last();
+      } else {
+        checkpoints.restore();
+      }
+      return;
+    }
+  }
+
+  // Only a loss scale below 1 makes gradients grow when they are unscaled.
+  [[nodiscard]] bool overflows_when_unscaled() const {
     const NormTask& task = measured_.all_groups_norm();
-    for (int g = 0; loss_scale() < 1 && g < task.norms(); ++g) {
+    if (!(loss_scale() < 1)) return false;
+    for (int g = 0; g < task.norms(); ++g) {
       const double norm =
           finish(task.partial(g), task.question(g, measured_.decision.float64)).norm;
-      const double factor = g < std::ssize(runners_) ? runners_[g].pending : 1;
+      double factor = 1;  // The exempt group has no runner.
+      if (g < std::ssize(runners_)) factor = runners_[g].pending;
       if (may_overflow(header(), norm, factor / loss_scale())) return true;
     }
     return false;
   }
 
-  // The report of a second rule in one step keeps the norms from before any clipping.
+  // Merges a second rule's outcome into the step's earlier record, which has the norms from before
+  // any clipping.
   void continue_from(const StepRecord& earlier) {
     StepRecord merged = earlier;
     GroupStats& main = merged.groups[0];
@@ -149,12 +171,12 @@ class RuleChains {
     record_ = std::move(merged);
   }
 
-  void fill_decision(bool rejected) {
+  void fill_decision(bool is_rejected) {
     Decision& decision = measured_.decision;
     decision.writes = std::move(reducer_.writes);
     for (const GroupRunner& runner : runners_) decision.factors.push_back(runner.pending);
-    decision.factors.push_back(1);
-    if (rejected && measured_.options.zeroes_rejected) std::ranges::fill(decision.factors, 0);
+    decision.factors.push_back(1);  // This is for the exempt group.
+    if (is_rejected && measured_.options.zeroes_rejected) std::ranges::fill(decision.factors, 0);
     decision.loss_scale = loss_scale();
   }
 
@@ -175,7 +197,7 @@ bool is_within(ReducedNorms& measured, const StepRecord& earlier) {
   if (measured.all_groups_norm().header()[Header::kChanged] > 0) return false;
   if (earlier.skipped()) return true;
   StepRecord now;
-  const RuleChains reader(measured, now);
+  const RuleChains reader(measured, now);  // It fills in the norms.
   for (std::size_t g = 0; g < now.groups.size(); ++g) {
     if (has_grown(earlier, now, g)) return false;
   }
@@ -184,7 +206,8 @@ bool is_within(ReducedNorms& measured, const StepRecord& earlier) {
 
 bool is_as_left(const StepRecord& earlier, const StepRecord& now, const std::int64_t* header) {
   if (header[Header::kChanged] > 0 || earlier.overflowed() != now.overflowed()) return false;
-  for (std::size_t g = 0; !earlier.skipped() && g < now.groups.size(); ++g) {
+  if (earlier.skipped()) return true;
+  for (std::size_t g = 0; g < now.groups.size(); ++g) {
     const AfterWrites& after = earlier.after[g];
     const bool has_shrunk = after.order == now.after[g].order && now.groups[g].norm < after.least;
     if (has_shrunk || has_grown(earlier, now, g)) return false;

@@ -21,8 +21,10 @@ struct FixedLimitsReport {
     const std::int64_t* header = norms[0].header();
     const FixedOutcome outcome = decide_fixed(header, limits, /*peak=*/1, scale);
     record.norm = reported_norm(outcome.norm, limits.float64);
-    if (outcome.overflow) {
-      record.skip_reason = outcome.refused ? "refused" : nonfinite_reason(under_scaler);
+    if (outcome.overflow && outcome.refused) {
+      record.skip_reason = "refused";
+    } else if (outcome.overflow) {
+      record.skip_reason = nonfinite_reason(under_scaler);
     } else {
       teach_rules(outcome, record);
     }
@@ -52,16 +54,19 @@ struct FixedLimitsReport {
     return earlier && !record.clipped() && is_as_left(earlier->read(), record, header);
   }
 
+  // Lets the rules whose forecasts decided this step learn from its norms.
   void teach_rules(const FixedOutcome& outcome, StepRecord& record) const {
     for (std::size_t g = 0; g < learners.size(); ++g) {
-      for (const auto& rule : learners[g].rules) {
+      for (std::size_t i = 0; i < learners[g].rules.size(); ++i) {
+        const std::shared_ptr<Rule>& rule = learners[g].rules[i];
         if (rule->fixed_action()) continue;
         checkpoints->add(rule);
         const Action action = rule->decide({.norm = outcome.groups[g].norm});
         if (!action.warning.empty()) record.warnings.push_back(action.warning);
         if (!action.skip) continue;
         record.skip_reason = rule->name();
-        return checkpoints->restore(true);
+        checkpoints->restore_all_but_last();
+        return;
       }
     }
   }
@@ -91,7 +96,7 @@ void decide_on_host(ReducedNorms& measured, const FixedLimitsReport& report) {
   }
 }
 
-// The factors stay on the device.
+// The device computes the factors, and they stay there.
 void decide_on_device(ReducedNorms& measured, const FixedLimits& limits) {
   Decision& decision = measured.decision;
   const Scalar& loss_scale = measured.reducer->loss_scale();
@@ -107,6 +112,7 @@ void decide_on_device(ReducedNorms& measured, const FixedLimits& limits) {
   }
 }
 
+// Arranges for the record to be filled in when the report is first read.
 void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
   ReportSource& source = *measured.decision.report;
   const Scalar& loss_scale = measured.reducer->loss_scale();
@@ -122,7 +128,8 @@ void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
       norms[i].message = *results[i].first;
       norms[i].parts = *results[i].second;
     }
-    const double scale = *device_scale ? *device_scale->data<double>() : host_scale;
+    double scale = host_scale;
+    if (*device_scale) scale = *device_scale->data<double>();
     if (report.fill(record, norms, scale)) {
       record = report.earlier->read();
     } else if (record.error.empty()) {

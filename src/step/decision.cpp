@@ -47,7 +47,8 @@ void Decision::bring_to_host() {
   Buffer scale = device_loss_scale.on_device;
   Downloads({&pairs, &skip, &scale}).wait();
   on_device.factors = {};
-  loss_scale = scale ? *scale.data<double>() : device_loss_scale.value;
+  loss_scale = device_loss_scale.value;
+  if (scale) loss_scale = *scale.data<double>();
   const bool skipped = *skip.data<double>() != 0;
   for (std::size_t g = 0; g < writes.size(); ++g) {
     if (skipped) {
@@ -71,7 +72,9 @@ void Decision::apply(bool unscale) {
   if (on_device.factors && is_scaled_on_device() && !unscale) bring_to_host();
   for (std::size_t g = 0; g < writes.size(); ++g) {
     if (!on_device.factors) {
-      write_group(g, {std::exchange(factors[g], 1) / (unscale ? loss_scale : 1)});
+      double factor = std::exchange(factors[g], 1);
+      if (unscale) factor /= loss_scale;
+      write_group(g, {.value = factor});
     } else if (factors[g] != 1) {
       factors[g] = 1;
       write_group(g, {.on_device = on_device.factors.slice(2 * std::int64_t(g), 2)});
@@ -119,7 +122,8 @@ Finish Decision::choose_finish(FusedSupport support, bool expects_to_clip) const
   // The expectation may differ between ranks and runs, so both ways must give the same bits. In
   // half precision they would not, since the optimizer steps by the quotient before it is rounded.
   const bool has_half = gradients.has_float16 || gradients.has_bfloat16;
-  return expects_to_clip && !has_half ? Finish::kPassDivisorAndSkip : Finish::kDivideAndPassSkip;
+  if (expects_to_clip && !has_half) return Finish::kPassDivisorAndSkip;
+  return Finish::kDivideAndPassSkip;
 }
 
 bool Decision::can_divide() const {
@@ -136,8 +140,9 @@ void Decision::divide() {
 double Decision::hand_off() {
   if (on_device.factors) bring_to_host();
   write_group(0, {});
-  const double kept_back = is_one_factor() ? std::exchange(factors[0], 1) : 1;
-  apply(false);
+  double kept_back = 1;
+  if (is_one_factor()) kept_back = std::exchange(factors[0], 1);
+  apply(/*unscale=*/false);
   return kept_back / std::exchange(loss_scale, 1);
 }
 

@@ -48,15 +48,15 @@ struct Decision {
   // Takes the place of `apply` for Finish::kDivideAndPassSkip. It divides the gradients as a fused
   // optimizer would, but writes nothing if the divisor is 1.
   void divide();
-  // For a caller who may have changed streams since the decision; see Device::follow_stream.
+  // Call this if the current stream may have changed since the decision; see Device::follow_stream.
   void follow_stream();
 
-  // The most support that would spare a pass or a wait. The caller need not look for more.
+  // Returns the most support that would spare a pass or a wait. The caller need not look for more.
   [[nodiscard]] FusedSupport useful_support() const;
   // `expects_to_clip` is a guess that affects only the speed.
   [[nodiscard]] Finish choose_finish(FusedSupport support, bool expects_to_clip) const;
 
-  // Whether the host knows that a rule has asked to skip finite gradients.
+  // Returns whether the host knows that a rule has asked to skip finite gradients.
   [[nodiscard]] bool is_rejected() const;
   [[nodiscard]] bool is_captured() const {
     return on_device.skip && on_device.skip.device->is_capturing();

@@ -6,24 +6,23 @@
 
 #include "core/names.hpp"
 #include "core/require.hpp"
-#include "gradclip/rules.hpp"
 #include "plan/patterns.hpp"
+#include "rules/by_name.hpp"
 
 namespace gradclip {
 
 namespace {
 
+// Refuses a rule that skips above a norm which an earlier rule's limit never lets through.
 void check_that_skips_can_act(const Rules& rules) {
-  std::map<double, double> limits;  // So far, by order.
+  std::map<double, double> limits_by_order;  // The least limit of the rules so far.
   for (const auto& rule : rules) {
-    const std::optional<Action> action = rule->fixed_action();
-    const Forecast forecast =
-        action ? Forecast{action->limit} : rule->forecast().value_or(Forecast{});
-    double& limit = limits.try_emplace(rule->needs().order, kInfinity).first->second;
+    const Forecast forecast = forecast_of(*rule).value_or(Forecast{});
+    double& limit = limits_by_order.try_emplace(rule->needs().order, kInfinity).first->second;
     if (forecast.skip_above < kInfinity && forecast.skip_above >= limit) {
       throw std::invalid_argument(rule->name() +
-                                  " would never skip, since an earlier rule has already clipped "
-                                  "the norm to less. Put it first");
+                                  " would never skip, because an earlier rule has already clipped "
+                                  "the norm to less. Put it first.");
     }
     limit = std::min(limit, forecast.max_norm);
   }
@@ -35,8 +34,8 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
     : tracker(options.log, options.max_skips),
       specs_(std::move(groups)),
       options_(std::move(options)) {
-  require(options_.max_skips >= 0, "max_skips must not be negative");
-  require(options_.layer_depth >= 0, "the depth of layers must not be negative");
+  require(options_.max_skips >= 0, "max_skips must not be negative.");
+  require(options_.layer_depth >= 0, "The depth of layers must not be negative.");
   reporting_.per_parameter = options_.per_parameter;
   reporting_.has_layers =
       options_.finds_layers || options_.layer_depth > 0 || !options_.layer_patterns.empty();
@@ -44,41 +43,49 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
   std::set<std::string> names{""};
   for (GroupSpec& spec : specs_) {
     require(names.insert(spec.name).second,
-            "groups need different names, and 'main' and '' are taken");
-    require(!spec.exempt || spec.rules.empty(), "an exempt group cannot have a rule");
-    require(std::ranges::count(spec.rules, nullptr) == 0, "a rule is null");
+            "Groups need different names, and the names 'main' and '' are taken.");
+    require(!spec.exempt || spec.rules.empty(), "An exempt group cannot have a rule.");
+    require(std::ranges::count(spec.rules, nullptr) == 0, "A rule is null.");
     if (spec.exempt) continue;
     check_that_skips_can_act(spec.rules);
-    if (spec.rules.empty()) spec.rules.push_back(std::make_shared<Norm>(kInfinity));
+    if (spec.rules.empty()) spec.rules.push_back(measuring_rule());
     ruled_.push_back({spec.name, spec.rules});
-    for (const auto& rule : spec.rules) fresh_.push_back(rule->learned());
   }
+  states_ = RuleStates(specs_);
 }
 
 Engine::~Engine() {
   try {
     if (tracker.has_log()) flush();
-  } catch (const std::exception&) {  // The device has gone, and the last lines with it.
+  } catch (const std::exception&) {  // The device has shut down, so the last lines are lost.
   }
 }
 
 std::shared_ptr<const Plan> Engine::plan(Layout layout, std::vector<ParameterInfo> parameters,
                                          const std::vector<std::string>& other_names,
                                          bool without_patterns) const {
-  std::vector<std::string> names(specs_.size() > 1 ? parameters.size() : 0);
-  for (std::size_t i = 0; i < names.size(); ++i) names[i] = parameters[i].name;
-  if (specs_.size() > 1) names.insert(names.end(), other_names.begin(), other_names.end());
+  std::vector<std::string> names;
+  if (specs_.size() > 1) {  // The main group has no patterns.
+    for (const ParameterInfo& parameter : parameters) names.push_back(parameter.name);
+    names.insert(names.end(), other_names.begin(), other_names.end());
+  }
   const NameIndex index(std::move(names));
-  std::vector<int> places;  // Of each spec, in the plan.
+  // The plan has the groups with rules first, followed by one group for all exempt parameters.
+  const auto exempt_group = static_cast<int>(ruled_.size());
+  std::vector<int> plan_groups;
   for (int g = 0, ruled = 0; g < std::ssize(specs_); ++g) {
-    places.push_back(specs_[g].exempt ? static_cast<int>(ruled_.size()) : ruled++);
+    if (specs_[g].exempt) {
+      plan_groups.push_back(exempt_group);
+    } else {
+      plan_groups.push_back(ruled++);
+    }
     if (without_patterns) continue;
     for (const std::string& pattern : specs_[g].patterns) {
       const std::vector<std::int32_t> matches = index.matches(pattern);
       if (matches.empty() && !layout.pipelined) {
         throw std::invalid_argument(in_quotes(pattern) + " in the group " +
                                     in_quotes(specs_[g].name) +
-                                    " matches none of the model's parameters");
+                                    " matches none of the model's parameters.");
       }
       for (const std::int32_t i : matches) {
         if (i < std::ssize(parameters)) put_in_group(parameters[i], g);
@@ -86,12 +93,14 @@ std::shared_ptr<const Plan> Engine::plan(Layout layout, std::vector<ParameterInf
     }
   }
   for (ParameterInfo& parameter : parameters) {
-    parameter.group =
-        parameter.in_model ? places[parameter.group] : static_cast<int>(ruled_.size());
+    parameter.group = parameter.in_model ? plan_groups[parameter.group] : exempt_group;
   }
-  Layers layers = options_.finds_layers
-                      ? repeated_blocks(parameters)
-                      : layers_of(parameters, options_.layer_depth, options_.layer_patterns);
+  Layers layers;
+  if (options_.finds_layers) {
+    layers = repeated_blocks(parameters);
+  } else {
+    layers = layers_of(parameters, options_.layer_depth, options_.layer_patterns);
+  }
   return std::make_shared<Plan>(std::move(layout), std::move(parameters), ruled_.size() + 1,
                                 wants_tensor_norms(ruled_, reporting_), std::move(layers));
 }
@@ -101,9 +110,9 @@ bool Engine::needs_rows(int group) const {
   return group < std::ssize(ruled_) && std::ranges::any_of(ruled_[group].rules, needs_them);
 }
 
-std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) const {
-  if (options.override_rules.empty()) return {};
+std::vector<RuledGroup> Engine::groups_for(const CallOptions& options) const {
   std::vector<RuledGroup> groups = ruled_;
+  if (options.override_rules.empty()) return groups;
   Rules& rules = groups[0].rules;
   if (!only_skips()) rules.clear();
   groups[0].first_call_rule = rules.size();
@@ -112,7 +121,7 @@ std::vector<RuledGroup> Engine::overridden_groups(const CallOptions& options) co
 }
 
 std::int64_t Engine::rule_digest(const CallOptions& options) const {
-  return digest_of(options.override_rules.empty() ? ruled_ : overridden_groups(options));
+  return digest_of(groups_for(options));
 }
 
 void Engine::let_rules_catch_up() {
@@ -124,16 +133,17 @@ double Engine::learned_sum() {
   double sum = 0;
   for (const RuledGroup& group : ruled_) {
     for (const auto& rule : group.rules) {
-      for (const double value : rule->learned().values) sum += std::isfinite(value) ? value : 0;
+      for (const double value : rule->learned().values) {
+        if (std::isfinite(value)) sum += value;
+      }
     }
   }
   return sum;
 }
 
 bool Engine::only_skips() const {
-  return std::ranges::all_of(ruled_[0].rules, [](const auto& rule) {
-    return dynamic_cast<SkipAbove*>(rule.get()) || dynamic_cast<SkipSpikes*>(rule.get());
-  });
+  return std::ranges::all_of(
+      ruled_[0].rules, [](const auto& rule) { return rule->clipping() == Clipping::kOnlySkips; });
 }
 
 bool Engine::only_measures() const {
@@ -146,7 +156,8 @@ bool Engine::only_measures() const {
 }
 
 const Step* Engine::open_step() const {
-  return step_ && step_->is_counted() ? step_.get() : nullptr;
+  if (step_ && step_->is_counted()) return step_.get();
+  return nullptr;
 }
 
 Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
@@ -154,9 +165,8 @@ Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
   let_rules_catch_up();
   if (!options.same_step || open_step() == nullptr) end_step();
 
-  const std::vector<RuledGroup> overridden = overridden_groups(options);
-  ReducedNorms measured(std::move(plan), std::move(gradients),
-                        overridden.empty() ? ruled_ : overridden, reporting_, options);
+  const std::vector<RuledGroup> groups = groups_for(options);
+  ReducedNorms measured(std::move(plan), std::move(gradients), groups, reporting_, options);
   if (const Step* open = open_step()) {
     measured.measure(open->latest(), tracker.steps + 1);
   } else {
@@ -165,7 +175,8 @@ Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
   if (measured.earlier_step_has_ended()) end_step();
 
   // A new step exists only once its first decision has succeeded.
-  const auto step = open_step() ? step_ : std::make_shared<Step>(tracker.steps + 1);
+  std::shared_ptr<Step> step = step_;
+  if (open_step() == nullptr) step = std::make_shared<Step>(tracker.steps + 1);
   Decision decision = step->decide(measured);
   decision.step = step_ = step;
   // While a graph is being captured, the host may not ask whether earlier reports have arrived.
@@ -183,9 +194,8 @@ bool Engine::still_holds(const std::shared_ptr<ReportSource>& report,
                          std::shared_ptr<const Plan> plan, Gradients gradients,
                          CallOptions options) const {
   options.on_host = true;
-  const std::vector<RuledGroup> overridden = overridden_groups(options);
-  ReducedNorms measured(std::move(plan), std::move(gradients),
-                        overridden.empty() ? ruled_ : overridden, reporting_, options);
+  const std::vector<RuledGroup> groups = groups_for(options);
+  ReducedNorms measured(std::move(plan), std::move(gradients), groups, reporting_, options);
   measured.measure({report}, tracker.steps);
   return is_within(measured, report->read());
 }
@@ -206,7 +216,26 @@ void Engine::flush() {
 StepCounts Engine::counts() {
   tracker.settle(/*wait=*/true);
   const Step* step = open_step();
-  return step ? tracker.counts_with(step->latest().report->read()) : tracker.counts;
+  if (step == nullptr) return tracker.counts;
+  return tracker.counts_with(step->latest().report->read());
+}
+
+SavedState Engine::save_state(const Plan& plan) {
+  const StepCounts so_far = counts();  // Reading the reports also lets the rules catch up.
+  SavedState state = states_.save(plan);
+  state.steps = so_far.steps;
+  state.skips_in_a_row = so_far.skips_in_a_row;
+  return state;
+}
+
+std::vector<std::string> Engine::load_state(const SavedState& state, const Plan& plan,
+                                            const LoadOptions& options) {
+  let_rules_catch_up();
+  LoadResult result = states_.load(state, plan, options);
+  end_step();
+  tracker.resume(state.steps, state.skips_in_a_row);
+  if (!result.warning.empty()) tracker.warn(result.warning, result.warning);
+  return std::move(result.loaded_keys);
 }
 
 }  // namespace gradclip

@@ -2,24 +2,18 @@
 // and the Python one each find their gradients, and call this.
 #pragma once
 
+#include "state/state.hpp"
 #include "step/step.hpp"
 
 namespace gradclip {
-
-struct GroupSpec {
-  std::string name;
-  std::vector<std::string> patterns;  // For parameters' names.
-  Rules rules;
-  bool exempt = false;
-};
 
 struct EngineOptions {
   bool per_parameter = false;
   int layer_depth = 0;
   std::vector<std::string> layer_patterns;
   std::filesystem::path log;
-  std::int64_t max_skips = 100;  // 0 for no limit.
-  bool finds_layers = false;     // In place of a depth or patterns.
+  std::int64_t max_skips = 100;  // 0 sets no limit.
+  bool finds_layers = false;     // Take the model's repeated blocks for its layers.
 };
 
 class Engine {
@@ -30,70 +24,76 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // A parameter's `group` is its place among the GroupSpecs, where the caller knows it. A pattern
-  // that matches no parameter, nor any of `other_names`, throws, unless other stages may have it.
-  // A rank that has met such an error can join the others with a plan `without_patterns`.
+  // Sorts the parameters into groups and layers, and returns their plan.
+  //
+  // If the caller already knows a parameter's group, its `group` is the index of that GroupSpec. It
+  // throws for a pattern that matches neither a parameter nor one of `other_names`, unless another
+  // pipeline stage may have the match. A rank that has met this error can still join the other
+  // ranks' collectives, with a plan `without_patterns`.
   [[nodiscard]] std::shared_ptr<const Plan> plan(Layout layout,
                                                  std::vector<ParameterInfo> parameters,
                                                  const std::vector<std::string>& other_names = {},
                                                  bool without_patterns = false) const;
 
-  // Whether a rule of this group of the plan needs row norms, and so the weights.
+  // Returns whether a rule of this group of the plan needs row norms, and so the weights.
   [[nodiscard]] bool needs_rows(int group) const;
-
-  // For ranks that compare their Clippers: a digest of a call's rules; the sum of what they have
-  // learned, without per-tensor averages; and whether they never change a gradient.
-  [[nodiscard]] std::int64_t rule_digest(const CallOptions& options) const;
-  double learned_sum();
-  [[nodiscard]] bool only_measures() const;
-  // Whether the main group's rules set no limit. A call's own rule then follows them.
+  // Returns whether the main group's rules set no limit. A call's own rule then follows them.
   [[nodiscard]] bool only_skips() const;
+  // Returns whether no rule ever changes a gradient or skips a step.
+  [[nodiscard]] bool only_measures() const;
   [[nodiscard]] bool may_learn() const { return gradclip::may_learn(ruled_); }
 
-  // Measures, communicates and decides. The step stays open until `end_step`, or a new one.
+  // Ranks compare their Clippers by these two numbers. The first is a digest of a call's rules. The
+  // second is the sum of what the rules have learned, without per-tensor averages.
+  [[nodiscard]] std::int64_t rule_digest(const CallOptions& options) const;
+  double learned_sum();
+
+  // Measures, communicates and decides. The step stays open until `end_step`, or the next step.
   Decision decide(std::shared_ptr<const Plan> plan, Gradients gradients,
                   const CallOptions& options);
   void end_step();
 
-  // Chooses how to carry out a decision. It expects a step to clip if the last that it knows of
-  // did.
+  // Chooses how to carry out a decision. It expects the step to clip if the latest step whose
+  // report has arrived did.
   [[nodiscard]] Finish choose_finish(const Decision& decision, FusedSupport support) const {
     return decision.choose_finish(support, tracker.counts.last_clipped);
   }
 
-  // Whether a decision, which has been applied, still holds for these of its gradients. It
+  // Returns whether an applied decision still holds for a subset of its gradients. It
   // communicates, and waits for the device.
   bool still_holds(const std::shared_ptr<ReportSource>& report, std::shared_ptr<const Plan> plan,
                    Gradients gradients, CallOptions options) const;
 
-  // Takes in the reports that have arrived. A caller who leaves a step open may never come back,
-  // and so has it logged now; if it is then decided otherwise, the new line replaces that one.
+  // Counts and logs the steps whose reports have arrived. A caller who leaves a step open may never
+  // come back, so `logs_open_step` logs that step now. If the step is then decided differently, a
+  // new line replaces the first.
   void poll(bool logs_open_step);
   // Waits for all reports, and logs an open step too.
   void flush();
-  // With the open step. It waits for the device.
+  // Returns the counts, the open step included. It waits for the device.
   StepCounts counts();
 
-  // As JSON; state/state.cpp describes the format. Loading throws std::invalid_argument, and
-  // changes nothing, if the state does not fit. It returns the keys of the rules that it has
-  // loaded.
-  std::string save_state(const Plan& plan);
-  std::vector<std::string> load_state(const std::string& text, const Plan& plan, bool strict);
+  SavedState save_state(const Plan& plan);
+  // Loads a state, and returns the keys of the rules that the state fits. If the state is damaged
+  // or refused, it throws std::invalid_argument and changes nothing.
+  std::vector<std::string> load_state(const SavedState& state, const Plan& plan,
+                                      const LoadOptions& options);
 
   StepTracker tracker;
 
  private:
-  // The open step, if there is one and it is counted. Otherwise null.
+  // Returns the open step if there is one and it is counted, and otherwise null.
   [[nodiscard]] const Step* open_step() const;
-  // Empty if the call has no rule of its own.
-  [[nodiscard]] std::vector<RuledGroup> overridden_groups(const CallOptions& options) const;
-  // Comes before any use of the rules' state. It waits for the last step's norm, if they need it.
+  // Returns the groups with the rules that one call runs.
+  [[nodiscard]] std::vector<RuledGroup> groups_for(const CallOptions& options) const;
+  // Makes the rules learn from a step that a device decided by their forecasts, which waits for
+  // that step's norm. Call it before any use of the rules' state.
   void let_rules_catch_up();
 
-  std::shared_ptr<ReportSource> unlearned_;  // Of a step that has gone by their forecasts.
+  std::shared_ptr<ReportSource> unlearned_;  // The report that the rules have yet to learn from.
   std::vector<GroupSpec> specs_;
   std::vector<RuledGroup> ruled_;
-  std::vector<Learned> fresh_;  // Each rule's state before the first step.
+  RuleStates states_;
   EngineOptions options_;
   ReportSettings reporting_;
   std::shared_ptr<Step> step_;  // It is null once the step has ended.

@@ -8,30 +8,41 @@
 namespace gradclip {
 namespace {
 
-// Measures one norm, and works out its clip factor on the host or on the message's device.
-NormResult decide_norm(NormReducer& reducer, NormTask& task, Question question, bool shared,
-                       bool on_host, Scalar& factor, Scalar& norm) {
-  reducer.run({&task, 1});
+// The values are on the host if it has decided, and otherwise on the device.
+struct DecidedNorm {
   NormResult result;
-  result.float64 = question.float64;
-  if (on_host) {
-    reducer.read({&task, 1});
-    question.peak = task.peaks.empty() ? 1 : task.peaks[0].value;
-    result.verdict = finish(task.partial(0), question);
-    factor = {result.verdict.factor};
-    norm = {result.verdict.norm};
-    return result;
-  }
+  Scalar factor;
+  Scalar norm;
+};
+
+// Measures and reduces one norm, and computes its clip factor on the host.
+DecidedNorm decide_norm_on_host(NormReducer& reducer, NormTask& task, Question question) {
+  reducer.run({&task, 1});
+  reducer.read({&task, 1});
+  question.peak = task.peaks.empty() ? 1 : task.peaks[0].value;
+  DecidedNorm decided;
+  decided.result.verdict = finish(task.partial(0), question);
+  decided.factor.value = decided.result.verdict.factor;
+  decided.norm.value = decided.result.verdict.norm;
+  return decided;
+}
+
+// Does the same on the device that holds the message, without waiting for it.
+DecidedNorm decide_norm_on_device(NormReducer& reducer, NormTask& task, const Question& question,
+                                  bool is_shared) {
+  reducer.run({&task, 1});
   FixedLimits limits{.order = question.order, .float64 = question.float64};
   limits.schedule = reducer.settings().digest();
-  limits.shared = shared;
+  limits.shared = is_shared;
   limits.groups[0] = {{question.max_norm, question.eps}};
-  const Scalar peak = task.peaks.empty() ? Scalar{} : task.peaks[0];
+  Scalar peak;
+  if (!task.peaks.empty()) peak = task.peaks[0];
   const DeviceDecision decision = task.message.device->decide(task.message, limits, peak, {});
-  factor = {.on_device = decision.factors};
-  norm = {.on_device = decision.wide_norm};
-  result.on_device = decision.norm;
-  return result;
+  DecidedNorm decided;
+  decided.result.on_device = decision.norm;
+  decided.factor.on_device = decision.factors;
+  decided.norm.on_device = decision.wide_norm;
+  return decided;
 }
 
 }  // namespace
@@ -46,17 +57,20 @@ NormResult clip_by_norm(const Plan& plan, const Gradients& gradients, Question q
       Digest().add(question.max_norm).add(question.eps).value()};
   NormReducer reducer(plan, gradients, settings, {});
   const bool on_host = error_if_nonfinite || reducer.device().is_host();
+  const auto decide_norm = [&](NormTask& task, const Question& asked) {
+    if (on_host) return decide_norm_on_host(reducer, task, asked);
+    return decide_norm_on_device(reducer, task, asked, shared);
+  };
 
-  Scalar factor;
-  Scalar norm;
   NormTask task{.order = question.order, .groups = {0}};
   if (needs_peak(question.order)) {
     NormTask max_abs_pass{.order = std::copysign(kInfinity, question.order), .groups = {0}};
-    decide_norm(reducer, max_abs_pass, {.order = max_abs_pass.order, .float64 = true}, shared,
-                on_host, factor, norm);
-    task.peaks = {norm};
+    task.peaks = {decide_norm(max_abs_pass, {.order = max_abs_pass.order, .float64 = true}).norm};
   }
-  NormResult result = decide_norm(reducer, task, question, shared, on_host, factor, norm);
+  const DecidedNorm decided = decide_norm(task, question);
+  const Scalar& factor = decided.factor;
+  NormResult result = decided.result;
+  result.float64 = question.float64;
   if (on_host) {
     reducer.check(task);
     const double reported = question.float64 ? result.verdict.norm : result.verdict.rounded;

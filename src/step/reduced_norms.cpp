@@ -14,6 +14,13 @@ bool any_rule(const RuledGroup& group, bool Needs::*need) {
 
 }  // namespace
 
+std::optional<Forecast> forecast_of(const Rule& rule) {
+  if (const std::optional<Action> action = rule.fixed_action()) {
+    return Forecast{.max_norm = action->limit, .eps = action->eps};
+  }
+  return rule.forecast();
+}
+
 bool may_learn(std::span<const RuledGroup> groups) {
   const auto is_fixed = [](const auto& rule) { return rule->fixed_action().has_value(); };
   return !std::ranges::all_of(
@@ -35,8 +42,8 @@ std::int64_t digest_of(std::span<const RuledGroup> groups) {
 }
 
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting) {
-  const auto needs_them = [](const RuledGroup& each) {
-    return any_rule(each, &Needs::tensor_norms);
+  const auto needs_them = [](const RuledGroup& group) {
+    return any_rule(group, &Needs::tensor_norms);
   };
   return reporting.per_parameter || reporting.has_layers || std::ranges::any_of(groups, needs_them);
 }
@@ -55,7 +62,7 @@ ReducedNorms::ReducedNorms(std::shared_ptr<const Plan> plan, Gradients gradients
 }
 
 void ReducedNorms::measure(const EarlierDecision& earlier, std::int64_t steps_begun) {
-  choose_tasks(/*is_first_look=*/earlier.report == nullptr);
+  choose_tasks(/*is_first_decision=*/earlier.report == nullptr);
   try {
     if (has_clamps()) decision.gradients.check_clampable();
   } catch (const GradientError&) {
@@ -65,7 +72,7 @@ void ReducedNorms::measure(const EarlierDecision& earlier, std::int64_t steps_be
   if (decision.plan->layout.communicates()) {
     settings.schedule = schedule_digest();
     settings.rule = rule_digest;
-    settings.steps = may_learn(groups) ? steps_begun : 0;
+    if (may_learn(groups)) settings.steps = steps_begun;
   }
   reducer.emplace(*decision.plan, decision.gradients, settings, options.loss_scale);
   unscale_the_rest();
@@ -88,8 +95,12 @@ void ReducedNorms::choose_who_decides(const EarlierDecision& earlier) {
   const Device& device = reducer->device();
   const bool waits =
       names_stages || options.on_host || options.error_if_nonfinite || device.is_host();
-  if (!fixed && !waits && options.fused_step && !earlier.report && options.still_scaled.empty() &&
-      device.runs_kernels() && !decision.gradients.has_float64 && !device.is_capturing()) {
+  // A forecast helps only if the optimizer can skip on the device, and the kernels can decide
+  // there.
+  const bool may_forecast =
+      options.fused_step && !waits && !earlier.report && options.still_scaled.empty();
+  if (!fixed && may_forecast && device.runs_kernels() && !decision.gradients.has_float64 &&
+      !device.is_capturing()) {
     fixed = forecast_limits();
     is_forecast = fixed.has_value();
   }
@@ -97,6 +108,8 @@ void ReducedNorms::choose_who_decides(const EarlierDecision& earlier) {
   on_host = by_rules || waits;
 }
 
+// Sets `clamps`, and sets `fixed` if one fixed limit and one clamp for each group express the
+// rules.
 void ReducedNorms::find_fixed_limits(double order) {
   bool fits = std::ssize(groups) < FixedLimits::kMostGroups && !needs_peak(order);
   FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
@@ -117,28 +130,27 @@ void ReducedNorms::find_fixed_limits(double order) {
   fixed = limits;
 }
 
-// Each group may have any number of skips, and then one limit.
+// Returns the limits that the rules' forecasts give, if a device can evaluate them. That needs each
+// group to have any number of rules that skip, followed by at most one rule that clips.
 std::optional<FixedLimits> ReducedNorms::forecast_limits() const {
   const double order = all_groups_norm().order;
   if (std::ssize(groups) >= FixedLimits::kMostGroups || has_clamps() || order < 1) return {};
   FixedLimits limits{.order = order, .skips = true, .count = static_cast<int>(groups.size()) + 1};
   for (std::size_t g = 0; g < groups.size(); ++g) {
-    Forecast& all = limits.groups[g];
+    Forecast& combined = limits.groups[g];
     for (const auto& rule : groups[g].rules) {
-      const std::optional<Action> action = rule->fixed_action();
-      std::optional<Forecast> its =
-          action ? Forecast{action->limit, action->eps} : rule->forecast();
-      if (!its || rule->needs().order != order || may_clip(all)) return {};
-      its->skip_above = std::min(all.skip_above, its->skip_above);
-      all = *its;
+      std::optional<Forecast> next = forecast_of(*rule);
+      if (!next || rule->needs().order != order || may_clip(combined)) return {};
+      next->skip_above = std::min(combined.skip_above, next->skip_above);
+      combined = *next;
     }
   }
   limits.groups[groups.size()].exempt = true;
   return limits;
 }
 
-// All at once, so that one wait serves.
-void ReducedNorms::choose_tasks(bool is_first_look) {
+// Lists all measurements that the rules are known to need, so that the host waits only once.
+void ReducedNorms::choose_tasks(bool is_first_decision) {
   const Plan& plan = *decision.plan;
   const double asked = groups[0].rules[0]->needs().order;
   find_fixed_limits(asked);
@@ -151,21 +163,21 @@ void ReducedNorms::choose_tasks(bool is_first_look) {
     norms.push_back({.groups = all, .parts_only = true});
   }
   norms.back().with_parts = true;
-  // Where the host does not see a skip, the names for it must be ready beforehand.
+  // If a device decides a skip, the host cannot ask for the non-finite names afterwards.
   norms.back().joins_parts =
       plan.layout.has_device_group() || wants_tensor_norms(groups, reporting);
 
   NormTask largest{.order = kInfinity};
   for (int g = 0; g < std::ssize(groups); ++g) {
     if (clamps[g] != kInfinity && order != kInfinity) largest.groups.push_back(g);
-    if (is_first_look && any_rule(groups[g], &Needs::row_norms)) {
+    if (is_first_decision && any_rule(groups[g], &Needs::row_norms)) {
       rows.push_back({g, GroupRows(plan, g, decision.gradients)});
     }
   }
   if (!largest.groups.empty()) norms.push_back(std::move(largest));
 }
 
-// Of all that decides which collectives follow the first.
+// Returns a digest of everything that determines which collectives follow the first.
 std::int64_t ReducedNorms::schedule_digest() const {
   Digest digest;
   for (const bool flag : {reporting.per_parameter, reporting.has_layers, options.has_user_rules,
@@ -182,13 +194,14 @@ std::int64_t ReducedNorms::schedule_digest() const {
   return digest.value();
 }
 
-// As a pending write, which every measurement takes as made.
+// Unscales the gradients that still carry the loss scale. That is only recorded as a pending write,
+// which every measurement treats as if it had been made.
 void ReducedNorms::unscale_the_rest() {
   if (options.still_scaled.empty()) return;
   std::vector<std::vector<RowPiece>> pieces(decision.plan->groups.size());
   for (const std::int32_t tensor : options.still_scaled) {
-    std::vector<RowPiece>& its = pieces[decision.plan->parameters.at(tensor).group];
-    its.push_back({tensor, std::ssize(its)});
+    std::vector<RowPiece>& group_pieces = pieces[decision.plan->parameters.at(tensor).group];
+    group_pieces.push_back({tensor, std::ssize(group_pieces)});
   }
   for (std::size_t g = 0; g < pieces.size(); ++g) {
     if (pieces[g].empty()) continue;
@@ -198,7 +211,8 @@ void ReducedNorms::unscale_the_rest() {
 }
 
 bool ReducedNorms::earlier_step_has_ended() const {
-  return on_host ? all_groups_norm().header()[Header::kEnded] > 0 : options.ended;
+  if (!on_host) return options.ended;
+  return all_groups_norm().header()[Header::kEnded] > 0;
 }
 
 void ReducedNorms::assign_blame(StepRecord& record) {

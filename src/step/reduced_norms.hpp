@@ -1,4 +1,5 @@
-// One look at a step's gradients: all that its rules are known to need, measured and combined.
+// One measurement of a step's gradients: the norms that its rules are known to need, reduced across
+// the ranks.
 #pragma once
 
 #include "reduce/reducer.hpp"
@@ -9,7 +10,7 @@ namespace gradclip {
 
 // What an earlier call has decided in this step.
 struct EarlierDecision {
-  std::shared_ptr<ReportSource> report;  // Null if there was no such call.
+  std::shared_ptr<ReportSource> report;  // It is null if there was no such call.
   std::int64_t rule_digest = 0;
 };
 
@@ -25,13 +26,14 @@ class ReducedNorms {
   // for them, and throws if any rank has refused. The ranks compare their `steps_begun`.
   void measure(const EarlierDecision& earlier, std::int64_t steps_begun);
 
-  // The task that covers every gradient.
+  // Returns the task that covers every gradient.
   [[nodiscard]] const NormTask& all_groups_norm() const { return norms[0]; }
   [[nodiscard]] bool has_clamps() const { return std::ranges::min(clamps) != kInfinity; }
   // True if any rank reported that the previous step has ended. If the reduced header is still on
   // the device, only this rank's flag is used.
   [[nodiscard]] bool earlier_step_has_ended() const;
-  // Fills in the names of a record. It needs the results on the host, and may communicate.
+  // Adds the names of the non-finite and the largest parameters to a record. It needs the results
+  // on the host, and may communicate.
   void assign_blame(StepRecord& record);
 
   const std::span<const RuledGroup> groups;
@@ -43,11 +45,11 @@ class ReducedNorms {
   std::vector<NormTask> norms;
   std::vector<RowTask> rows;
   std::size_t parts_task = 0;  // The task that has each tensor's sum.
-  // Set if every group has one order, and at most a fixed limit followed by a fixed clamp.
-  // Or if this step goes by the rules' forecasts; those rules are then yet to learn from it.
+  // These limits are set in two cases. Either all rules use one order, and each group has at most a
+  // fixed limit followed by a fixed clamp. Or the step is decided by the rules' forecasts.
   std::optional<FixedLimits> fixed;
-  bool is_forecast = false;
-  std::vector<double> clamps;
+  bool is_forecast = false;  // It is the second case, so the rules have yet to learn from the step.
+  std::vector<double> clamps;  // Each group's least fixed clamp, or infinity.
   std::optional<NormReducer> reducer;
 
   bool by_rules = false;  // `Device::decide` cannot do it, so the rules must run.
@@ -57,18 +59,21 @@ class ReducedNorms {
   void choose_who_decides(const EarlierDecision& earlier);
   void find_fixed_limits(double order);
   [[nodiscard]] std::optional<FixedLimits> forecast_limits() const;
-  void choose_tasks(bool is_first_look);
+  void choose_tasks(bool is_first_decision);
   [[nodiscard]] std::int64_t schedule_digest() const;
   void unscale_the_rest();
 };
 
-// Whether some rule's action is not the same in every step.
+// Returns what a rule will do in the next step, if that is fixed or depends only on the norm.
+std::optional<Forecast> forecast_of(const Rule& rule);
+
+// Returns whether any rule's action can differ from one step to the next.
 bool may_learn(std::span<const RuledGroup> groups);
 
-// Of the rules' names and settings.
+// Returns a digest of the rules' names and settings.
 std::int64_t digest_of(std::span<const RuledGroup> groups);
 
-// Whether per-tensor sums must cover all ranks' pieces; see Plan.
+// Returns whether each tensor's sum must cover all ranks' shards; see Plan.
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting);
 
 }  // namespace gradclip

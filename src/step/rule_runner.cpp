@@ -8,18 +8,18 @@
 namespace gradclip {
 namespace {
 
-void check_action(const Action& action, std::size_t units) {
-  require(action.limit >= 0, "a rule's limit must be zero or more, and not NaN");
-  require(action.clamp >= 0, "a rule's clamp must be zero or more, and not NaN");
+void check_action(const Action& action, std::size_t factor_count) {
+  require(action.limit >= 0, "A rule's limit must be zero or more, and not NaN.");
+  require(action.clamp >= 0, "A rule's clamp must be zero or more, and not NaN.");
   require(action.eps >= 0 && action.eps < kInfinity,
-          "a rule's eps must be finite, and zero or more");
-  require(action.factors.empty() || action.factors.size() == units,
-          "a rule must give one factor for each tensor norm or row norm that it needs");
+          "A rule's eps must be finite, and zero or more.");
+  require(action.factors.empty() || action.factors.size() == factor_count,
+          "A rule must give one factor for each tensor norm or row norm that it needs.");
   require(std::ranges::all_of(action.factors, [](double f) { return f >= 0 && f <= 1; }),
-          "a rule's factors must lie between 0 and 1");
+          "A rule's factors must lie between 0 and 1.");
 }
 
-// An integer MAX over these finds the least factor, and 0 stands for 1.
+// Maps a factor to an integer, such that an all-reduce by MAX finds the least factor. 1 maps to 0.
 std::int64_t key_of_factor(double factor) {
   return std::bit_cast<std::int64_t>(1.0) - std::bit_cast<std::int64_t>(std::fabs(factor));
 }
@@ -69,7 +69,8 @@ Verdict GroupRunner::verdict(double order, double max_norm, double eps) {
 
 double GroupRunner::norm(double order) {
   const double scaled_norm = verdict(order, kInfinity, 0).norm;
-  return order == 0 ? scaled_norm : scaled_norm * pending / reducer_.loss_scale().value;
+  if (order == 0) return scaled_norm;  // It counts elements, whatever their scale.
+  return scaled_norm * pending / reducer_.loss_scale().value;
 }
 
 std::vector<double> GroupRunner::tensor_norms() {
@@ -91,18 +92,29 @@ std::vector<double> GroupRunner::row_norms(bool of_weights) {
     reducer_.read({}, {&task, 1});
   }
   const std::int64_t count = rows_->rows.total;
-  const double factor = of_weights ? 1 : unit();
+  // The sums of the weights come first, followed by those of the gradients.
+  std::int64_t begin = 0;
+  double factor = 1;
+  if (!of_weights) {
+    begin = count;
+    factor = unit();
+  }
   std::vector<double> norms(count);
-  std::ranges::transform(elements<double>(rows_->sums.slice(of_weights ? 0 : count, count)),
-                         norms.begin(), [factor](double sum) { return std::sqrt(sum) * factor; });
+  std::ranges::transform(elements<double>(rows_->sums.slice(begin, count)), norms.begin(),
+                         [factor](double sum) { return std::sqrt(sum) * factor; });
   return norms;
 }
 
 Action GroupRunner::ask(Rule& rule) {
   const Needs needs = rule.needs();
-  const auto tensors = needs.tensor_norms ? tensor_norms() : std::vector<double>();
-  const auto rows = needs.row_norms ? row_norms(false) : std::vector<double>();
-  const auto weights = needs.row_norms ? row_norms(true) : std::vector<double>();
+  std::vector<double> tensors;
+  std::vector<double> rows;
+  std::vector<double> weights;
+  if (needs.tensor_norms) tensors = tensor_norms();
+  if (needs.row_norms) {
+    rows = row_norms(/*of_weights=*/false);
+    weights = row_norms(/*of_weights=*/true);
+  }
   const Measurements measured{norm(needs.order), plan_.groups[group_].names, tensors, rows,
                               weights};
   Action action;
@@ -110,53 +122,58 @@ Action GroupRunner::ask(Rule& rule) {
     action = rule.decide(measured);
     check_action(action, needs.row_norms ? rows.size() : tensors.size());
   } catch (const std::exception&) {
-    compare_with_other_ranks(true, false);
+    compare_with_other_ranks(/*has_failed=*/true, /*skips=*/false);
     throw;
   }
-  compare_with_other_ranks(false, action.skip);
+  compare_with_other_ranks(/*has_failed=*/false, action.skip);
   return action;
 }
 
-void GroupRunner::compare_with_other_ranks(bool failed, bool skips) const {
+// A user's rule may fail or skip on one rank alone. All ranks then throw, so that none waits.
+void GroupRunner::compare_with_other_ranks(bool has_failed, bool skips) const {
   if (!compares_outcomes_) return;
   enum Outcome : std::uint8_t { kFailed, kSkips, kSteps, kCount };
   const Buffer buffer = host_device()->zeros(Buffer::Type::int64, kCount);
   const std::span<std::int64_t> seen = elements<std::int64_t>(buffer);
-  seen[kFailed] = failed ? 1 : 0;
+  seen[kFailed] = has_failed ? 1 : 0;
   seen[skips ? kSkips : kSteps] = 1;
   reducer_.all_reduce(buffer, Reduce::max);
-  if (failed) return;
+  if (has_failed) return;
   if (seen[kFailed] > 0) {
     throw RanksError(
-        "a rule failed on another rank, so nothing was clipped; see that rank's error");
+        "A rule failed on another rank, so nothing was clipped. See that rank's error.");
   }
   if (seen[kSkips] > 0 && seen[kSteps] > 0) {
     throw RanksError(
-        "a rule skips this step on some ranks only, so nothing was clipped. Let it decide by what "
-        "is the same on all ranks, such as the global norm");
+        "A rule skips this step on some ranks only, so nothing was clipped. Let it decide by what "
+        "is the same on all ranks, such as the global norm.");
   }
 }
 
-Action GroupRunner::run(Rule& rule, bool last) {
+Action GroupRunner::run(Rule& rule, bool is_last) {
   const Needs needs = rule.needs();
   std::optional<Action> action = rule.fixed_action();
   if (!action) action = ask(rule);
   if (action->skip) return *action;
   const bool only_factors = action->limit == kInfinity && action->clamp == kInfinity;
   if (needs.tensor_norms || needs.row_norms) {
-    scale_each(std::move(action->factors), needs.row_norms, last && only_factors);
+    scale_each(std::move(action->factors), needs.row_norms, is_last && only_factors);
   }
   clip_norm(action->limit, needs.order, action->eps);
-  clip_value(action->clamp, last);
+  clip_value(action->clamp, is_last);
   return *action;
 }
 
-void GroupRunner::scale_each(std::vector<double> factors, bool by_row, bool last) {
+void GroupRunner::scale_each(std::vector<double> factors, bool by_row, bool is_last) {
   double least = factors.empty() ? 1 : std::ranges::min(factors);
   if (least < 1) {
-    std::vector<RowPiece> pieces = by_row ? rows_->rows.all_gradients : std::vector<RowPiece>();
-    for (std::int64_t i = 0; !by_row && i < std::ssize(factors); ++i) {
-      pieces.push_back({plan_.groups[group_].tensors[i], i});
+    std::vector<RowPiece> pieces;
+    if (by_row) {
+      pieces = rows_->rows.all_gradients;
+    } else {
+      for (std::int64_t i = 0; i < std::ssize(factors); ++i) {
+        pieces.push_back({plan_.groups[group_].tensors[i], i});
+      }
     }
     reducer_.writes[group_].push_back(row_write(std::move(pieces), std::move(factors)));
   }
@@ -164,14 +181,15 @@ void GroupRunner::scale_each(std::vector<double> factors, bool by_row, bool last
   if (plan_.layout.communicates()) {
     Buffer key = host_device()->zeros(Buffer::Type::int64, 1);
     *key.data<std::int64_t>() = key_of_factor(least);
-    if (last) key = reducer_.device().upload(key);
+    if (is_last) key = reducer_.device().upload(key);
     reducer_.all_reduce(key, Reduce::max);
-    if (!key.device->is_host()) {  // Only the report needs it, so the host does not wait.
-      return report_->when_read([key = report_->keep(key), group = group_](StepRecord& record) {
+    if (!key.device->is_host()) {  // Only the report needs the result, so the host does not wait.
+      report_->when_read([key = report_->keep(key), group = group_](StepRecord& record) {
         if (record.skipped()) return;
         record.groups[group].factor *= factor_of_key(*key);
         record.groups[group].clipped |= factor_of_key(*key) < 1;
       });
+      return;
     }
     least = factor_of_key(key);
   }
@@ -182,9 +200,12 @@ void GroupRunner::scale_each(std::vector<double> factors, bool by_row, bool last
 
 void GroupRunner::clip_norm(double limit, double order, double eps) {
   if (limit == kInfinity) return;
-  const double factor = pending == 1 && reducer_.loss_scale().value == 1
-                            ? verdict(order, limit, eps).factor
-                            : clip_factor(norm(order), limit, eps);
+  double factor = 1;
+  if (pending == 1 && reducer_.loss_scale().value == 1) {
+    factor = verdict(order, limit, eps).factor;  // It has the same bits as a fixed limit's factor.
+  } else {
+    factor = clip_factor(norm(order), limit, eps);
+  }
   pending *= factor;
   scalar_factor_ *= factor;
   stats.factor *= factor;
@@ -192,13 +213,14 @@ void GroupRunner::clip_norm(double limit, double order, double eps) {
   stats.clipped = stats.clipped || factor < 1;
 }
 
-void GroupRunner::clip_value(double limit, bool last) {
+void GroupRunner::clip_value(double limit, bool is_last) {
   if (limit == kInfinity) return;
   gradients_.check_clampable();
   stats.limit = std::min(stats.limit, limit);
   clamp_ = std::min(clamp_, limit);
-  // A pass is not made merely to learn what the report already says.
-  const bool unmeasured = last && stats.clipped && !norms_.contains(kInfinity);
+  // If the report already says that the step is clipped, it is not worth a pass to find out whether
+  // any element reaches the limit.
+  const bool unmeasured = is_last && stats.clipped && !norms_.contains(kInfinity);
   if (!unmeasured && !(norm(kInfinity) > limit)) return;
   reducer_.writes[group_].push_back(
       {.factor = pending, .clamp = limit * reducer_.loss_scale().value});
@@ -227,10 +249,12 @@ AfterWrites GroupRunner::after_writes(double order) const {
 }
 
 AfterWrites after_factor(double order, double norm, double factor, double loss_scale) {
-  if (factor == 1 && loss_scale == 1) return {order, norm, norm};
+  if (factor == 1 && loss_scale == 1) return {.order = order, .least = norm, .most = norm};
   const double expected = order == 0 ? norm : norm * factor;
   // Elements may underflow as they are written, so the lower bound is loose.
-  return {order, order >= 1 ? 0.9 * expected : 0, expected * (1 + kRoundingTolerance)};
+  AfterWrites after{.order = order, .most = expected * (1 + kRoundingTolerance)};
+  if (order >= 1) after.least = 0.9 * expected;
+  return after;
 }
 
 }  // namespace gradclip

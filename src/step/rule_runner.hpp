@@ -1,4 +1,4 @@
-// Decide, on the host: takes each group through its rules. It writes nothing, so a rule may throw.
+// Runs one group's rules on the host. It writes no gradient, so a rule may throw.
 #pragma once
 
 #include <map>
@@ -8,9 +8,9 @@
 
 namespace gradclip {
 
-// A group's true gradients are those in memory, after `NormReducer::writes`, times `pending`, over
-// the loss scale. Factors are kept back in `pending`, so that unscaling and all rules share one
-// write.
+// Tracks what a group's gradients would be after the rules so far: the gradients in memory, after
+// `NormReducer::writes`, multiplied by `pending` and divided by the loss scale. Plain factors are
+// collected in `pending`, so that the unscaling and all rules share one write.
 class GroupRunner {
  public:
   GroupRunner(ReducedNorms& measured, int group);
@@ -19,9 +19,10 @@ class GroupRunner {
   void absorb(const NormTask& task, int norm);
   void absorb(RowTask task) { rows_ = std::move(task); }
 
+  // Returns the unscaled norm, as the rules so far would leave it.
   double norm(double order);
-  // Runs one rule; returns its action, without the factors. `last` says that none follows.
-  Action run(Rule& rule, bool last);
+  // Runs one rule, and returns its action without the factors. `is_last` says that no rule follows.
+  Action run(Rule& rule, bool is_last);
   // Forgets what the rules asked for.
   void leave_unclipped();
 
@@ -31,15 +32,16 @@ class GroupRunner {
   GroupStats stats;
 
  private:
+  // Returns the factor from a gradient in memory to its unscaled and clipped value.
   [[nodiscard]] double unit() const { return pending / reducer_.loss_scale().value; }
   Verdict verdict(double order, double max_norm, double eps);
   std::vector<double> tensor_norms();
   std::vector<double> row_norms(bool of_weights);
   Action ask(Rule& rule);
-  void compare_with_other_ranks(bool failed, bool skips) const;
-  void scale_each(std::vector<double> factors, bool by_row, bool last);
+  void compare_with_other_ranks(bool has_failed, bool skips) const;
+  void scale_each(std::vector<double> factors, bool by_row, bool is_last);
   void clip_norm(double limit, double order, double eps);
-  void clip_value(double limit, bool last);
+  void clip_value(double limit, bool is_last);
   void forget_measurements();
 
   const Plan& plan_;
@@ -49,20 +51,20 @@ class GroupRunner {
   bool float64_;
   ReportSource* report_;
   bool compares_outcomes_;
-  std::size_t unscaling_writes_;  // These come first, and are made in a skipped step too.
+  std::size_t unscaling_writes_;  // So many writes come first, and are made even in a skipped step.
   std::map<double, std::pair<PartialNorm, Question>> norms_;  // By order.
   Buffer squares_;  // Each tensor's sum; see Plan::places.
   std::optional<RowTask> rows_;
   double scalar_factor_ = 1;
   double clamp_ = kInfinity;
-  bool reshaped_ = false;  // Something else than one factor changes the gradients.
+  bool reshaped_ = false;  // The writes are more than one factor for all gradients.
 };
 
-// Measures norms of any order, with a first round for their peaks where that is needed, and reads
-// them.
+// Measures and reduces norms of any order, and waits for them. Some orders need a first round for
+// the largest element.
 NormTask measured_now(NormReducer& reducer, NormTask task);
 
-// For gradients of this norm, without the loss scale, that one factor is applied to.
+// Returns the norm to expect once gradients with this unscaled norm are multiplied by one factor.
 AfterWrites after_factor(double order, double norm, double factor, double loss_scale);
 
 // How far rounding may take a written gradient's norm from the decided one: twice bfloat16's error.

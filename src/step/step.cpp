@@ -18,7 +18,8 @@ Decision Step::decide(ReducedNorms& measured) {
 
   ReportSource& report = *decision.report;
   if (options.error_if_nonfinite && report.record.overflowed()) {
-    throw std::runtime_error("nothing was clipped or stepped: " + describe_skip(report.record));
+    throw std::runtime_error("gradclip has neither clipped nor stepped, because " +
+                             describe_skip(report.record) + ".");
   }
   add_fields(options.fields);
   if (!decision.is_repeat || !options.fields.empty()) report.send(fields_);

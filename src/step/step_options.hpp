@@ -8,6 +8,14 @@
 
 namespace gradclip {
 
+// A group of parameters, as the caller describes it.
+struct GroupSpec {
+  std::string name;
+  std::vector<std::string> patterns;  // Shell patterns for the parameters' names.
+  Rules rules;
+  bool exempt = false;
+};
+
 // A group of parameters that has rules. The plan has these groups in this order, followed by one
 // group of the exempt parameters.
 struct RuledGroup {

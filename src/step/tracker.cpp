@@ -10,16 +10,19 @@
 namespace gradclip {
 namespace {
 
-// Reports that may stay on a device. Any read stalls XLA, so there they are read in such batches.
+// So many reports may stay on a device unread. Any read stalls XLA, so there the reports are read
+// in batches of this size.
 constexpr std::size_t kMostUnread = 100;
+// After so many steps in a row without a gradient, the user is warned.
 constexpr int kIdleSteps = 10;
-// Another clip leaves the norm at its limit, give or take rounding. A sound norm varies by more, or
-// drifts one way.
+// If something else clips first, the norm stays at its limit, give or take rounding. A sound norm
+// varies by more, or drifts in one direction.
 constexpr int kPinnedSteps = 5;
 constexpr double kPinnedWidth = 1e-4;
 
 NormPlateau extended(NormPlateau plateau, double norm) {
-  if (!(std::fabs(norm - plateau.first) < kPinnedWidth * plateau.first)) return {norm, norm, 1};
+  if (!(std::fabs(norm - plateau.first) < kPinnedWidth * plateau.first))
+    return {.first = norm, .last = norm, .steps = 1};
   plateau.rose = plateau.rose || norm > plateau.last;
   plateau.fell = plateau.fell || norm < plateau.last;
   plateau.last = norm;
@@ -55,7 +58,7 @@ void StepTracker::preview(const Entry& open, Preview how) {
   const auto may_be_stuck = [this] {
     return max_skips_ > 0 && counts.skips_in_a_row + std::ssize(unread_) + 1 >= max_skips_;
   };
-  settle(false);
+  settle(/*wait=*/false);
   settle(how.waits || unread_.size() >= kMostUnread || may_be_stuck());
   if (!unread_.empty() || !(how.waits || may_be_stuck() || open.report->ready())) return;
   announce(open, counts_with(open.report->read()));
@@ -65,11 +68,19 @@ void StepTracker::preview(const Entry& open, Preview how) {
 StepCounts StepTracker::counts_with(const StepRecord& step) const {
   StepCounts next = counts;
   next.steps = step.step;
-  next.skips_in_a_row = step.skipped() ? counts.skips_in_a_row + 1 : 0;
-  next.skipped += step.skipped() ? 1 : 0;
-  next.clipped += step.clipped() ? 1 : 0;
+  if (step.skipped()) {
+    ++next.skipped;
+    ++next.skips_in_a_row;
+  } else {
+    next.skips_in_a_row = 0;
+  }
+  if (step.clipped()) ++next.clipped;
   next.last_clipped = step.clipped();
-  next.idle_steps = step.no_gradients && step.norm == 0 ? counts.idle_steps + 1 : 0;
+  if (step.no_gradients && step.norm == 0) {
+    ++next.idle_steps;
+  } else {
+    next.idle_steps = 0;
+  }
   if (std::isfinite(step.norm)) {
     if (step.step > largest_norm_after_) next.largest_norm = std::max(next.largest_norm, step.norm);
     next.plateau = extended(counts.plateau, step.norm);
@@ -77,24 +88,30 @@ StepCounts StepTracker::counts_with(const StepRecord& step) const {
   return next;
 }
 
+// Gives the warnings, and records the error, that a step calls for.
 void StepTracker::announce(const Entry& entry, const StepCounts& after) {
   const StepRecord& step = entry.report->read();
   // Messages of one kind begin alike.
   for (const std::string& message : step.warnings) warn(message.substr(0, 24), message);
   std::string error;
   if (!step.error.empty()) {
-    error = "step " + std::to_string(step.step) + " was not taken: " + step.error;
+    error = "Step " + std::to_string(step.step) + " was not taken: " + step.error;
   } else if (max_skips_ > 0 && after.skips_in_a_row >= max_skips_) {
     error = std::to_string(after.skips_in_a_row) +
             " steps in a row were skipped, the last because " + describe_skip(step) +
-            ". max_skips= sets this count";
+            ". max_skips= sets this count.";
   } else if (step.skipped() && step.skip_reason != "overflow") {
     warn("skip", "gradclip skipped step " + std::to_string(step.step) + ", because " +
                      describe_skip(step) +
                      ". Later skips are not announced: see each report's skip_reason, or pass log= "
-                     "and run `gradclip report`");
+                     "and run `gradclip report`.");
   }
   if (!error.empty() && !std::exchange(entry.announced->has_raised, true)) error_ = error;
+  warn_of_setup(after);
+}
+
+// Warns if the latest steps suggest that the Clipper does not see the true gradients.
+void StepTracker::warn_of_setup(const StepCounts& after) {
   if (after.idle_steps == kIdleSteps) {
     warn("idle", "gradclip has found no gradient for " + std::to_string(kIdleSteps) +
                      " steps, so nothing is clipped. Does the optimizer run during backward, or do "
@@ -104,7 +121,7 @@ void StepTracker::announce(const Entry& entry, const StepCounts& after) {
     warn("pinned", "gradclip finds the norm pinned at " +
                        (std::ostringstream() << after.plateau.first).str() +
                        ", so something else clips first, and the rule and the log see only clipped "
-                       "norms. Remove that clip; if it is a trainer's, attach to the trainer");
+                       "norms. Remove that clip. If it is a trainer's, attach to the trainer.");
   }
 }
 
@@ -127,7 +144,7 @@ void StepTracker::write_line(const Entry& entry) {
 }
 
 void StepTracker::resume(std::int64_t saved_steps, std::int64_t skips_in_a_row) {
-  settle(true);
+  settle(/*wait=*/true);
   steps = counts.steps = saved_steps;
   counts.skips_in_a_row = skips_in_a_row;
   largest_norm_after_ = 0;

@@ -24,7 +24,7 @@ struct StepCounts {
   std::int64_t skips_in_a_row = 0;
   std::int64_t skipped = 0;
   std::int64_t clipped = 0;
-  double largest_norm = 0;  // Of the steps since `restart_largest_norm`.
+  double largest_norm = 0;  // It covers the steps since `restart_largest_norm`.
   bool last_clipped = false;
   int idle_steps = 0;
   NormPlateau plateau;
@@ -40,7 +40,7 @@ class StepTracker {
  public:
   struct Entry {
     std::shared_ptr<ReportSource> report;
-    std::optional<std::string> log_name;  // Set if this rank logs the step.
+    std::optional<std::string> log_name;  // It is set if this rank logs the step.
     std::shared_ptr<Announced> announced;
   };
   struct Preview {
@@ -53,17 +53,17 @@ class StepTracker {
 
   // Takes a step that has ended. It is counted and logged once its report has arrived.
   void add(Entry entry);
-  // Takes in the reports that have arrived; with `wait`, all.
+  // Counts and logs the steps whose reports have arrived. With `wait`, it waits for all reports.
   void settle(bool wait);
   // Gives the warnings and the error of a step that is still open, if its report has arrived.
   void preview(const Entry& open, Preview how);
-  // As they would be after this step.
+  // Returns the counts as they would be after this step.
   [[nodiscard]] StepCounts counts_with(const StepRecord& step) const;
 
   void resume(std::int64_t saved_steps, std::int64_t skips_in_a_row);
   void restart_largest_norm(std::int64_t after_step);
 
-  // Each `topic` is warned of once.
+  // Queues a warning, unless there has already been one on this topic.
   void warn(const std::string& topic, const std::string& message);
   std::vector<std::string> take_warnings();
   // Throws std::runtime_error, once, if too many steps were skipped, or a device found an error.
@@ -71,11 +71,12 @@ class StepTracker {
 
   [[nodiscard]] bool has_log() const { return log_.has_value(); }
 
-  std::int64_t steps = 0;  // That have ended.
-  StepCounts counts;       // Of those whose reports have been read.
+  std::int64_t steps = 0;  // The number of steps that have ended.
+  StepCounts counts;       // These cover the ended steps whose reports have been read.
 
  private:
   void announce(const Entry& entry, const StepCounts& after);
+  void warn_of_setup(const StepCounts& after);
   void write_line(const Entry& entry);
 
   std::optional<StepLog> log_;

@@ -1,5 +1,5 @@
-// The rules on cases worked by hand. tests/python/test_rules.py follows their papers over long
-// runs.
+// Tests the rules on cases worked by hand. tests/python/clipper/test_rules.py compares them with
+// their papers over long runs.
 #include <gtest/gtest.h>
 
 #include "buffer.hpp"
@@ -35,6 +35,16 @@ TEST(AGC, ScalesRowsToAShareOfTheirWeights) {
   const Doubles weights{5, 5, 0};
   EXPECT_EQ(AGC(0.1).decide({.row_norms = gradients, .weight_row_norms = weights}).factors,
             (Doubles{0.05, 1, 0.1 * 1e-3}));
+}
+
+TEST(Rules, AreMadeByNameWithSettingsByName) {
+  const auto rule = make_rule("Norm", {{"eps", 0}, {"max_norm", 3}, {"norm_type", 1}});
+  EXPECT_EQ(rule->decide({5}).limit, 3);
+  EXPECT_EQ(rule->needs().order, 1);
+  EXPECT_THROW(make_rule("Norm", {{"max_norm", 3}}), std::invalid_argument);
+  EXPECT_THROW(make_rule("Unknown", {}), std::invalid_argument);
+  EXPECT_THROW(make_rule("SkipSpikes", {{"window", 2.5}, {"sigmas", 6}, {"norm_type", 2}}),
+               std::invalid_argument);
 }
 
 TEST(Rules, UselessNormsAndBadStateChangeNothing) {

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import gradclip
 from gradclip import AGC, AdaGC, AutoClip, Norm, Rule, Value, ZClip
-from gradclip._rules.text import parse_rules, wants_limit
 
 
 @pytest.mark.parametrize(
@@ -31,8 +30,8 @@ from gradclip._rules.text import parse_rules, wants_limit
     ],
 )
 def test_the_forms(spec, rules):
-    assert parse_rules(spec, limit=7) == rules
-    assert not wants_limit(spec)
+    assert Rule.parse(spec, limit=7) == rules
+    assert not Rule.wants_limit(spec)
 
 
 @pytest.mark.parametrize(
@@ -42,12 +41,12 @@ def test_the_forms(spec, rules):
     ("limit", "cap"), [(0.5, 0.5), (None, math.inf), (0, math.inf), (-1, math.inf)]
 )
 def test_auto_is_the_frameworks_limit(spec, limit, cap):
-    assert wants_limit(spec) and parse_rules(spec, limit)[-1].max_norm == cap
+    assert Rule.wants_limit(spec) and Rule.parse(spec, limit)[-1].max_norm == cap
 
 
 @pytest.mark.parametrize("rule", [Norm(1e-7, "inf"), Value(2), ZClip(max_norm=math.inf), AdaGC()])
 def test_a_rule_reads_back_from_its_repr(rule):
-    assert parse_rules(repr(rule)) == [rule]
+    assert Rule.parse(repr(rule)) == [rule]
 
 
 def test_a_rule_of_ones_own_is_found_but_hides_no_built_in_one():
@@ -58,14 +57,14 @@ def test_a_rule_of_ones_own_is_found_but_hides_no_built_in_one():
     class NORM(Rule):
         pass
 
-    own, built_in = parse_rules([{"name": "halve", "mode": "Slow", "steps": "3"}, "norm(1)"])
+    own, built_in = Rule.parse([{"name": "halve", "mode": "Slow", "steps": "3"}, "norm(1)"])
     assert (type(own), own.settings, built_in) == (Halve, ("Slow", 3), Norm(1))
 
 
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ("zclap", "no rule 'zclap'; the rules are AGC, AdaGC, .*ZClip"),
+        ("zclap", "no rule 'zclap'. The rules are AGC, AdaGC, .*ZClip"),
         ("rule", "no rule 'rule'"),
         ("norm", "Norm: missing a required argument: 'max_norm'"),
         ("norm(limit=1)", "Norm: .*'limit' .its settings: max_norm, norm_type"),
@@ -86,12 +85,12 @@ def test_a_rule_of_ones_own_is_found_but_hides_no_built_in_one():
 )
 def test_errors_name_the_cause(spec, words):
     with pytest.raises(ValueError, match=words):
-        parse_rules(spec)
+        Rule.parse(spec)
 
 
 def test_another_type_is_refused():
     with pytest.raises(TypeError, match="text, a mapping or a list"):
-        parse_rules(["zclip", 1.0])
+        Rule.parse(["zclip", 1.0])
 
 
 def nested(depth, inner="norm(1)"):
@@ -142,7 +141,7 @@ def test_a_refusal_is_short_at_each_entry_point(name):
 
 def test_lists_in_lists_keep_their_order():
     spec = [nested(100), ["value(2)", ["norm(3)"]], "agc"]
-    assert parse_rules(spec) == [Norm(1), Value(2), Norm(3), AGC()]
+    assert Rule.parse(spec) == [Norm(1), Value(2), Norm(3), AGC()]
 
 
 @pytest.mark.parametrize("huge", [2**63, -(10**30), 10**5000, math.inf, math.nan], ids=range(5))
@@ -175,7 +174,7 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map(" ".join))
 def test_any_text_gives_rules_or_a_value_error(text):
     try:
-        rules = parse_rules(text, 1)
+        rules = Rule.parse(text, 1)
     except ValueError as error:
         assert str(error)
     else:

@@ -2,11 +2,13 @@
 
 import enum
 import math
+import pickle
 
 import pytest
 import torch
 from torch import nn
 
+import gradclip
 import papers
 from exact import DEVICE, assert_close, with_grad
 from gradclip import AGC, AdaGC, AutoClip, Clipper, Norm, Rule, Value, ZClip
@@ -66,6 +68,12 @@ def test_lora_an_idle_expert_and_a_late_layer_all_train(rule):
         assert step < 9 or all(p.grad.norm() > 0 for p in model.values())
         optimizer.zero_grad()
     assert not any(torch.equal(p, before[name]) for name, p in model.items())
+
+
+@pytest.mark.parametrize("name", ["Rule", "Action", "Needs", "Measurements", "Norm", "AdaGC"])
+def test_pickles_name_only_the_public_module(name):
+    pickled = pickle.dumps(getattr(gradclip, name))
+    assert b"_rules" not in pickled and pickle.loads(pickled) is getattr(gradclip, name)
 
 
 def test_from_settings():

@@ -79,8 +79,10 @@ def damaged(state):
         (lambda: Clipper(nn.Linear(3, 2), rules()), None, "'weight' had 6 elements"),
         (lambda: Clipper(nn.Linear(2, 2, bias=False), rules()), None, "another model.*'bias'"),
         (None, lambda state: state.update(version=2), "version 2"),
-        (None, lambda state: state.update(steps="3"), "no count"),
+        (None, lambda state: state.update(steps="3"), "'steps' cannot be '3'"),
         (None, lambda state: state.pop("learned"), "lacks 'learned'"),
+        (None, lambda state: state.update(steps=-1), "not a count"),
+        (None, lambda state: state["learned"]["0/3"].update(own={}), "lacks 'norms'"),
         (None, damaged, "negative"),
     ],
 )
@@ -95,6 +97,28 @@ def test_foreign_state_is_refused_and_changes_nothing(source, change, words):
     with pytest.raises(ValueError, match=words):
         clipper.load_state_dict(state)
     assert clipper.state_dict() == before
+
+
+def test_a_shorter_list_without_names_is_refused_unless_a_framework_checked_the_model():
+    parameters = list(nn.Linear(2, 2).parameters())
+    state, shorter = Clipper(parameters, AdaGC()).state_dict(), Clipper(parameters[1:], AdaGC())
+    state["steps"] = 5
+    with pytest.raises(ValueError, match="longer list"):
+        shorter.load_state_dict(state)
+    shorter._state.load_from_checkpoint(state, strict=True, model_was_checked=True)
+    assert shorter.state_dict()["steps"] == 5
+
+
+def test_under_a_framework_any_rule_may_follow_a_fixed_one():
+    model = nn.Linear(2, 2)
+    fixed, adaptive = Clipper(model, Norm(1)), Clipper(model, ZClip())
+    run(fixed, model, range(3))
+    adaptive._state.load_from_checkpoint(
+        fixed.state_dict(), strict=True, may_follow_fixed_rule=True
+    )
+    with pytest.warns(UserWarning, match="afresh"):
+        adaptive.flush()
+    assert adaptive.state_dict() == {**Clipper(model, ZClip()).state_dict(), "steps": 3}
 
 
 ANY_JSON = st.recursive(
