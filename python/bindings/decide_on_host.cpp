@@ -1,4 +1,4 @@
-// The core's decision over plain lists, so that a test can hold the portable path's to it.
+// Binds the core's decision over plain lists, so that tests can compare the portable path with it.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 

@@ -1,5 +1,5 @@
-// Find: from modules to parameters to this rank's gradients. These loops run on every call, and are
-// too slow in Python for thousands of small tensors.
+// Finds a call's parameters in its modules, and this rank's gradient for each. These loops run in
+// every call, and would be too slow in Python for thousands of small tensors.
 #include <algorithm>
 #include <bit>
 #include <string>
@@ -13,12 +13,13 @@ namespace {
 
 using namespace nb::literals;
 
-// A set of objects by identity, in open addressing.
-class Seen {
+// A set of objects by identity. It uses open addressing, so adding an object does not allocate.
+class IdentitySet {
  public:
-  Seen() : Seen(0) {}
-  explicit Seen(std::size_t expected) : slots_(std::bit_ceil(2 * expected + 16)) {}
+  IdentitySet() : IdentitySet(0) {}
+  explicit IdentitySet(std::size_t expected) : slots_(std::bit_ceil(2 * expected + 16)) {}
 
+  // Returns false if the object was in the set already.
   bool add(PyObject* object) {
     if (2 * count_ >= slots_.size()) grow();
     PyObject*& slot = slot_of(object);
@@ -38,7 +39,7 @@ class Seen {
     }
   }
   void grow() {
-    Seen larger(2 * slots_.size());
+    IdentitySet larger(2 * slots_.size());
     for (PyObject* object : slots_) {
       if (object != nullptr) larger.add(object);
     }
@@ -49,9 +50,9 @@ class Seen {
   std::size_t count_ = 0;
 };
 
-// Never released: the module is never unloaded.
-struct Names {
-  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements, main_grad;
+// Interned attribute names. They are never released, because the module is never unloaded.
+struct AttributeNames {
+  nb::handle modules, parameters, fsdp1, fsdp2, local, spec, mesh, placements, main_grad, device;
 } names;
 
 std::vector<PyObject*> items_of(const nb::list& list) {
@@ -59,6 +60,24 @@ std::vector<PyObject*> items_of(const nb::list& list) {
   items.reserve(list.size());
   for (const nb::handle item : list) items.push_back(item.ptr());
   return items;
+}
+
+// Calls `body` with each item of each list. `lists` may be None.
+template <class Body>
+void for_each_item(nb::handle lists, Body body) {
+  if (lists.is_none()) return;
+  for (const nb::handle list : lists) {
+    for (const nb::handle item : list) body(item);
+  }
+}
+
+// Returns whether `lists` is None, or has one list with exactly these items in this order.
+bool is_none_or_same(nb::handle lists, const std::vector<PyObject*>& items) {
+  if (lists.is_none()) return true;
+  if (nb::len(lists) != 1) return false;
+  const nb::object first = lists[0];
+  return PyList_Check(first.ptr()) &&
+         std::ranges::equal(items, items_of(nb::borrow<nb::list>(first)));
 }
 
 std::string type_name_of(nb::handle object) {
@@ -77,38 +96,58 @@ bool is_instance(nb::handle object, nb::handle type) {
          PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
 }
 
-struct Found {
+constexpr const char* kParamsAndGradsDoc = R"(One call's parameters, each once, and their gradients.
+
+Attributes:
+    parameters: The model's parameters, followed by those that only an optimizer has.
+    in_model: The number of the model's parameters.
+    grads: A gradient or None for each parameter.
+    locals: The same, with this rank's shard in place of each DTensor.
+    wrappers: The FSDP modules that were found.
+    handles: The handles of the FSDP1 modules among them.
+    distributed: Whether torch.distributed is initialized.
+    plain: Whether no parameter or gradient is a subclass of Tensor.
+    any_gradient: Whether any parameter has a gradient.
+    in_main_grad: Whether a parameter that lacks the gradient asked for has a `main_grad`.
+    error: What is wrong with the parameters. It is raised once the other ranks know.)";
+
+// `find` in gradclip/_torch/parameters.py fills this in.
+struct ParamsAndGrads {
   nb::list parameters;
   nb::list grads;
-  nb::list locals;    // The same, with what a DTensor wraps in its place.
-  nb::list wrappers;  // FSDP's modules.
+  nb::list locals;
+  nb::list wrappers;
+  nb::list handles;
   nb::object error = nb::none();
-  std::size_t in_model = 0;  // The other parameters, which come last, only an optimizer has.
-  bool plain = true;         // There is no subclass of Tensor among them.
+  std::size_t in_model = 0;
+  bool distributed = false;
+  bool plain = true;
   bool any_gradient = false;
-  bool in_main_grad = false;  // A parameter has no gradient where it was looked for, but one there.
+  bool in_main_grad = false;
   Signature signature;
-  Seen types;  // Of the modules so far.
-  Seen fsdp2_types;
+  IdentitySet module_types;
+  IdentitySet fsdp2_types;
 
   void refuse(const std::string& what, std::size_t position, nb::handle object) {
     if (!error.is_none()) return;
-    const std::string message = "expected tensors, but " + what + std::to_string(position) +
-                                " is of type " + type_name_of(object);
+    const std::string message = "gradclip expected tensors, but " + what +
+                                std::to_string(position) + " is of type " + type_name_of(object) +
+                                ".";
     error = nb::handle(PyExc_TypeError)(message.c_str());
   }
 
-  // A missing attribute is slow to look for, so each type is asked once.
+  // Looking for a missing attribute is slow, so each type is asked only once.
   bool is_fsdp2(nb::handle type) {
-    if (types.add(type.ptr()) && nb::hasattr(type, names.fsdp2)) fsdp2_types.add(type.ptr());
+    if (module_types.add(type.ptr()) && nb::hasattr(type, names.fsdp2)) fsdp2_types.add(type.ptr());
     return fsdp2_types.contains(type.ptr());
   }
 
-  // In torch's order. With `named`, the signature covers the tree's shape and names.
-  void walk(nb::handle module, Seen& modules, bool named) {
-    const bool fresh = modules.add(module.ptr());
+  // Collects a module's parameters in torch's order. With `named`, the signature also covers the
+  // shape of the module tree and its names.
+  void walk(nb::handle module, IdentitySet& visited, bool named) {
+    const bool is_new = visited.add(module.ptr());
     if (named) signature.address(module);
-    if (!fresh) return;
+    if (!is_new) return;
     const auto own = dict_of(nb::getattr(module, names.parameters));
     const auto children = dict_of(nb::getattr(module, names.modules));
     if (named) {
@@ -124,51 +163,42 @@ struct Found {
     }
     for (const auto [name, child] : children) {
       if (named) signature.value(name);
-      if (!child.is_none())
-        walk(child, modules, named);
-      else if (named)
+      if (!child.is_none()) {
+        walk(child, visited, named);
+      } else if (named) {
         signature.number(0);
+      }
     }
   }
 
-  // Leaves each tensor once. `only` and `of_optimizers` are lists of lists; see Clipper.prepare.
-  void choose(nb::handle only, nb::handle of_optimizers) {
-    const auto for_each = [](nb::handle lists, auto body) {
-      for (const nb::handle list : lists.is_none() ? nb::tuple() : nb::tuple(lists)) {
-        for (const nb::handle item : list) body(item);
-      }
-    };
+  // Keeps the parameters in `only`, each once, and appends those that only an optimizer has. Both
+  // arguments are None or lists of lists.
+  void select(nb::handle only, nb::handle of_optimizers) {
     const std::vector<PyObject*> items = items_of(parameters);
-    // Mostly both are the model's own parameters, in its order.
-    const auto is_all = [&](nb::handle lists) {
-      if (lists.is_none()) return true;
-      const nb::object first = nb::len(lists) == 1 ? nb::object(lists[0]) : nb::none();
-      return PyList_Check(first.ptr()) &&
-             std::ranges::equal(items, items_of(nb::borrow<nb::list>(first)));
-    };
-    if (is_all(only)) only = nb::none();
-    if (only.is_none() && is_all(of_optimizers)) of_optimizers = nb::none();
+    // Usually both arguments just repeat the model's parameters.
+    if (is_none_or_same(only, items)) only = nb::none();
+    if (only.is_none() && is_none_or_same(of_optimizers, items)) of_optimizers = nb::none();
 
-    Seen wanted;
-    for_each(only, [&](nb::handle item) { wanted.add(item.ptr()); });
-    Seen seen(items.size());
-    nb::list chosen;
+    IdentitySet wanted;
+    for_each_item(only, [&](nb::handle item) { wanted.add(item.ptr()); });
+    IdentitySet taken(items.size());
+    nb::list selected;
     const auto take = [&](nb::handle item, std::size_t position) {
       if (!is_tensor(item)) return refuse("item ", position, item);
-      if (seen.add(item.ptr())) chosen.append(item);
+      if (taken.add(item.ptr())) selected.append(item);
     };
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (i + 8 < items.size()) __builtin_prefetch(items[i + 8]);
       if (only.is_none() || wanted.contains(items[i])) take(items[i], i);
     }
     std::size_t position = 0;
-    for_each(only, [&](nb::handle item) { take(item, position++); });
-    in_model = chosen.size();
-    for_each(of_optimizers, [&](nb::handle item) { take(item, position++); });
-    parameters = chosen;
+    for_each_item(only, [&](nb::handle item) { take(item, position++); });
+    in_model = selected.size();
+    for_each_item(of_optimizers, [&](nb::handle item) { take(item, position++); });
+    parameters = selected;
   }
 
-  void watch_placements(nb::handle tensor, nb::object& last_mesh) {
+  void sign_placements(nb::handle tensor, nb::object& last_mesh) {
     const nb::object spec = nb::getattr(tensor, names.spec);
     const nb::object mesh = nb::getattr(spec, names.mesh);
     if (!mesh.is(last_mesh)) signature.identity(mesh);
@@ -177,7 +207,25 @@ struct Found {
     last_mesh = mesh;
   }
 
-  // With no attribute, the tensors are themselves the gradients, unless `grads_by_id` has them.
+  // With neither `attribute` nor `grads_by_id`, the tensor is itself the gradient.
+  nb::object gradient_of(nb::handle parameter, std::size_t position, nb::handle attribute,
+                         nb::handle grads_by_id) {
+    nb::object grad = nb::borrow(parameter);
+    if (!grads_by_id.is_none()) {
+      grad = grads_by_id.attr("get")(reinterpret_cast<std::uintptr_t>(parameter.ptr()));
+    } else if (!attribute.is_none()) {
+      grad = nb::getattr(parameter, attribute, nb::none());
+      if (grad.is_none() && position < in_model && nb::hasattr(parameter, names.main_grad)) {
+        in_main_grad = in_main_grad || is_tensor(nb::getattr(parameter, names.main_grad));
+      }
+    }
+    if (grad.is_none() || is_tensor(grad)) return grad;
+    refuse("the gradient of item ", position, grad);
+    return nb::none();
+  }
+
+  // Fills in `grads` and `locals`, and adds to the signature what the plan depends on: placements,
+  // and the `marks` that FSDP sets on its parameters.
   void fetch(nb::handle attribute, nb::handle grads_by_id, nb::handle dtensor,
              const nb::tuple& marks) {
     const std::vector<PyObject*> items = items_of(parameters);
@@ -186,19 +234,7 @@ struct Found {
     nb::object last_mesh;
     for (std::size_t i = 0; i < items.size(); ++i) {
       const nb::handle parameter = items[i];
-      nb::object grad = nb::borrow(parameter);
-      if (!grads_by_id.is_none()) {
-        grad = grads_by_id.attr("get")(reinterpret_cast<std::uintptr_t>(parameter.ptr()));
-      } else if (!attribute.is_none()) {
-        grad = nb::getattr(parameter, attribute, nb::none());
-        if (grad.is_none() && i < in_model && nb::hasattr(parameter, names.main_grad)) {
-          in_main_grad = in_main_grad || is_tensor(nb::getattr(parameter, names.main_grad));
-        }
-      }
-      if (!grad.is_none() && !is_tensor(grad)) {
-        refuse("the gradient of item ", i, grad);
-        grad = nb::none();
-      }
+      nb::object grad = gradient_of(parameter, i, attribute, grads_by_id);
       any_gradient = any_gradient || !grad.is_none();
       grads.append(grad);
       for (const nb::handle mark : marks) {
@@ -209,21 +245,50 @@ struct Found {
         continue;
       }
       plain = false;
-      const bool placed = is_instance(parameter, dtensor);
-      const bool placed_grad = is_instance(grad, dtensor);
+      const bool parameter_is_dtensor = is_instance(parameter, dtensor);
       signature.number(~i);
-      signature.number(placed ? 1 : 0);
-      if (placed) watch_placements(parameter, last_mesh);
-      // Without a DTensor of its own, the gradient is taken to be placed as its parameter is.
-      if (placed || placed_grad) watch_placements(placed_grad ? grad : parameter, last_mesh);
-      if (placed_grad) grad = nb::getattr(grad, names.local);
+      signature.number(parameter_is_dtensor ? 1 : 0);
+      if (parameter_is_dtensor) sign_placements(parameter, last_mesh);
+      if (is_instance(grad, dtensor)) {
+        sign_placements(grad, last_mesh);
+        grad = nb::getattr(grad, names.local);
+      } else if (parameter_is_dtensor) {
+        sign_placements(parameter, last_mesh);  // The gradient is placed as its parameter is.
+      }
       if (!grad.is_none() && !is_plain(grad) && type_name_of(grad) == "AsyncCollectiveTensor") {
         grad = grad.attr("wait")();
       }
       locals.append(grad);
     }
   }
+
+  // As in torch, the norm is returned on the device of the first gradient.
+  [[nodiscard]] nb::object device() const {
+    for (const nb::list* tensors : {&grads, &parameters}) {
+      for (const nb::handle tensor : *tensors) {
+        if (!tensor.is_none()) return nb::getattr(tensor, names.device);
+      }
+    }
+    return nb::module_::import_("torch").attr("device")("cpu");
+  }
+
+  [[nodiscard]] bool are_gradients() const {
+    return grads.size() > 0 && nb::handle(parameters[0]).is(grads[0]);
+  }
 };
+
+void init_params_and_grads(ParamsAndGrads* self, const nb::list& items, bool are_modules,
+                           bool named, bool distributed) {
+  ParamsAndGrads found;
+  found.distributed = distributed;
+  if (are_modules) {
+    IdentitySet visited;
+    for (const nb::handle module : items) found.walk(module, visited, named);
+  } else {
+    found.parameters = nb::steal<nb::list>(PySequence_List(items.ptr()));
+  }
+  new (self) ParamsAndGrads(std::move(found));
+}
 
 }  // namespace
 
@@ -237,45 +302,53 @@ void bind_find(nb::module_& module) {
            name("_spec"),
            name("mesh"),
            name("placements"),
-           name("main_grad")};
+           name("main_grad"),
+           name("device")};
   nb::class_<Signature>(module, "Signature")
       .def("fits", &Signature::operator==, "other"_a)
       .def("add", &Signature::argument, "argument"_a.none());
-  nb::class_<Found>(module, "ParameterGrads")
-      .def(
-          "__init__",
-          [](Found* self, const nb::list& items, bool are_modules, bool named) {
-            Found found;
-            Seen modules;
-            if (!are_modules) found.parameters = nb::steal<nb::list>(PySequence_List(items.ptr()));
-            for (const nb::handle item : are_modules ? items : nb::list())
-              found.walk(item, modules, named);
-            new (self) Found(std::move(found));
-          },
-          "items"_a, "are_modules"_a, "named"_a)
+  using Self = ParamsAndGrads;
+  nb::class_<Self>(module, "ParamsAndGrads", kParamsAndGradsDoc)
+      .def("__init__", &init_params_and_grads, "items"_a, "are_modules"_a, "named"_a,
+           "distributed"_a)
       .def(
           "fetch",
-          [](Found& self, nb::handle attribute, nb::handle dtensor, const nb::tuple& marks,
+          [](Self& self, nb::handle attribute, nb::handle dtensor, const nb::tuple& marks,
              nb::handle only, nb::handle of_optimizers, nb::handle grads_by_id) {
-            self.choose(only, of_optimizers);
+            self.select(only, of_optimizers);
             self.fetch(attribute, grads_by_id, dtensor, marks);
           },
           "attribute"_a.none(), "dtensor"_a.none(), "marks"_a, "only"_a.none(),
           "of_optimizers"_a.none(), "grads_by_id"_a.none())
-      .def("watch_identities",
-           [](Found& self) {
-             for (const nb::handle parameter : self.parameters) self.signature.address(parameter);
-           })
-      .def("take_signature", [](Found& self) { return std::move(self.signature); })
-      .def_rw("parameters", &Found::parameters)
-      .def_ro("grads", &Found::grads)
-      .def_ro("locals", &Found::locals)
-      .def_ro("wrappers", &Found::wrappers)
-      .def_prop_ro("error", [](const Found& self) { return nb::borrow<nb::any>(self.error); })
-      .def_ro("in_main_grad", &Found::in_main_grad)
-      .def_ro("in_model", &Found::in_model)
-      .def_ro("plain", &Found::plain)
-      .def_ro("any_gradient", &Found::any_gradient);
+      .def(
+          "take_signature",
+          [](Self& self, bool with_identities) {
+            if (with_identities) {
+              for (const nb::handle parameter : self.parameters) self.signature.address(parameter);
+            }
+            return std::move(self.signature);
+          },
+          "with_identities"_a)
+      .def_rw("parameters", &Self::parameters)
+      .def_ro("grads", &Self::grads)
+      .def_ro("locals", &Self::locals)
+      .def_ro("wrappers", &Self::wrappers)
+      .def_rw("handles", &Self::handles)
+      .def_prop_rw(
+          "error", [](const Self& self) { return nb::borrow<nb::any>(self.error); },
+          [](Self& self, nb::handle error) { self.error = nb::borrow(error); })
+      .def_ro("in_main_grad", &Self::in_main_grad)
+      .def_ro("in_model", &Self::in_model)
+      .def_ro("distributed", &Self::distributed)
+      .def_ro("plain", &Self::plain)
+      .def_ro("any_gradient", &Self::any_gradient)
+      .def_prop_ro("are_gradients", &Self::are_gradients,
+                   "Whether the call was given gradients, and no parameters.")
+      .def_prop_ro(
+          "device", [](const Self& self) { return nb::borrow<nb::any>(self.device()); },
+          "The device on which the norm is returned.")
+      .def_prop_ro(
+          "tensors", [](Self& self) -> Self& { return self; }, nb::rv_policy::reference);
 }
 
 }  // namespace gradclip::python

@@ -1,4 +1,4 @@
-// The flow without state, for the four functions.
+// Binds the stateless calls that are behind the four functions.
 #include "step/functions.hpp"
 
 #include "local_tensors.hpp"

@@ -13,7 +13,7 @@ namespace {
 
 using namespace nb::literals;
 
-// A strided tensor on a GPU is measured through a dense copy, and so exactly, within this budget.
+// Up to this many bytes, strided tensors on a GPU are measured exactly, through dense copies.
 constexpr std::int64_t kCopyBytes = 32 << 20;
 
 // Lets other Python threads run during a pass.
@@ -50,7 +50,7 @@ class WithoutGil : public Executor {
 
 }  // namespace
 
-// What views point into.
+// Keeps alive the memory that the executors' views point into.
 struct LocalTensors::Held {
   nb::list tensors;
   std::vector<nb::object> copies;
@@ -67,6 +67,7 @@ std::shared_ptr<TorchDevice> LocalTensors::device_for(nb::handle device) {
 void LocalTensors::add(std::shared_ptr<Executor> executor, const std::shared_ptr<Held>& held,
                        Use use) {
   Executor* const pointer = executor.get();
+  // The aliasing constructor makes the executor keep `held` alive.
   executor = {
       std::make_shared<std::pair<std::shared_ptr<Held>, std::shared_ptr<Executor>>>(held, executor),
       pointer};
@@ -75,7 +76,7 @@ void LocalTensors::add(std::shared_ptr<Executor> executor, const std::shared_ptr
   if (use == Use::write || use == Use::read_and_write) gradients.writes.push_back(executor);
 }
 
-// Leaves in `rest` what the device's kernels do not take.
+// Adds an executor for one device's views. Tensors that its kernels cannot take go into `rest`.
 void LocalTensors::add_native(int index, std::vector<View> views, const std::shared_ptr<Held>& held,
                               Use use, nb::dict& rest) {
   const bool writable = use == Use::write || use == Use::read_and_write;

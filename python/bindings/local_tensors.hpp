@@ -1,4 +1,5 @@
-// One call's tensors on this rank, shared out among the executors.
+// One call's tensors on this rank, divided among the executors. `Gradients` in
+// gradclip/_backend/gradients.py owns one.
 #pragma once
 
 #include <list>
@@ -11,7 +12,7 @@
 namespace gradclip::python {
 
 struct LocalTensors {
-  // The CUDA kernels are left out unless `kernels`: they take only some orders.
+  // The CUDA kernels support only some orders, so they are used only if `kernels` is set.
   LocalTensors(std::shared_ptr<const Plan> plan, bool kernels, bool by_rows)
       : plan(std::move(plan)), kernels_(kernels), by_rows_(by_rows) {
     gradients.present.resize(this->plan->parameters.size());
@@ -22,7 +23,7 @@ struct LocalTensors {
   // use. With `only_usual`, it takes none and returns false if a tensor's memory cannot be seen.
   bool hold(const nb::list& tensors, Use use, bool only_usual);
 
-  // The same object for the same torch.device, throughout the call.
+  // Returns the same object for the same torch.device, throughout the call.
   std::shared_ptr<TorchDevice> device_for(nb::handle device);
 
   std::shared_ptr<const Plan> plan;

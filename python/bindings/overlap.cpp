@@ -2,11 +2,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "bindings.hpp"
 #include "core/require.hpp"
+#include "core/runs.hpp"
 #include "gradclip/view.hpp"
 
 namespace gradclip::python {
@@ -20,23 +20,15 @@ using TensorLayout = std::tuple<std::uintptr_t, std::uint8_t, std::int64_t, Numb
 View view_of(const TensorLayout& layout, std::vector<Dim>& dims) {
   const auto& [address, dtype, scalars, sizes, strides] = layout;
   require(sizes.size() == strides.size(), "a layout needs one stride for each size");
-  std::vector<Dim> sorted{{scalars, 1}};
+  dims = {{scalars, 1}};
   std::int64_t size = scalars;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
-    sorted.push_back({sizes[i], strides[i] * scalars});
+    dims.push_back({sizes[i], strides[i] * scalars});
     size *= sizes[i];
   }
-  // Stride 0 goes last.
-  std::ranges::sort(sorted, {}, [](Dim dim) { return static_cast<std::uint64_t>(dim.step - 1); });
-  for (const Dim& dim : sorted) {
-    if (dim.size == 1) continue;
-    if (!dims.empty() && dim.step == dims.back().size * dims.back().step) {
-      dims.back().size *= dim.size;
-    } else {
-      dims.push_back(dim);
-    }
-  }
-  if (dims.size() == 1 && dims[0].step == 1) dims.clear();
+  std::erase_if(dims, [](Dim dim) { return dim.size == 1; });
+  sort_by_step(dims);
+  merge_dimensions(dims);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is compared, never followed.
   return {reinterpret_cast<void*>(address), size, static_cast<DType>(dtype), scalars == 2, dims};
 }

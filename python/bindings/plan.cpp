@@ -1,10 +1,11 @@
-// Layouts and plans, from the descriptions in gradclip/_layout/.
+// Builds layouts and plans from the descriptions in gradclip/_layout/.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <map>
 
+#include "diagnose/copies.hpp"
 #include "plan/patterns.hpp"
 #include "reduce/buffers.hpp"
 #include "torch_device.hpp"
@@ -16,7 +17,7 @@ using namespace nb::literals;
 
 class TorchCommunicator : public Communicator {
  public:
-  // `function(tensor, largest, on_host)` combines in place.
+  // `function(tensor, largest, is_borrowed)` all-reduces the tensor in place.
   TorchCommunicator(nb::callable function, bool messages_on_host, bool is_fake)
       : function_(std::move(function)) {
     on_host = messages_on_host;
@@ -47,7 +48,7 @@ Layout layout_of(int rank, const nb::list& shardings, nb::handle mapped, nb::han
   for (const nb::handle sharding : shardings) {
     kinds.push_back(
         {nb::cast<Ranks>(sharding.attr("mesh")), groups_of(sharding.attr("mesh_groups")),
-         groups_of(sharding.attr("mesh_shards")), nb::cast<bool>(sharding.attr("first_copy")),
+         groups_of(sharding.attr("mesh_shards")), nb::cast<bool>(sharding.attr("is_first_replica")),
          groups_of(sharding.attr("sharded_over")), groups_of(sharding.attr("replicated_over"))});
   }
   return lay_out(rank, kinds, groups_of(mapped), groups_of(stages),
@@ -60,9 +61,21 @@ Layout layout_of(int rank, const nb::list& shardings, nb::handle mapped, nb::han
                  });
 }
 
+void bind_replica_norms(nb::module_& module) {
+  module.attr("CHECKED_STEPS") = kCheckedSteps;
+  module.attr("MOST_CHECKED_CALLS") = kMostCheckedCalls;
+  module.def("replica_tolerance", &replica_tolerance, "is_half_precision"_a);
+  nb::class_<ReplicaNorms>(module, "ReplicaNorms")
+      .def(nb::init<std::vector<double>, double, double, bool>(), "norms"_a, "total_norm"_a,
+           "tolerance"_a, "is_counted"_a = true)
+      .def("agree_with", &replicas_agree, "other"_a)
+      .def("differing_from", &differing_replicas, "other"_a);
+}
+
 }  // namespace
 
 void bind_plan(nb::module_& module) {
+  bind_replica_norms(module);
   nb::class_<TorchCommunicator>(module, "Communicator")
       .def(nb::init<nb::callable, bool, bool>(), "function"_a, "on_host"_a, "is_fake"_a);
   nb::class_<Layout>(module, "Layout")

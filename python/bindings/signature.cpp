@@ -9,7 +9,7 @@ namespace gradclip::python {
 // Python hands out the same weak reference for as long as it and its object live.
 void Signature::identity(nb::handle object) {
   const nb::object weak = nb::steal(PyWeakref_NewRef(object.ptr(), nullptr));
-  if (!weak.is_valid()) {  // Numbers, text and None.
+  if (!weak.is_valid()) {  // Numbers, text and None have no weak references.
     PyErr_Clear();
     return value(object);
   }
@@ -19,7 +19,7 @@ void Signature::identity(nb::handle object) {
 
 void Signature::argument(nb::handle object) {
   nb::handle previous;
-  const auto element = [&](nb::handle each) {  // Long runs of one group are the rule.
+  const auto element = [&](nb::handle each) {  // Mappings usually repeat one group.
     number(each.is(previous) ? 1 : 0);
     if (!each.is(previous)) argument(each);
     previous = each;

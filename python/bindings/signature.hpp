@@ -1,5 +1,5 @@
-// All that a plan depends on, as a list that one loop compares. It keeps no tensor, module, mesh or
-// process group alive.
+// A signature lists all that a plan depends on, so that one loop can compare it. It keeps no
+// tensor, module, mesh or process group alive.
 #pragma once
 
 #include <cstdint>
@@ -12,13 +12,13 @@ namespace gradclip::python {
 class Signature {
  public:
   void number(std::uintptr_t value) { numbers_.push_back(value); }
-  // Of an object whose place may be taken by a later one without changing the plan.
+  // Adds an object's address. A later object may reuse it, so the plan must fit that object too.
   void address(nb::handle object) { number(reinterpret_cast<std::uintptr_t>(object.ptr())); }
-  // Of an immutable value, such as a name or a tuple of placements.
+  // Adds an immutable value, such as a name or a tuple of placements.
   void value(nb::handle object) { objects_.push_back(nb::borrow(object)); }
-  // Of this very object, for as long as it lives.
+  // Adds this very object. No other object matches it, even after it has been freed.
   void identity(nb::handle object);
-  // Of the caller's layout keywords: containers by their contents, their keys by address.
+  // Adds a layout keyword. Containers go by their contents, and tensor keys by their address.
   void argument(nb::handle object);
 
   [[nodiscard]] bool operator==(const Signature& other) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "core/runs.hpp"
+
 namespace gradclip::python {
 namespace {
 
@@ -31,7 +33,7 @@ std::optional<DType> dtype_of(DLDataType dtype) {
   return {};
 }
 
-// The number of elements, and whether they lie in row-major order without gaps.
+// Returns the number of elements, and whether they lie in row-major order without gaps.
 std::pair<std::int64_t, bool> size_and_contiguity(const DLTensor& tensor) {
   std::int64_t size = 1;
   bool contiguous = true;
@@ -122,7 +124,7 @@ bool Exported::backed(nb::handle object) const {
     return (offset + reach) * width <= bytes;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
-    return false;  // It has no storage.
+    return false;  // The tensor has no storage.
   }
 }
 
@@ -147,18 +149,9 @@ std::optional<View> Exported::view(std::vector<Dim>& dims, bool by_rows) const {
   for (int i = tensor_.ndim - 1; i >= 0; --i) {
     if (tensor_.shape[i] != 1) dims.push_back({tensor_.shape[i], tensor_.strides[i] * pair});
   }
-  const auto sorted_end = dims.end() - (by_rows && tensor_.shape[0] != 1 ? 1 : 0);
-  std::ranges::sort(dims.begin(), sorted_end, {},
-                    [](Dim dim) { return static_cast<std::uint64_t>(dim.step - 1); });
-  std::size_t last = 0;
-  for (std::size_t i = 1; i < dims.size(); ++i) {
-    if (dims[i].step == dims[last].size * dims[last].step) {
-      dims[last].size *= dims[i].size;
-    } else {
-      dims[++last] = dims[i];
-    }
-  }
-  dims.resize(last == 0 && dims[0].step == 1 ? 0 : last + 1);
+  const bool keeps_rows_outermost = by_rows && tensor_.shape[0] != 1;
+  sort_by_step(std::span(dims).first(dims.size() - (keeps_rows_outermost ? 1 : 0)));
+  merge_dimensions(dims);
   result.dims = dims;
   return result;
 }

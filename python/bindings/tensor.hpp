@@ -20,24 +20,25 @@ void load_torch();
 
 bool is_tensor(nb::handle object);
 
-// Exactly Tensor or Parameter. Subclasses may export a pointer that leads nowhere.
+// Returns whether the type is exactly Tensor or Parameter. Subclasses may export a pointer that
+// leads nowhere.
 bool is_plain(nb::handle object);
 
 // A plain, strided tensor in CPU or CUDA memory. It is valid until the tensor is next changed.
 class Exported {
  public:
-  // Empty for any other object, and for tensors with no memory of their own.
+  // Returns nothing for any other object, and for tensors with no memory of their own.
   static std::optional<Exported> from(nb::handle object);
-  // The same without that last test, which takes most of the time. Its memory must not be touched.
+  // Skips the slow test for memory, so the caller must not read or write the tensor's elements.
   static std::optional<Exported> unchecked(nb::handle object);
 
   [[nodiscard]] int device() const;
 
-  // Empty unless the dtype is one of the core's. A strided view's dimensions are put in `dims`.
-  // With `by_rows`, the tensor's dimension 0 stays outermost.
+  // Returns nothing unless the dtype is one of the core's. A strided view's dimensions are put in
+  // `dims`. With `by_rows`, the tensor's dimension 0 stays outermost.
   [[nodiscard]] std::optional<View> view(std::vector<Dim>& dims, bool by_rows = false) const;
 
-  // The dense memory of a tensor that this package made. Throws if it is anything else.
+  // Returns the dense memory of a tensor that this package made. Throws if it is anything else.
   template <class T>
   static std::span<T> array(nb::handle object, int device, std::int64_t least = 0) {
     const DLDataType dtype{std::is_integral_v<T> ? kDLInt : kDLFloat, 8 * sizeof(T), 1};

@@ -10,7 +10,7 @@ namespace {
 
 using namespace nb::literals;
 
-// A slice of its words may serve as float64.
+// Owns a buffer's tensor. A slice of an int64 tensor may be used as float64.
 struct Owner {
   nb::object tensor;
   std::int64_t size;
@@ -124,13 +124,13 @@ Buffer TorchDevice::empty(Buffer::Type type, std::int64_t size) {
                    type);
 }
 
-Buffer TorchDevice::here(const Buffer& buffer) {
+Buffer TorchDevice::move_here(const Buffer& buffer) {
   if (!buffer || buffer.device.get() == this) return buffer;
   return buffer_of(tensor_of(buffer).attr("to")(torch_device), buffer.type);
 }
 
 Buffer TorchDevice::new_message(const Header& header, std::int64_t size, const Buffer& loss_scale) {
-  const Buffer scale = here(loss_scale);
+  const Buffer scale = move_here(loss_scale);
   if (!queue) {
     const nb::object make = python_devices().attr("new_message");
     return buffer_of(make(header.words, size, tensor_of(scale), torch_device), Buffer::Type::int64);
@@ -162,7 +162,7 @@ void TorchDevice::merge(const Buffer& into, const Buffer& from, Reduce how) {
 DeviceDecision TorchDevice::decide(const Buffer& message, const FixedLimits& limits,
                                    const Scalar& peak, const Scalar& loss_scale) {
   using Type = Buffer::Type;
-  const Scalar scale{loss_scale.value, here(loss_scale.on_device)};
+  const Scalar scale{loss_scale.value, move_here(loss_scale.on_device)};
   if (runs_kernels()) {
     const std::int64_t factors = 2 * std::int64_t{limits.count};
     const Buffer wide = empty(Type::float64, factors + 1);

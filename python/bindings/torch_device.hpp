@@ -6,25 +6,25 @@
 
 namespace gradclip::python {
 
-// The module gradclip._backend.devices.
+// Returns the module gradclip._backend.devices.
 nb::handle python_devices();
 
-// A tensor over a buffer's memory. One over a host buffer must not outlive it.
+// Returns a tensor over a buffer's memory. For a host buffer, the tensor must not outlive it.
 nb::object tensor_of(const Buffer& buffer);
-// A float, or a tensor.
+// Returns a float, or a tensor if the scalar is on a device.
 nb::object object_of(const Scalar& scalar);
 nb::list list_of(TensorIndices tensors);
 
 class TorchDevice : public Device {
  public:
-  // With `kernels`, gradclip's own run here if they can, and there is then a `queue`.
+  // With `kernels`, gradclip's CUDA kernels are used if they can run here. `queue` is then set.
   TorchDevice(nb::object device, bool kernels);
 
-  // Of a dense tensor with one dimension.
+  // Wraps a dense tensor that has one dimension.
   Buffer buffer_of(nb::object tensor, Buffer::Type type);
 
   [[nodiscard]] bool is_host() const override { return false; }
-  // A portable executor that is alone writes a message of its own kind.
+  // A portable executor that is `alone` writes its message in a format of its own.
   [[nodiscard]] bool runs_kernels() const override { return queue && !alone; }
   [[nodiscard]] bool is_capturing() const override;
   void follow_stream(std::span<const Buffer> in_use) override;
@@ -43,7 +43,7 @@ class TorchDevice : public Device {
 
  private:
   Buffer empty(Buffer::Type type, std::int64_t size);
-  Buffer here(const Buffer& buffer);
+  Buffer move_here(const Buffer& buffer);
 
   nb::object stream_;  // The address of the CUDA stream in use, or None on other devices.
 };

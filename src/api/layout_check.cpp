@@ -12,21 +12,17 @@
 namespace gradclip {
 namespace {
 
-// The message is combined by MAX. Ranks may list their parameters in any order, so these have their
-// places by name. Norms travel as their bits, which have the same order. A bucket's words begin
-// with its number of copies, so that a rank which lacks one has no say.
+// The message is combined by MAX. Ranks may list their parameters in any order, so each parameter
+// goes into a bucket by its name. Norms travel as their bits, which sort as the norms do. A
+// bucket's words begin with its number of replicas, so a rank that lacks one is outvoted.
 constexpr std::int64_t kBuckets = 256;
-constexpr std::int64_t kWhole = 0;                     // The largest of the ranks' own norms.
-constexpr std::int64_t kGreatest = 1;                  // The sum of each bucket's norms.
+constexpr std::int64_t kTotalNorm = 0;                 // The largest of the ranks' own norms.
+constexpr std::int64_t kHalfPrecision = 1;             // 1 if any rank has a 16-bit gradient.
+constexpr std::int64_t kGreatest = 2;                  // The sum of each bucket's norms.
 constexpr std::int64_t kLeast = kGreatest + kBuckets;  // The same, with its bits inverted.
 constexpr std::int64_t kOwners = kLeast + kBuckets;    // A name's digest, then a rank.
 constexpr std::int64_t kMessageWords = kOwners + kBuckets;
 constexpr int kRankBits = 22;
-
-// Ranks that each work out a gradient may differ in its last bits, and one that should be zero is
-// all rounding noise.
-constexpr double kTolerance = 2e-2;
-constexpr double kNegligible = 1e-3;
 
 std::int64_t name_digest(const Parameter& parameter) {
   return Digest().add(parameter.name).value();
@@ -34,7 +30,7 @@ std::int64_t name_digest(const Parameter& parameter) {
 
 std::int64_t bucket_of(const Parameter& parameter) { return name_digest(parameter) % kBuckets; }
 
-// NaN gives inf.
+// Returns inf in place of NaN, so that the result can be compared.
 double norm_of(const View& gradient, const Memory& memory) {
   const Plan plan(lay_out(0, std::vector<ResolvedSharding>(1), {}, {}, {}), {{}}, 1, false);
   const double norm =
@@ -42,17 +38,18 @@ double norm_of(const View& gradient, const Memory& memory) {
   return std::isnan(norm) ? kInfinity : norm;
 }
 
-// Returns this rank's sum for each bucket.
-std::vector<double> write_offer(const std::vector<Parameter>& parameters,
+// Writes this rank's message, and returns the sum of its norms in each bucket.
+std::vector<double> write_norms(const std::vector<Parameter>& parameters,
                                 const std::vector<bool>& by_rows, const Memory& memory, int rank,
                                 std::int64_t* words) {
   std::vector<double> sums(kBuckets);
   std::vector<std::int64_t> counts(kBuckets);
-  double whole = 0;
+  double total_norm = 0;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     const double norm = norm_of(parameter.gradient, memory);
-    whole = std::hypot(whole, norm);
+    total_norm = std::hypot(total_norm, norm);
+    if (size_of(parameter.gradient.dtype) == 2) words[kHalfPrecision] = 1;
     if (parameter.replicated) {
       sums[bucket_of(parameter)] += norm;
       counts[bucket_of(parameter)] += norm > 0 ? 1 : 0;
@@ -61,7 +58,7 @@ std::vector<double> write_offer(const std::vector<Parameter>& parameters,
       owner = std::max(owner, name_digest(parameter) << kRankBits | rank);
     }
   }
-  words[kWhole] = std::bit_cast<std::int64_t>(whole);
+  words[kTotalNorm] = std::bit_cast<std::int64_t>(total_norm);
   for (std::int64_t bucket = 0; bucket < kBuckets; ++bucket) {
     const auto bits = std::bit_cast<std::uint32_t>(to_float32(sums[bucket]));
     words[kGreatest + bucket] = counts[bucket] << 32 | bits;
@@ -70,13 +67,13 @@ std::vector<double> write_offer(const std::vector<Parameter>& parameters,
   return sums;
 }
 
-// `counted` is this rank's sum if its copies are the ones that count, and otherwise inf.
-bool copies_differ(std::int64_t bucket, double counted, const std::int64_t* words) {
+// `counted` is this rank's sum if its replicas are the ones that count, and otherwise inf.
+bool replicas_differ(std::int64_t bucket, double counted, const std::int64_t* words) {
   const double greatest =
       std::bit_cast<float>(static_cast<std::uint32_t>(words[kGreatest + bucket]));
   const double least = std::bit_cast<float>(~static_cast<std::uint32_t>(words[kLeast + bucket]));
-  const double noise = kNegligible * std::bit_cast<double>(words[kWhole]);
-  return greatest - std::min(least, counted) > std::max(kTolerance * greatest, noise);
+  return norms_differ(greatest, std::min(least, counted), std::bit_cast<double>(words[kTotalNorm]),
+                      replica_tolerance(words[kHalfPrecision] != 0));
 }
 
 std::string names_in(std::int64_t bucket, const std::vector<Parameter>& parameters) {
@@ -99,16 +96,16 @@ void LayoutCheck::run(const std::vector<Parameter>& parameters, const std::vecto
                       bool has_refused, const Memory& memory, Communicator& ranks, int rank) {
   const Buffer message = host_device()->zeros(Buffer::Type::int64, kMessageWords);
   auto* words = message.data<std::int64_t>();
-  words[kWhole] = std::bit_cast<std::int64_t>(kInfinity);  // Beside that, no difference counts.
+  words[kTotalNorm] = std::bit_cast<std::int64_t>(kInfinity);  // Beside inf, no difference counts.
   std::vector<double> sums(kBuckets);
-  if (!has_refused) sums = write_offer(parameters, by_rows, memory, rank, words);
+  if (!has_refused) sums = write_norms(parameters, by_rows, memory, rank, words);
   ranks.all_reduce(message, Reduce::max);
 
-  const auto whole = std::bit_cast<double>(words[kWhole]);
+  const auto total_norm = std::bit_cast<double>(words[kTotalNorm]);
   ++calls_;
-  if (whole > 0 && whole < kInfinity) ++steps_;
+  if (total_norm > 0 && total_norm < kInfinity) ++steps_;
   for (std::int64_t bucket = 0; bucket < kBuckets; ++bucket) {
-    if (copies_differ(bucket, rank == 0 ? sums[bucket] : kInfinity, words)) {
+    if (replicas_differ(bucket, rank == 0 ? sums[bucket] : kInfinity, words)) {
       throw std::invalid_argument(
           names_in(bucket, parameters) +
           " is marked as replicated, but the ranks' gradients differ, so nothing was clipped. "

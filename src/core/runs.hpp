@@ -8,6 +8,13 @@
 
 namespace gradclip {
 
+// Sorts dimensions into memory order, innermost first. Those with step 0 come last.
+void sort_by_step(std::span<Dim> dims);
+
+// Joins each dimension to the previous one if it continues where that one ends. If the scalars turn
+// out to be dense, no dimension is left.
+void merge_dimensions(std::vector<Dim>& dims);
+
 // Rewrites views so that they walk the same scalars in memory order, with as few dimensions as
 // possible. It owns the new dimensions, so it must outlive the views that it returns.
 class Simplifier {

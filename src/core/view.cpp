@@ -46,8 +46,9 @@ bool identical(const View& a, const View& b) {
          std::ranges::equal(a.dims, b.dims);
 }
 
-// Of views whose address ranges meet, empties those that repeat another, and checks the rest.
-void settle(std::span<const Start> cluster, std::vector<View>& views) {
+// Takes views whose address ranges meet. It empties each view that repeats an earlier one, and
+// throws if the rest overlap.
+void drop_repeats_and_check(std::span<const Start> cluster, std::vector<View>& views) {
   Simplifier simplifier;
   std::vector<View> distinct;
   for (const Start& start : cluster) {
@@ -98,7 +99,7 @@ std::vector<View> for_writing(std::span<const View> views) {
       end = std::max(end, starts[next].address + bytes_spanned(views[starts[next].index]));
     } while (++next < count && starts[next].address < end);
     if (next - first > 1 || !views[starts[first].index].dims.empty()) {
-      settle(std::span(starts).subspan(first, next - first), result);
+      drop_repeats_and_check(std::span(starts).subspan(first, next - first), result);
     }
   }
   return result;

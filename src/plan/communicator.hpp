@@ -13,12 +13,12 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // Combines the buffer in place. One that lies elsewhere than the group's messages is moved there
-  // and back.
+  // Combines the buffer in place. A buffer on another device than the group's is moved there and
+  // back.
   virtual void all_reduce(const Buffer& buffer, Reduce how) = 0;
 
-  bool on_host = true;     // Its messages lie in the host's memory, so every rank sees the results.
-  bool has_values = true;  // False for a group that only pretends, as when a program is traced.
+  bool on_host = true;     // The group's messages are in host memory, so every rank can read them.
+  bool has_values = true;  // False for torch's fake backend, which is used for tracing.
 
   // Digests of the calls on which this rank has seen the others agree; see NormReducer.
   std::set<std::int64_t> agreed;

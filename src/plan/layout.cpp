@@ -10,7 +10,7 @@
 namespace gradclip {
 namespace {
 
-// In the order of `a`.
+// Returns the ranks that are in both lists, in the order of `a`.
 Ranks common(const Ranks& a, const Ranks& b) {
   const std::unordered_set<int> others(b.begin(), b.end());
   Ranks both;
@@ -24,9 +24,9 @@ bool within(const Ranks& part, const Ranks& whole) {
 
 bool overlap(const Ranks& a, const Ranks& b) { return common(a, b).size() > 1; }
 
-// Orthogonal groups that together reach all ranks of the meshes.
-std::vector<ReduceGroup> spanning(std::span<const ResolvedSharding> shardings,
-                                  const FuseGroups& fuse) {
+// Returns orthogonal groups that together reach all ranks of the meshes.
+std::vector<ReduceGroup> groups_spanning_meshes(std::span<const ResolvedSharding> shardings,
+                                                const FuseGroups& fuse) {
   std::vector<const ResolvedSharding*> meshes;
   for (const ResolvedSharding& sharding : shardings) meshes.push_back(&sharding);
   std::ranges::stable_sort(meshes, std::greater{}, [](auto* each) { return each->mesh.size(); });
@@ -35,12 +35,12 @@ std::vector<ReduceGroup> spanning(std::span<const ResolvedSharding> shardings,
   for (const ResolvedSharding* sharding : meshes) {
     const std::size_t before = chain.size();
     for (const ReduceGroup& group : sharding->mesh_groups) {
-      const auto holds_it = [&](const Ranks& ranks) { return within(group.ranks, ranks); };
-      if (std::ranges::any_of(covered, holds_it)) continue;
+      const auto contains_group = [&](const Ranks& ranks) { return within(group.ranks, ranks); };
+      if (std::ranges::any_of(covered, contains_group)) continue;
       require(
           std::ranges::none_of(covered, [&](auto& ranks) { return overlap(group.ranks, ranks); }),
-          "the gradients' meshes overlap without one containing the other or being orthogonal "
-          "to it; slice them from one mesh");
+          "The gradients' meshes overlap, but neither contains the other, and they are not "
+          "orthogonal. Please slice them from one mesh.");
       chain.push_back(group);
     }
     if (chain.size() > before) covered.push_back(sharding->mesh);
@@ -49,8 +49,8 @@ std::vector<ReduceGroup> spanning(std::span<const ResolvedSharding> shardings,
   return fuse(chain, covered.size() == 1 ? covered[0] : Ranks{});
 }
 
-// Adds a step, unless its ranks already agree.
-void extend(Layout& layout, std::vector<ReduceStep>& steps, const ReduceGroup& group) {
+// Adds an all-reduce over the group, unless an earlier one has covered all of its ranks.
+void add_reduce_step(Layout& layout, std::vector<ReduceStep>& steps, const ReduceGroup& group) {
   bool muted = false;
   for (const auto* earlier : {&layout.shards, &layout.stages}) {
     for (const ReduceStep& step : *earlier) {
@@ -62,9 +62,9 @@ void extend(Layout& layout, std::vector<ReduceStep>& steps, const ReduceGroup& g
   steps.push_back({group, muted});
 }
 
-// One copy of a tensor lies on the product of `extents`, each of which contains this rank. Whether
-// that is the copy with the group's first rank in it.
-bool reaches_first(int rank, const Ranks& group, const std::vector<const Ranks*>& extents) {
+// One replica of a tensor is spread over the product of `extents`, each of which contains this
+// rank. Returns whether that replica includes the group's first rank.
+bool includes_first_rank(int rank, const Ranks& group, const std::vector<const Ranks*>& extents) {
   std::vector<Ranks> met;
   met.reserve(extents.size());
   for (const Ranks* extent : extents) met.push_back(common(group, *extent));
@@ -82,13 +82,13 @@ bool reaches_first(int rank, const Ranks& group, const std::vector<const Ranks*>
 
 ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGroup>& stages,
                   Layout& layout) {
-  for (const ReduceGroup& copies : sharding.replicated_over) {
-    const auto cuts_it = [&](const ReduceGroup& group) {
-      return overlap(copies.ranks, group.ranks);
+  for (const ReduceGroup& replicas : sharding.replicated_over) {
+    const auto overlaps_replicas = [&](const ReduceGroup& group) {
+      return overlap(replicas.ranks, group.ranks);
     };
-    if (std::ranges::any_of(sharding.sharded_over, cuts_it) ||
-        std::ranges::any_of(sharding.mesh_shards, cuts_it)) {
-      layout.error = "a parameter is in replicated_over= for ranks that it is also sharded over";
+    if (std::ranges::any_of(sharding.sharded_over, overlaps_replicas) ||
+        std::ranges::any_of(sharding.mesh_shards, overlaps_replicas)) {
+      layout.error = "A parameter is in replicated_over= for ranks that it is also sharded over.";
     }
   }
   std::vector<const Ranks*> extents;
@@ -100,15 +100,15 @@ ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGrou
   ShardRole role{.in_mesh = !sharding.mesh.empty(),
                  .cut_by_caller = !sharding.sharded_over.empty()};
   role.leads =
-      sharding.first_copy && std::ranges::all_of(layout.shards, [&](const ReduceStep& step) {
-        return reaches_first(layout.rank, step.group.ranks, extents);
+      sharding.is_first_replica && std::ranges::all_of(layout.shards, [&](const ReduceStep& step) {
+        return includes_first_rank(layout.rank, step.group.ranks, extents);
       });
   bool first_stage = true;
   bool tied_across_stages =
       !layout.shards.empty() && !sharding.replicated_over.empty() && !stages.empty();
   for (const ReduceGroup& stage : stages) {
-    for (const ReduceGroup& copies : sharding.replicated_over) {
-      first_stage = first_stage && common(copies.ranks, stage.ranks).front() == layout.rank;
+    for (const ReduceGroup& replicas : sharding.replicated_over) {
+      first_stage = first_stage && common(replicas.ranks, stage.ranks).front() == layout.rank;
     }
     for (const ReduceStep& step : layout.shards) {
       tied_across_stages = tied_across_stages && !overlap(stage.ranks, step.group.ranks);
@@ -117,11 +117,11 @@ ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGrou
   role.first_stage = first_stage;
   role.counted = role.leads && (tied_across_stages || first_stage);
   if (tied_across_stages) {
-    std::vector<Ranks> copies(sharding.replicated_over.size());
-    std::ranges::transform(sharding.replicated_over, copies.begin(), &ReduceGroup::ranks);
-    const auto known = std::ranges::find(layout.ties, copies, &Layout::Tie::copies);
+    std::vector<Ranks> replicas(sharding.replicated_over.size());
+    std::ranges::transform(sharding.replicated_over, replicas.begin(), &ReduceGroup::ranks);
+    const auto known = std::ranges::find(layout.ties, replicas, &Layout::Tie::replicas);
     role.tie = static_cast<int>(known - layout.ties.begin()) + 1;
-    if (known == layout.ties.end()) layout.ties.push_back({copies, first_stage});
+    if (known == layout.ties.end()) layout.ties.push_back({replicas, first_stage});
   }
   return role;
 }
@@ -140,16 +140,18 @@ Layout lay_out(int rank, std::span<const ResolvedSharding> shardings,
   static std::atomic<std::int64_t> serial;
   layout.serial = ++serial;
   layout.rank = rank;
-  for (const ReduceGroup& group : spanning(shardings, fuse)) extend(layout, layout.shards, group);
+  for (const ReduceGroup& group : groups_spanning_meshes(shardings, fuse))
+    add_reduce_step(layout, layout.shards, group);
   // Ranks may list their parameters in any order, so the caller's groups go by size and stride.
   std::ranges::stable_sort(mapped, {}, [](const ReduceGroup& group) {
     const auto [least, greatest] = std::ranges::minmax(group.ranks);
     return std::tuple(-std::ssize(group.ranks), greatest - least);
   });
-  for (const ReduceGroup& group : mapped) extend(layout, layout.shards, group);
-  for (const ReduceGroup& group : stages) extend(layout, layout.stages, group);
-  for (const ResolvedSharding& sharding : shardings)
+  for (const ReduceGroup& group : mapped) add_reduce_step(layout, layout.shards, group);
+  for (const ReduceGroup& group : stages) add_reduce_step(layout, layout.stages, group);
+  for (const ResolvedSharding& sharding : shardings) {
     layout.roles.push_back(role_of(sharding, stages, layout));
+  }
   return layout;
 }
 

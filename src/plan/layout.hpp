@@ -11,42 +11,46 @@
 
 namespace gradclip {
 
-// How one kind of tensor is spread. Many parameters share one.
+// How one kind of tensor is spread over the ranks. Many parameters share one ResolvedSharding.
 struct ResolvedSharding {
-  Ranks mesh{};                             // Empty if it has none.
-  std::vector<ReduceGroup> mesh_groups{};   // The mesh's dimensions.
-  std::vector<ReduceGroup> mesh_shards{};   // Those that cut it.
-  bool first_copy = true;                   // This rank holds the first of its copies in the mesh.
-  std::vector<ReduceGroup> sharded_over{};  // Named for this parameter by the caller.
+  Ranks mesh{};                            // It is empty if the tensor has no mesh.
+  std::vector<ReduceGroup> mesh_groups{};  // One group for each dimension of the mesh.
+  std::vector<ReduceGroup> mesh_shards{};  // The dimensions along which the tensor is sharded.
+  bool is_first_replica = true;            // This rank holds the first replica in the mesh.
+  // The groups that the caller has named for this parameter.
+  std::vector<ReduceGroup> sharded_over{};
   std::vector<ReduceGroup> replicated_over{};
 };
 
-// This rank's part in one kind of tensor.
+// What this rank does with one kind of tensor.
 struct ShardRole {
-  bool leads = true;        // It goes into its own, per-parameter norm from this rank.
-  bool counted = true;      // It goes into the message from this rank.
-  int tie = 0;              // Which section of the message: 0, or 1 + its place in `Layout::ties`.
-  bool first_stage = true;  // No other pipeline stage counts it instead.
+  bool leads = true;    // This rank's shard goes into the tensor's own, per-parameter norm.
+  bool counted = true;  // This rank's shard goes into the global norm.
+  // The tensor's section of the message: 0, or 1 plus its index in `Layout::ties`.
+  int tie = 0;
+  bool first_stage = true;  // No other pipeline stage counts the tensor instead of this stage.
   bool in_mesh = false;
-  bool cut_by_caller = false;
+  bool cut_by_caller = false;  // A `sharded_over` mapping names the tensor.
 };
 
 // One all-reduce of a schedule.
 struct ReduceStep {
   ReduceGroup group;
-  bool muted = false;  // An earlier step made this rank equal to another here, so it sends zeros.
+  // An earlier all-reduce has given another rank of this group the same sums, so this rank sends
+  // zeros.
+  bool muted = false;
 };
 
 struct Layout {
-  std::int64_t serial = 0;  // Tells it from others in this process; 0 if each call makes it anew.
+  std::int64_t serial = 0;  // It is unique in this process, or 0 if each call builds a new layout.
   int rank = 0;
-  std::vector<ReduceStep> shards;  // Over ranks that hold pieces of the same parameters.
+  std::vector<ReduceStep> shards;  // Over ranks that hold shards of the same parameters.
   std::vector<ReduceStep> stages;  // Then over ranks that hold other parameters.
   // Weights that are tied across stages travel through `shards` apart from the rest. Each entry
   // says whether this rank then adds them in. So it does not matter which rank of a mesh counted
   // them.
   struct Tie {
-    std::vector<Ranks> copies;
+    std::vector<Ranks> replicas;
     bool adds;
   };
   std::vector<Tie> ties;
@@ -54,18 +58,18 @@ struct Layout {
   bool pipelined = false;        // The caller says that other ranks hold other parameters.
   bool cut_by_caller = false;    // The caller names the groups of some parameters.
   bool names_nothing = false;    // The caller's mapping of parameters to groups is empty.
-  std::string error;             // To be raised once this rank has joined the collectives.
+  std::string error;             // It is raised once this rank has joined the collectives.
 
   [[nodiscard]] bool communicates() const { return !shards.empty() || !stages.empty(); }
-  // How many of the groups carry their messages in the host's memory.
+  // Returns how many of the groups carry their messages in the host's memory.
   [[nodiscard]] std::size_t host_groups() const;
   [[nodiscard]] bool has_device_group() const {
     return host_groups() < shards.size() + stages.size();
   }
 };
 
-// Gives one existing group in place of orthogonal ones, or else those. `ranks` may be empty:
-// unknown.
+// Returns one existing group that can replace the orthogonal groups, or else those groups. `ranks`
+// are the ranks that they span together, or empty if those are not known.
 using FuseGroups =
     std::function<std::vector<ReduceGroup>(const std::vector<ReduceGroup>&, const Ranks& ranks)>;
 

@@ -22,7 +22,7 @@ std::string module_at(const std::string& name, int depth) {
   return name.substr(0, end);
 }
 
-// For "h.3.experts.0.weight": "h.3" and "h.3.experts.0".
+// For "h.3.experts.0.weight", this returns "h.3" and "h.3.experts.0".
 std::vector<std::string> numbered_modules(const std::string& name) {
   std::vector<std::string> modules;
   for (std::size_t start = 0, end = 0; (end = name.find('.', start)) != std::string::npos;) {
@@ -41,8 +41,8 @@ Layers layers_by(const std::vector<ParameterInfo>& parameters, LayerOf layer_of)
   for (std::int32_t i = 0; i < std::ssize(parameters); ++i) {
     const std::string name = parameters[i].in_model ? layer_of(parameters[i]) : "";
     if (name.empty()) continue;
-    const auto [place, fresh] = places.emplace(name, places.size());
-    if (fresh) {
+    const auto [place, is_new] = places.emplace(name, places.size());
+    if (is_new) {
       layers.names.push_back(name);
       layers.tensors.emplace_back();
     }
@@ -60,7 +60,8 @@ NameIndex::NameIndex(std::vector<std::string> names)
 }
 
 std::vector<std::int32_t> NameIndex::matches(const std::string& pattern) const {
-  // Only names with the pattern's start are looked at, and only those with its next letters tried.
+  // fnmatch is slow. It is tried only on names that begin with the pattern's literal prefix, and
+  // that contain its next literal characters.
   const std::string start = pattern.substr(0, pattern.find_first_of("*?["));
   const std::size_t after = std::min(pattern.find_first_not_of("*?", start.size()), pattern.size());
   const std::string next = pattern.substr(after, pattern.find_first_of("*?[", after) - after);
@@ -103,8 +104,8 @@ Layers layers_of(const std::vector<ParameterInfo>& parameters, int depth,
   });
 }
 
-// Of the numbered modules around a parameter, the outermost that has a sibling with the same
-// parameters. A stage may have only one block, so failing that, it is the outermost.
+// A parameter's block is the outermost numbered module that has a sibling with the same parameters.
+// A pipeline stage may have only one block. The outermost numbered module is then taken.
 Layers repeated_blocks(const std::vector<ParameterInfo>& parameters) {
   std::unordered_map<std::string, std::string> contents;  // Of each numbered module.
   for (const ParameterInfo& parameter : parameters) {

@@ -18,7 +18,7 @@ void make_names_unique(std::vector<ParameterInfo>& parameters) {
   }
 }
 
-// The batch of this role among those from `first` on.
+// Returns the batch for this role among the batches from index `first` on, and adds it if need be.
 Batch& batch_for(std::vector<Batch>& batches, std::size_t first, const ShardRole& role) {
   const int tie = role.counted ? role.tie : 0;
   for (Batch& batch : std::span(batches).subspan(first)) {
@@ -29,12 +29,12 @@ Batch& batch_for(std::vector<Batch>& batches, std::size_t first, const ShardRole
 
 }  // namespace
 
-Plan::Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int group_count,
-           bool joins_pieces, Layers its_layers)
-    : layout(std::move(its_layout)),
-      parameters(std::move(its_parameters)),
+Plan::Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int group_count,
+           bool joins_pieces, Layers report_layers)
+    : layout(std::move(ranks_layout)),
+      parameters(std::move(parameter_infos)),
       groups(group_count),
-      layers(std::move(its_layers)),
+      layers(std::move(report_layers)),
       places(parameters.size()),
       compares_pieces(joins_pieces && layout.cut_by_caller && !layout.shards.empty()),
       parts_are_whole(joins_pieces || !layout.cut_by_caller) {
@@ -47,6 +47,7 @@ Plan::Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int gro
     return !layout.shards.empty() && (role(i).cut_by_caller ? joins_pieces : role(i).in_mesh);
   };
 
+  // First come the sums that ranks add up, in an order that is the same on all ranks.
   Digest digest;
   for (GroupPlan& group : groups) {
     const std::int64_t first = parts;
@@ -66,6 +67,7 @@ Plan::Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int gro
   joined_parts = parts;
   pieces_digest = digest.value();
 
+  // The sums that stay on this rank follow, batch by batch.
   for (GroupPlan& group : groups) {
     const std::size_t first = group.batches.size();
     for (const std::int32_t i : group.tensors) {

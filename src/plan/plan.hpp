@@ -9,19 +9,19 @@
 
 namespace gradclip {
 
-// Where a rank's piece of a tensor lies among the rows that are kept for it.
+// Where a rank's shard of a tensor lies among the rows that are kept for it.
 struct RowBlock {
   std::int64_t first = 0;
   std::int64_t count = 1;
-  // If above 0, the piece is a run of the flattened tensor: `first` and `count` are in elements.
+  // If above 0, the shard is a run of the flattened tensor: `first` and `count` are in elements.
   std::int64_t row_length = 0;
 };
 
 // For rules that need row norms. A row is a slice along dimension 0; a vector is one row.
 struct RowMap {
   std::int64_t rows = 1;
-  bool shared =
-      false;  // Other ranks hold pieces of these rows, and `rows` counts the whole tensor's.
+  // Other ranks hold shards of these rows, and `rows` counts the rows of the whole tensor.
+  bool shared = false;
   RowBlock gradient{};
   RowBlock weight{};
   int weight_sharding = 0;
@@ -30,9 +30,9 @@ struct RowMap {
 struct ParameterInfo {
   std::string name{};
   std::int64_t size = 0;  // The elements of all ranks, or 0 where that is not known.
-  int sharding = 0;       // Its place in `Layout::roles`.
+  int sharding = 0;       // An index into `Layout::roles`.
   int group = 0;
-  bool in_model = true;  // Otherwise only an optimizer has it.
+  bool in_model = true;  // If false, only an optimizer has the parameter.
   RowMap rows{};
   bool is_frozen = false;
 };
@@ -42,7 +42,8 @@ struct Batch {
   bool counted = true;
   int tie = 0;
   std::int64_t first_part = 0;  // In the array of per-tensor sums.
-  // Among the sums that ranks join, each tensor has one place on all of them. So there may be gaps.
+  // Among the sums that ranks add up, a tensor has the same index on all ranks. So this list may
+  // have gaps, which hold kNoTensor.
   std::vector<std::int32_t> tensors;
 };
 
@@ -66,10 +67,10 @@ struct Layers {
 };
 
 struct Plan {
-  // `joins_pieces`: per-tensor sums also cover the pieces that the caller says other ranks hold,
-  // which takes the same list of them on each. Equal names get a suffix, as in "weight#2".
-  Plan(Layout its_layout, std::vector<ParameterInfo> its_parameters, int group_count,
-       bool joins_pieces, Layers its_layers = {});
+  // With `joins_pieces`, per-tensor sums also cover the shards that a `sharded_over` mapping
+  // names. All ranks must then list the same shards. Equal names get a suffix, as in "weight#2".
+  Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int group_count,
+       bool joins_pieces, Layers report_layers = {});
 
   [[nodiscard]] const ShardRole& role(std::size_t tensor) const {
     return layout.roles[parameters[tensor].sharding];
@@ -80,10 +81,12 @@ struct Plan {
   std::vector<GroupPlan> groups;
   Layers layers;
   std::vector<PartPlaces> places;
-  std::int64_t joined_parts = 0;  // These come first.
+  // The number of per-tensor sums that ranks add up. They come first in the array.
+  std::int64_t joined_parts = 0;
   std::int64_t parts = 0;
-  bool compares_pieces = false;    // Ranks must first check that they list the same pieces...
-  std::int64_t pieces_digest = 0;  // ...by this.
+  // Whether the ranks must first check, by `pieces_digest`, that they list the same shards.
+  bool compares_pieces = false;
+  std::int64_t pieces_digest = 0;
   bool parts_are_whole = true;
 };
 

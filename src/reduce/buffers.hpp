@@ -28,9 +28,9 @@ class Downloads {
     for (Buffer* buffer : buffers) {
       if (!*buffer || (buffer->device->is_host() && buffer->type != Buffer::Type::float32))
         continue;
-      auto its = std::ranges::find(by_device_, buffer->device, &FromDevice::device);
-      if (its == by_device_.end()) its = by_device_.insert(its, {buffer->device, {}, {}});
-      its->targets.push_back(buffer);
+      auto entry = std::ranges::find(by_device_, buffer->device, &FromDevice::device);
+      if (entry == by_device_.end()) entry = by_device_.insert(entry, {buffer->device, {}, {}});
+      entry->targets.push_back(buffer);
     }
     for (FromDevice& each : by_device_) {
       if (!each.device->is_capturing()) each.start();  // A graph's buffers are read after a replay.

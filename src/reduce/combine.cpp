@@ -10,7 +10,7 @@
 namespace gradclip {
 namespace {
 
-// Replaces `buffer` where this rank has to send zeros.
+// Runs the all-reduces in order. It replaces `buffer` wherever this rank has to send zeros.
 void reduce_over(const std::vector<ReduceStep>& steps, Buffer& buffer, Reduce how) {
   for (const ReduceStep& step : steps) {
     if (step.muted) buffer = buffer.device->zeros(buffer.type, buffer.size);
@@ -18,7 +18,7 @@ void reduce_over(const std::vector<ReduceStep>& steps, Buffer& buffer, Reduce ho
   }
 }
 
-// For a slice, which must stay where it is. No element is negative.
+// Does the same for a slice, whose memory cannot be replaced. No element may be negative.
 void reduce_in_place(const std::vector<ReduceStep>& steps, const Buffer& slice, Reduce how) {
   Buffer result = slice;
   if (slice.size > 0) reduce_over(steps, result, how);
@@ -34,7 +34,8 @@ bool is_unsettled(const NormTask& task) {
   return task.counted_norms() > 1 && finish(task.total(), question).unsettled;
 }
 
-// Of the arrays that follow the messages, between ranks that share parameters.
+// Returns a digest of the sizes of the arrays that follow the messages. Ranks that share parameters
+// must agree on them.
 std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span<RowTask> rows) {
   Digest digest;
   if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_pieces) {
@@ -44,7 +45,7 @@ std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span
   return digest.value();
 }
 
-// The first group whose messages lie on a device, or null.
+// Returns the first group whose messages lie on a device, or null.
 Communicator* device_group(const Layout& layout) {
   for (const auto* steps : {&layout.shards, &layout.stages}) {
     for (const ReduceStep& step : *steps) {
@@ -64,9 +65,9 @@ Header read_header(const Buffer& message) {
 
 }  // namespace
 
-// Ranks that differ in their call would go on to different collectives, and hang. The header tells,
-// but reading it from a device is a wait. So that is done once for each plan and kind of call, and
-// whether a rank does it changes nothing that it sends.
+// Ranks that differ in their arguments would go on to different collectives, and hang. The reduced
+// header shows such a difference, but reading it from a device blocks the host. So it is read once
+// for each plan and kind of call. A rank sends the same messages whether or not it reads it.
 void NormReducer::combine_first_message(NormTask& task) {
   const Layout& layout = plan_.layout;
   Communicator* group = device_group(layout);
@@ -119,7 +120,7 @@ void NormReducer::combine_stages(NormTask& task) {
   const Reduce how = reduction(task.order);
   const std::int64_t section = message_words(task.norms()) - Header::kWords;
   for (std::int64_t i = 0; i < std::ssize(layout.ties); ++i) {
-    // The copies that are not added in are still checked for NaN and inf.
+    // The replicas that are not added in are still checked for NaN and inf.
     const std::int64_t words = layout.ties[i].adds ? section : PartialNorm::kInf + 1;
     for (std::int64_t at = 0; at < section;
          at += layout.ties[i].adds ? section : PartialNorm::kWords) {
@@ -134,7 +135,11 @@ void NormReducer::combine_stages(NormTask& task) {
 void NormReducer::combine(NormTask& task) {
   if (!task.parts_only) {
     const bool first = std::exchange(first_, false) && plan_.layout.communicates();
-    first ? combine_first_message(task) : combine_message(task);
+    if (first) {
+      combine_first_message(task);
+    } else {
+      combine_message(task);
+    }
     if (device_->is_host() && !plan_.layout.has_device_group()) check(task);
     if (device_->is_host() && is_unsettled(task)) {
       task.exact = true;
@@ -161,10 +166,10 @@ void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
 
 void NormReducer::read(std::span<NormTask> norms, std::span<RowTask> rows) {
   if (device_->is_host()) return;
-  std::vector<Buffer*> away{&loss_scale_.on_device};
-  for (NormTask& task : norms) away.insert(away.end(), {&task.message, &task.parts});
-  for (RowTask& task : rows) away.push_back(&task.sums);
-  Downloads(away).wait();
+  std::vector<Buffer*> on_devices{&loss_scale_.on_device};
+  for (NormTask& task : norms) on_devices.insert(on_devices.end(), {&task.message, &task.parts});
+  for (RowTask& task : rows) on_devices.push_back(&task.sums);
+  Downloads(on_devices).wait();
   if (loss_scale_.on_device) loss_scale_ = {*loss_scale_.on_device.data<double>()};
 }
 

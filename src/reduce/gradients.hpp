@@ -20,9 +20,9 @@ struct GradientError : std::invalid_argument {
 };
 
 struct Gradients {
-  Executors reads;  // What the gradients are worth: for a Partial one, its sum.
+  Executors reads;  // They hold the gradients' values. For a Partial gradient, that is the sum.
   Executors writes;
-  Executors weights;  // Where a rule needs row norms.
+  Executors weights;  // They are present only if a rule needs row norms.
   std::vector<bool> present;
   bool has_float64 = false;
   bool has_float16 = false;
@@ -39,7 +39,7 @@ struct Gradients {
     std::int64_t length = 0;
   };
   std::map<std::int32_t, SparseRows> sparse;
-  // Makes each Partial gradient's terms such that clamping them clamps the sum.
+  // Moves each Partial gradient's sum into one term, so that clamping the terms clamps the sum.
   std::function<void()> before_clamp;
 
   void check_clampable() const {
@@ -47,7 +47,7 @@ struct Gradients {
     throw GradientError("complex gradients have no order, so they cannot be clipped by value");
   }
 
-  // Call it in a catch block.
+  // Defers the exception that is being handled. Call this in a catch block.
   void refuse() {
     if (!deferred_error) deferred_error = std::current_exception();
     reads = writes = weights = {};

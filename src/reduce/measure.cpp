@@ -30,7 +30,8 @@ Header NormReducer::own_header() const {
   return header;
 }
 
-// The buffer that an executor on `device` adds to: `target`, or one that `gather` merges into it.
+// Returns the buffer that an executor on `device` adds to. That is `target` itself, or a buffer
+// that `gather` later merges into `target`.
 Buffer NormReducer::on_device(Buffer& target, Device& device, Reduce how, std::size_t first) {
   if (&device == device_.get()) return target;
   for (const LocalResult& result : std::span(elsewhere_).subspan(first)) {
@@ -62,17 +63,19 @@ Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
       slots += task.with_parts ? std::ssize(batch.tensors) : 1;
     }
   }
-  const bool in_one = device_->runs_kernels();
+  const bool is_one_buffer = device_->runs_kernels();
   const bool compared = plan_.layout.communicates() && !device_->is_host();
-  const Buffer words = device_->new_message(device_->is_host() ? Header{} : own_header(),
-                                            in_one ? size + parts + slots * cuda::kSlotWords : size,
-                                            compared ? loss_scale_.on_device : Buffer{});
+  const Buffer words =
+      device_->new_message(device_->is_host() ? Header{} : own_header(),
+                           is_one_buffer ? size + parts + slots * cuda::kSlotWords : size,
+                           compared ? loss_scale_.on_device : Buffer{});
   task.message = words.slice(0, size);
   if (task.with_parts) {
-    task.parts = in_one ? words.slice(size, parts) : device_->zeros(Buffer::Type::float64, parts);
+    task.parts =
+        is_one_buffer ? words.slice(size, parts) : device_->zeros(Buffer::Type::float64, parts);
     task.parts.type = Buffer::Type::float64;
   }
-  return in_one ? words.slice(size + parts, slots * cuda::kSlotWords) : Buffer{};
+  return is_one_buffer ? words.slice(size + parts, slots * cuda::kSlotWords) : Buffer{};
 }
 
 void NormReducer::measure(NormTask& task) {
@@ -97,16 +100,17 @@ void NormReducer::measure(NormTask& task) {
         request.total =
             message.slice(message_words(batch.tie * task.norms() + norm), PartialNorm::kWords);
         const TensorIndices tensors = batch.tensors;
-        as_written(task.groups[i], *executor, tensors, [&](Executor& its, auto first, auto count) {
-          if (parts) request.parts = parts.slice(batch.first_part + first, count);
-          const std::int64_t needed = (parts ? count : 1) * cuda::kSlotWords;
-          request.workspace = {};
-          if (&device == device_.get() && needed <= workspace.size) {
-            request.workspace = workspace.slice(0, needed);
-            workspace = workspace.slice(needed, workspace.size - needed);
-          }
-          its.measure(tensors.subspan(first, count), request);
-        });
+        as_written(task.groups[i], *executor, tensors,
+                   [&](Executor& source, auto first, auto count) {
+                     if (parts) request.parts = parts.slice(batch.first_part + first, count);
+                     const std::int64_t needed = (parts ? count : 1) * cuda::kSlotWords;
+                     request.workspace = {};
+                     if (&device == device_.get() && needed <= workspace.size) {
+                       request.workspace = workspace.slice(0, needed);
+                       workspace = workspace.slice(needed, workspace.size - needed);
+                     }
+                     source.measure(tensors.subspan(first, count), request);
+                   });
       }
     }
   }
@@ -126,20 +130,20 @@ void NormReducer::measure(RowTask& task) {
   if (tensors.empty()) return;
   for (const auto& executor : gradients_.reads) {
     const Buffer sums = on_device(task.sums, *executor->device(), Reduce::sum, first_result);
-    as_written(task.group, *executor, tensors, [&](Executor& its, auto first, auto count) {
+    as_written(task.group, *executor, tensors, [&](Executor& source, auto first, auto count) {
       const std::int32_t last = tensors[first + count - 1];
-      its.row_squares({std::ranges::lower_bound(pieces, tensors[first], {}, &RowPiece::tensor),
-                       std::ranges::upper_bound(pieces, last, {}, &RowPiece::tensor)},
-                      sums.slice(rows, rows));
+      source.row_squares({std::ranges::lower_bound(pieces, tensors[first], {}, &RowPiece::tensor),
+                          std::ranges::upper_bound(pieces, last, {}, &RowPiece::tensor)},
+                         sums.slice(rows, rows));
     });
   }
 }
 
 void NormReducer::gather() {
   if (device_->is_host() && (loss_scale_.on_device || !elsewhere_.empty())) {
-    std::vector<Buffer*> away{&loss_scale_.on_device};
-    for (LocalResult& result : elsewhere_) away.push_back(&result.buffer);
-    Downloads(away).wait();
+    std::vector<Buffer*> on_devices{&loss_scale_.on_device};
+    for (LocalResult& result : elsewhere_) on_devices.push_back(&result.buffer);
+    Downloads(on_devices).wait();
     if (loss_scale_.on_device) loss_scale_ = {*loss_scale_.on_device.data<double>()};
   }
   for (const LocalResult& result : elsewhere_) {

@@ -25,13 +25,13 @@ class NormReducer {
   // Throws if any rank has refused, or ranks disagree. The task has been read.
   void check(const NormTask& task) const;
 
-  // Whether the ranks that share parameters have these settings. If not, the other stages hear of
-  // it.
+  // Returns whether the ranks that share parameters have the same settings. If they do not, it
+  // also tells the other pipeline stages.
   bool shards_agree(NormTask& task);
 
   // Adds up the per-tensor sums over the ranks that share each tensor.
   void join_parts(NormTask& task) const;
-  // Over all ranks that take part.
+  // Combines a buffer over all ranks that take part in the norm.
   void all_reduce(const Buffer& buffer, Reduce how) const;
 
   // For each group, the writes that measurements are to take as made.

@@ -11,13 +11,13 @@ namespace gradclip {
 // Norms of one order, which share one message.
 struct NormTask {
   double order = 2;
-  std::vector<int> groups{};    // Each has a norm of its own...
-  bool together = false;        // ...unless all go into one.
-  bool last_is_exempt = false;  // The last is only checked for NaN, inf and overflow.
-  std::vector<Scalar> peaks{};  // One a norm, where the order needs them.
-  bool with_parts = false;      // Keep each tensor's own sum; see Plan::places.
-  bool joins_parts = false;     // Over the ranks that share it.
-  bool parts_only = false;      // The message stays on this rank.
+  std::vector<int> groups{};
+  bool together = false;        // All groups go into one norm. Otherwise each has its own.
+  bool last_is_exempt = false;  // The last group is only checked for NaN, inf and overflow.
+  std::vector<Scalar> peaks{};  // Each norm's largest magnitude, if the order needs it.
+  bool with_parts = false;      // Each tensor's own sum is kept too; see Plan::places.
+  bool joins_parts = false;     // Those sums are added up over the ranks that share each tensor.
+  bool parts_only = false;      // Only those sums are wanted, so the message stays on this rank.
   bool exact = false;
 
   Buffer message{};

@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from typing import Any
 
 import torch
 from torch import Tensor, no_grad
@@ -11,10 +10,12 @@ from torch._subclasses.fake_tensor import FakeTensor
 from gradclip import _native
 from gradclip._backend import cuda_kernels, portable
 from gradclip._backend.portable import TorchExecutor, decide, widest_dtype
+from gradclip._torch import tensors as torch_tensors
 
 __all__ = ["decide", "no_grad"]
 
-_WORDS, _WIDE = 0, 1  # Of Buffer::Type.
+# The first two values of Buffer::Type. The third is float32.
+_WORDS, _WIDE = 0, 1
 
 
 def _dtype(device: torch.device, kind: int) -> torch.dtype:
@@ -31,14 +32,14 @@ def runs_kernels(device: torch.device) -> bool:
 
 
 def current_stream(device: torch.device) -> int | None:
-    """Its address, on CUDA. Fake tensors may name a card that is not there."""
+    """Returns the current CUDA stream's address, or None. Fake tensors may name an absent GPU."""
     if device.type != "cuda" or not torch.cuda.is_initialized():
         return None
     return int(torch._C._cuda_getCurrentRawStream(device.index))
 
 
 def continue_from(stream: int | None, device: torch.device, tensors: list[Tensor]) -> None:
-    """Makes the current stream wait for that earlier one, whose `tensors` it is going to read."""
+    """Makes the current stream wait for an earlier stream, whose `tensors` it is going to read."""
     current = torch.cuda.current_stream(device)
     if stream:
         current.wait_stream(torch.cuda.get_stream_from_external(stream, device))
@@ -49,23 +50,25 @@ def continue_from(stream: int | None, device: torch.device, tensors: list[Tensor
 
 
 def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device.type == "cuda" and torch_tensors.is_capturing()
 
 
 def portable_executors(
     tensors: dict[int, Tensor], writable: bool
 ) -> list[tuple[TorchExecutor, torch.device | None]]:
-    """One for each device. That is None where the host can read the results at once."""
+    """Returns an executor for each device, with that device, or with None for the host."""
     by_device: dict[torch.device, dict[int, Tensor]] = defaultdict(dict)
-    for i in sorted(tensors):
-        by_device[tensors[i].device][i] = tensors[i]
-    return [
-        (TorchExecutor(its, device, writable), None if _on_host(device, its) else device)
-        for device, its in by_device.items()
-    ]
+    for index in sorted(tensors):
+        by_device[tensors[index].device][index] = tensors[index]
+    executors = []
+    for device, on_device in by_device.items():
+        executor = TorchExecutor(on_device, device, writable)
+        executors.append((executor, None if _on_host(device, on_device) else device))
+    return executors
 
 
 def _on_host(device: torch.device, tensors: dict[int, Tensor]) -> bool:
+    """Returns whether the host can read results that are computed from these tensors."""
     return device.type == "cpu" and not any(
         isinstance(t, FakeTensor) or torch._is_functional_tensor(t) for t in tensors.values()
     )
@@ -76,6 +79,7 @@ def dense_copy(tensor: Tensor) -> Tensor:
 
 
 def over(memory: memoryview, kind: int) -> Tensor:
+    """Returns a tensor that views one of the engine's host buffers."""
     dtype = torch.int64 if kind == _WORDS else torch.float64
     if not len(memory):
         return torch.empty(0, dtype=dtype, device="cpu")
@@ -98,13 +102,13 @@ def new_message(
     header: list[int], size: int, loss_scale: Tensor | None, device: torch.device
 ) -> Tensor:
     message = portable.new_message(header, size, loss_scale, device)
-    if any(header[4:]):  # It goes to other ranks, and tells them to round as this one will.
+    if any(header[4:]):  # The message goes to other ranks, which must round as this rank will.
         message[_native.FIRST_ROUGH_WORD :: _native.NORM_WORDS].fill_(1)
     return message
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """The tensor's memory is the engine's, and may be gone when a late copy would read it."""
+    """Copies a host buffer to a device, through a staging tensor that outlives the buffer."""
     dtype = _dtype(device, _WIDE if tensor.is_floating_point() else _WORDS)
     pinned = device.type == "cuda"  # A copy from other memory makes the host wait.
     staged = torch.empty(len(tensor), dtype=dtype, device="cpu", pin_memory=pinned).copy_(tensor)
@@ -113,22 +117,28 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 def merge(into: Tensor, other: Tensor, largest: bool) -> None:
     other = other.to(into.dtype).to(into.device)
-    into.copy_(torch.maximum(into, other)) if largest else into.add_(other)
+    if largest:
+        into.copy_(torch.maximum(into, other))
+    else:
+        into.add_(other)
 
 
 class Download:
-    """Tensors on their way to the host. From CUDA they start at once, so that reading them later
-    waits for their own step alone, and not for the work queued since."""
+    """Copies tensors to the host.
+
+    On CUDA the copies start at once. Reading them later then waits only for their own step, and not
+    for work that has been queued since.
+    """
 
     def __init__(self, tensors: list[Tensor]) -> None:
-        self._event: Any = None
+        self._event: torch.Event | torch.cuda.Event | None = None
         self._tensors = tensors
         if tensors[0].is_cuda:
             self._tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
             self._event = torch.cuda.current_stream(tensors[0].device).record_event()
 
     def ready(self) -> bool:
-        """Other devices cannot say."""
+        """Returns whether `wait` would return at once. Only CUDA can tell."""
         return self._event is not None and bool(self._event.query())
 
     def wait(self) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Partial gradients: each rank holds a term, and the gradient is their sum."""
+"""Sums Partial gradients, of which each rank holds one term."""
 
 import weakref
 from collections import Counter, defaultdict
@@ -14,26 +14,28 @@ from gradclip._layout.resolved import ResolvedSharding
 from gradclip._torch.groups import Ranks
 from gradclip._torch.tensors import local_tensor
 
+# The ranks compare their numbers of Partial gradients in this many calls.
 _ANNOUNCEMENTS = 3
 _announced: "weakref.WeakKeyDictionary[Any, Counter[Any]]" = weakref.WeakKeyDictionary()
 
 
 def partial_terms(
-    local: list[Any], parameters: list[Tensor], shardings: dict[int, ResolvedSharding]
+    local: list[Tensor | None], parameters: list[Tensor], shardings: dict[int, ResolvedSharding]
 ) -> dict[int, Tensor]:
-    """A rank that has not used a parameter adds zeros, since the others may have."""
+    """Returns this rank's terms. An unused parameter gets zeros, as others may have used it."""
     terms = {}
     for i in shardings:
-        if local[i] is not None:
-            terms[i] = local[i]
+        if (grad := local[i]) is not None:
+            terms[i] = grad
         elif parameters[i].requires_grad:
             terms[i] = torch.zeros_like(local_tensor(parameters[i]))
     return terms
 
 
 def announce_partials(terms: dict[int, Tensor], plan: Plan) -> None:
-    """A rank without a gradient cannot know that it would be Partial, and would not join the sum.
+    """Checks, in the first calls, that all ranks are about to sum equally many gradients.
 
+    A rank without a gradient cannot know that it would be Partial, and would not join the sum.
     Whether this communicates follows from earlier calls over these groups, which all ranks made.
     """
     count = sum(len(plan.partial[i].partial) > len(plan.partial[i].averaged_over) for i in terms)
@@ -43,9 +45,9 @@ def announce_partials(terms: dict[int, Tensor], plan: Plan) -> None:
         return
     if not _native.agree_on_partials(plan.native, count):
         raise RuntimeError(
-            f"this rank has {count} Partial gradients, and another has not, so they cannot be "
-            "summed and none were clipped. Give a parameter that a rank has not used a Partial "
-            "gradient of zeros there"
+            f"This rank has {count} Partial gradients, and another rank has a different number. "
+            "They cannot be summed, so nothing was clipped. If a rank has not used a parameter, "
+            "give it a Partial gradient of zeros there."
         )
     calls[key] += 1
 
@@ -55,9 +57,10 @@ def sum_partials(
     terms: dict[int, Tensor],
     shardings: dict[int, ResolvedSharding],
     parameters: list[Tensor],
-    refused: bool,
+    *,
+    is_refused: bool,
 ) -> tuple[dict[int, Tensor], bool]:
-    """The sums, from one all-reduce for each set of groups; and whether any rank refused."""
+    """Returns the sums, and whether any rank has refused. It all-reduces in batches."""
     batches: dict[tuple[Ranks, ...], list[int]] = defaultdict(list)
     for i in terms:
         batches[tuple(group.ranks for group in shardings[i].partial)].append(i)
@@ -65,24 +68,25 @@ def sum_partials(
     for members in batches.values():
         # The parameters' dtypes are the same on all ranks. The gradients' need not be.
         dtype = torch.float32
-        for its_dtype in {parameters[i].dtype for i in members}:
-            dtype = torch.promote_types(dtype, its_dtype)
+        for parameter_dtype in {parameters[i].dtype for i in members}:
+            dtype = torch.promote_types(dtype, parameter_dtype)
         device = terms[members[0]].device
         sizes = [terms[i].numel() for i in members]
         # The last element counts refusals. A rank that refuses may be unable to read its terms.
-        flat = torch.full((sum(sizes) + 1,), float(refused), dtype=dtype, device=device)
-        pieces = flat.split_with_sizes([*sizes, 1])
-        views = [piece.view(terms[i].shape) for i, piece in zip(members, pieces, strict=False)]
-        if not refused:
+        flat = torch.full((sum(sizes) + 1,), float(is_refused), dtype=dtype, device=device)
+        chunks = flat.split_with_sizes([*sizes, 1])
+        views = [chunk.view(terms[i].shape) for i, chunk in zip(members, chunks, strict=False)]
+        if not is_refused:
             torch._foreach_copy_(views, [terms[i] for i in members])
         for group in shardings[members[0]].partial:
             group.all_reduce(flat)
         if flat.is_cpu and not isinstance(flat, FakeTensor):
-            refused = refused or bool(pieces[-1] != 0)
+            is_refused = is_refused or bool(chunks[-1] != 0)
         for i, view in zip(members, views, strict=True):
-            divisor = shardings[i].divisor
-            sums[i] = (view if divisor == 1 else view.div_(divisor)).to(terms[i].dtype)
-    return sums, refused
+            if shardings[i].divisor != 1:
+                view.div_(shardings[i].divisor)
+            sums[i] = view.to(terms[i].dtype)
+    return sums, is_refused
 
 
 @torch.no_grad()
@@ -92,11 +96,14 @@ def spread_sums(
     shardings: dict[int, ResolvedSharding],
     absent: list[int],
 ) -> None:
-    """Makes each term the whole sum or zero. The gradient, still Partial, keeps its value."""
-    if any(shardings[i].first_term and sums[i].any() for i in absent):
+    """Makes one rank's term the whole sum, and the others zero, which keeps their sum."""
+    if any(shardings[i].is_first_term and sums[i].any() for i in absent):
         raise RuntimeError(
-            "other ranks have a gradient that this one lacks, so it has no place for their clamped "
-            "average. Give each parameter a gradient, of zeros if need be, or clip by norm"
+            "Other ranks have a gradient that this one lacks, so this rank has no tensor for their "
+            "clamped average. Give each parameter a gradient, of zeros if need be, or clip by norm."
         )
     for i, term in terms.items():
-        term.copy_(sums[i]) if shardings[i].first_term else term.zero_()
+        if shardings[i].is_first_term:
+            term.copy_(sums[i])
+        else:
+            term.zero_()

@@ -1,6 +1,9 @@
-"""The flow for each of the four functions: find, plan, and run the engine without state."""
+"""Runs each of the four functions: it finds the gradients, gets their plan, and calls the engine.
 
-import functools
+An `error` argument is what the caller has found wrong with its own arguments. It is raised only
+after the collectives, so that the other ranks do not wait for this one.
+"""
+
 import math
 from dataclasses import replace
 from typing import Any
@@ -12,20 +15,14 @@ from gradclip import _native
 from gradclip._backend.gradients import hold_gradients
 from gradclip._backend.portable import factor_for_norm
 from gradclip._clip.check import GIVEN_NORM, watch
-from gradclip._layout.plan import Plan, PlanCache, plan_without_groups
+from gradclip._layout.plan import Plan, PlanCache
 from gradclip._layout.sharding import LOCAL, ShardingOptions
-from gradclip._torch.groups import on_own_gpu
-from gradclip._torch.parameters import ParamsAndGrads, are_modules, find, is_dtensor
+from gradclip._torch.parameters import ParamsAndGrads, find, on_own_gpu
 from gradclip._torch.stages import unstaged
-from gradclip._torch.tensors import norm_tensor
+from gradclip._torch.tensors import is_dtensor, norm_tensor
 
 _NO_NORM: frozenset[float] = frozenset()
 _plans = PlanCache(8)
-
-
-def _plan(items: list[Any], found: ParamsAndGrads, options: ShardingOptions) -> Plan:
-    names_from = items if options.names_groups and are_modules(items) else None
-    return _plans.get(found, options, functools.partial(plan_without_groups, items), names_from)
 
 
 def clip_norm(
@@ -33,28 +30,28 @@ def clip_norm(
     attribute: str | None,
     options: ShardingOptions,
     order: float,
+    *,
     max_norm: float = math.inf,
     eps: float = 0.0,
     float64: bool = False,
     error_if_nonfinite: bool = False,
     error: Exception | None = None,
 ) -> Tensor:
-    """`error` is about the arguments. It is raised once the other ranks know."""
-    items, stages = unstaged(items)
-    options = options.with_stages(stages)
+    """Returns the global norm, and clips by it unless `max_norm` is infinite."""
+    items, stage_group = unstaged(items)
+    options = options.with_stages(stage_group)
     found = find(items, attribute)
-    plan = _plan(items, found, options)
+    plan = _plans.get(items, found, options)
     clips = max_norm < math.inf
     check = watch(found, plan, options, clips)
-    norm: Any = math.nan
+    norm: float | Tensor = math.nan
     try:
         with on_own_gpu(found):
             if check is not None and error is None:
                 error = check.objection(items)
-            gradients = hold_gradients(
-                found, plan, frozenset((order,)), writable=clips, error=error
-            )
-            norm, float64, written = _native.clip_by_norm(
+            orders = frozenset((order,))
+            gradients = hold_gradients(found, plan, orders, writable=clips, error=error)
+            norm, float64, has_written = _native.clip_by_norm(
                 gradients.native, order, max_norm, eps, float64, error_if_nonfinite
             )
     finally:
@@ -62,29 +59,32 @@ def clip_norm(
             check.finish(float(norm), hash((max_norm, eps) if clips else ()))
             if math.isnan(norm):
                 check.raise_others_objection()
-    if written:
+    if has_written:
         gradients.written()
-    device = found.device
-    result: Tensor = (
-        norm_tensor(norm, device, float64=float64)
-        if type(norm) is float
-        else norm.reshape(()).to(device)
-    )
-    if error_if_nonfinite and not (norm if float64 else torch.tensor(norm).float()) < math.inf:
+
+    if isinstance(norm, Tensor):
+        return norm.reshape(()).to(found.device)
+    if error_if_nonfinite and not _is_finite(norm, float64=float64):  # The host has then decided.
         raise RuntimeError(
             f"The total norm of order {order} for gradients from `parameters` is non-finite, so it "
             "cannot be clipped. Set `error_if_nonfinite=False` to scale the gradients by it anyway."
         )
-    return result
+    return norm_tensor(norm, found.device, float64=float64)
 
 
-def scale(items: list[Any], attribute: str | None, factor: float | Tensor) -> None:
-    found = find(items, attribute)
-    _scale(found, _plan(items, found, LOCAL), factor)
+def _is_finite(norm: float, *, float64: bool) -> bool:
+    """Returns whether the norm is finite in the dtype in which the caller gets it."""
+    return math.isfinite(norm_tensor(norm, torch.device("cpu"), float64=float64))
+
+
+def scale(tensors: list[Tensor], factor: float) -> None:
+    """Multiplies the tensors by a factor, with the rounding of a clip."""
+    found = find(tensors, None)
+    _scale(found, _plans.get(tensors, found, LOCAL), factor)
 
 
 def _scale(found: ParamsAndGrads, plan: Plan, factor: float | Tensor) -> None:
-    """A tensor is a pair, as the portable path gives it."""
+    """A factor that is a tensor must be the pair of numbers that `factor_for_norm` gives."""
     gradients = hold_gradients(found, plan, _NO_NORM, writable=True)
     _native.scale_all(gradients.native, factor)
     if isinstance(factor, Tensor) or factor != 1:
@@ -95,28 +95,32 @@ def clip_with_norm(
     items: list[Any],
     attribute: str | None,
     options: ShardingOptions,
-    norm: Any,
+    norm: float | Tensor,
     max_norm: float,
     eps: float,
 ) -> None:
+    """Clips by a norm that the caller has taken."""
     items, _ = unstaged(items)
     if is_dtensor(norm):
         norm = norm.full_tensor()
-    if isinstance(norm, Tensor) and norm.numel() != 1:
-        raise ValueError(f"total_norm must be one number, but has shape {tuple(norm.shape)}")
-    on_device = isinstance(norm, Tensor) and not (norm.is_cpu and type(norm) is Tensor)
-    if not on_device and float(norm) < 0:
-        raise ValueError(f"total_norm cannot be negative, but it is {float(norm)}")
+    if isinstance(norm, Tensor):
+        if norm.numel() != 1:
+            raise ValueError(f"total_norm must be one number, but has shape {tuple(norm.shape)}.")
+        if norm.is_cpu and type(norm) is Tensor:
+            norm = float(norm)
+    if not isinstance(norm, Tensor) and float(norm) < 0:
+        raise ValueError(f"total_norm cannot be negative, but it is {float(norm)}.")
     if max_norm == math.inf:
         return
+
     found = find(items, attribute)
-    plan = _plan(items, found, LOCAL)
+    plan = _plans.get(items, found, LOCAL)
     # Whatever the layout is, the norm must be the same on all ranks that train together.
     if check := watch(found, plan, options, clips=True, owner=GIVEN_NORM):
         if error := check.objection(items):
             raise error
         check.finish(float(norm), hash((max_norm, eps)))
-    if on_device:
+    if isinstance(norm, Tensor):
         _scale(found, plan, factor_for_norm(norm.detach(), max_norm, eps))
     else:
         _scale(found, plan, _native.clip_factor(float(norm), max_norm, eps))
@@ -129,19 +133,18 @@ def clip_value(
     limit: float,
     error: Exception | None = None,
 ) -> None:
-    """Of the whole layout, only Partial placements matter here."""
+    """Clamps each element. Of the layout, only Partial gradients matter here."""
     items, _ = unstaged(items)
     found = find(items, attribute)
-    is_described = options.layout is not None or options.averaged_over is not None
-    if (
-        options.scope == "local"
-        or not found.distributed
-        or (found.tensors.plain and not is_described)
-    ):
-        plan = _plan(items, found, LOCAL)
-    else:  # As for a pipeline stage, whose parameters may lie on other stages' meshes.
-        staged = replace(options, sharded_over=options.mappings + [()], replicated_over=None)
-        plan = _plan(items, found, staged)
+    may_be_partial = (
+        not found.plain or options.layout is not None or options.averaged_over is not None
+    )
+    if found.distributed and options.scope != "local" and may_be_partial:
+        # An empty list of stages allows parameters that lie on other stages' meshes.
+        options = replace(options, sharded_over=[*options.mappings, ()], replicated_over=None)
+    else:
+        options = LOCAL
+    plan = _plans.get(items, found, options)
     with on_own_gpu(found):
         gradients = hold_gradients(found, plan, _NO_NORM, writable=True, error=error)
     _native.clamp_all(gradients.native, limit)

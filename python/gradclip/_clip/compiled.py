@@ -1,4 +1,4 @@
-"""The functions under torch.compile: each is one opaque operator that runs the eager flow."""
+"""The functions under torch.compile: each is one opaque operator that runs the eager code."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from gradclip._clip import calls
 from gradclip._layout.sharding import LOCAL, ShardingOptions
 from gradclip._rules.arguments import checked_limit
-from gradclip._torch.parameters import is_dtensor
 from gradclip._torch.stages import is_schedule_or_stage
+from gradclip._torch.tensors import is_dtensor
 
 
 def traced_gradients(
-    parameters: Any, options: ShardingOptions, attribute: str | None
+    parameters: list[Any], options: ShardingOptions, attribute: str | None
 ) -> list[Tensor] | None:
-    """The gradients, if the call is being compiled and is local. Otherwise None.
+    """Returns the gradients if torch.compile is tracing a local call, and otherwise None.
 
-    `parameters` is a list. With no attribute, tensors in it are themselves the gradients.
+    With no `attribute`, the tensors in `parameters` are themselves the gradients.
     """
     if not torch.compiler.is_compiling() or options.names_groups:
         return None
@@ -30,8 +30,7 @@ def traced_gradients(
     grads = []
     for parameter in dict.fromkeys(parameters):
         grad = getattr(parameter, attribute, None) if attribute else parameter
-        spread = is_dtensor(parameter) or is_dtensor(grad)
-        if spread or hasattr(parameter, "_fsdp_flattened"):
+        if is_dtensor(parameter) or is_dtensor(grad) or hasattr(parameter, "_fsdp_flattened"):
             return None
         if grad is not None:
             grads.append(grad.detach())
@@ -39,8 +38,11 @@ def traced_gradients(
 
 
 def traced_limit(limit: float | Tensor) -> tuple[float, Tensor | None]:
-    """An operator's two arguments for a limit. A number is part of the graph; so a limit that has
-    changed since the first call goes as a tensor."""
+    """Returns a limit as the operators take it: a number, and a tensor that overrides the number.
+
+    A number becomes part of the graph. So a limit that has changed since the first call is passed
+    as a tensor, and does not make each call compile again.
+    """
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
     if isinstance(limit, Tensor):
@@ -50,18 +52,21 @@ def traced_limit(limit: float | Tensor) -> tuple[float, Tensor | None]:
     return 0.0, torch.ones((), dtype=torch.float64, device="cpu") * limit
 
 
-def _limit(number: float, tensor: Tensor | None, name: str) -> float:
+def _checked_limit(number: float, tensor: Tensor | None, name: str) -> float:
     return checked_limit(number if tensor is None else tensor, name)
 
 
 def _distinct(grads: list[Tensor]) -> list[Tensor]:
-    """Two parameters with one gradient count twice, so each gets an object of its own."""
-    return [grad.detach() for grad in grads] if len(set(map(id, grads))) < len(grads) else grads
+    """Makes the gradients distinct objects, so that one that two parameters share counts twice."""
+    if len(set(map(id, grads))) == len(grads):
+        return grads
+    return [grad.detach() for grad in grads]
 
 
-def _norm_like(grads: list[Tensor], float64: bool) -> Tensor:
-    wide = float64 or any(grad.dtype in (torch.float64, torch.complex128) for grad in grads)
-    return grads[0].new_empty((), dtype=torch.float64 if wide else torch.float32)
+def _empty_norm(grads: list[Tensor], *, float64: bool) -> Tensor:
+    if float64 or any(grad.dtype in (torch.float64, torch.complex128) for grad in grads):
+        return grads[0].new_empty((), dtype=torch.float64)
+    return grads[0].new_empty((), dtype=torch.float32)
 
 
 @torch.library.custom_op("gradclip::total_norm", mutates_args=())
@@ -81,9 +86,17 @@ def clip_norm(
     strict: bool,
     local: bool,
 ) -> Tensor:
-    max_norm = _limit(limit, tensor, "max_norm")
+    max_norm = _checked_limit(limit, tensor, "max_norm")
     options = LOCAL if local else ShardingOptions()
-    return calls.clip_norm(_distinct(grads), None, options, order, max_norm, eps, False, strict)
+    return calls.clip_norm(
+        _distinct(grads),
+        None,
+        options,
+        order,
+        max_norm=max_norm,
+        eps=eps,
+        error_if_nonfinite=strict,
+    )
 
 
 @torch.library.custom_op("gradclip::clip_with_norm", mutates_args=("grads",))
@@ -91,13 +104,13 @@ def clip_with_norm(
     grads: list[Tensor], limit: float, tensor: Tensor | None, norm: Tensor, eps: float, local: bool
 ) -> None:
     options = LOCAL if local else ShardingOptions()
-    calls.clip_with_norm(grads, None, options, norm, _limit(limit, tensor, "max_norm"), eps)
+    calls.clip_with_norm(grads, None, options, norm, _checked_limit(limit, tensor, "max_norm"), eps)
 
 
 @torch.library.custom_op("gradclip::clip_value", mutates_args=("grads",))
 def clip_value(grads: list[Tensor], limit: float, tensor: Tensor | None) -> None:
-    calls.clip_value(grads, None, LOCAL, _limit(limit, tensor, "clip_value"))
+    calls.clip_value(grads, None, LOCAL, _checked_limit(limit, tensor, "clip_value"))
 
 
-total_norm.register_fake(lambda grads, order, float64, strict: _norm_like(grads, float64))
-clip_norm.register_fake(lambda grads, *settings: _norm_like(grads, False))
+total_norm.register_fake(lambda grads, order, float64, strict: _empty_norm(grads, float64=float64))
+clip_norm.register_fake(lambda grads, *settings: _empty_norm(grads, float64=False))

@@ -1,4 +1,4 @@
-"""The four functions of torch.nn.utils, with the same signatures."""
+"""The four functions of torch.nn.utils, with the same signatures, and `scale_gradients_`."""
 
 import math
 from collections.abc import Iterable
@@ -20,13 +20,21 @@ from gradclip._rules.arguments import checked_eps, checked_limit, checked_order
 from gradclip._torch.compiler import never_traced
 from gradclip._torch.parameters import Parameters, as_list, is_distributed
 
-_total_norm = never_traced(calls.clip_norm)
-_clip_with_norm = never_traced(calls.clip_with_norm)
+# Each function has two paths. While torch.compile traces a local call, the call becomes one
+# operator of `compiled`. Every other call runs `calls` eagerly, as a graph break.
+_eager_clip_norm = never_traced(calls.clip_norm)
+_eager_clip_with_norm = never_traced(calls.clip_with_norm)
 
 
-def _items(parameters: Any, warn_at: int = 0) -> list[Any]:
-    """None is refused as any other item that is no tensor: once the other ranks know."""
-    return [None] if parameters is None and is_distributed() else as_list(parameters, warn_at)
+def _as_items(parameters: Parameters | None, warn_at: int = 0) -> list[Any]:
+    """Converts `parameters` to a list.
+
+    In a distributed run None becomes ``[None]``, so that the TypeError comes after the all-reduce
+    and the other ranks do not hang.
+    """
+    if parameters is None and is_distributed():
+        return [None]
+    return as_list(parameters, warn_at)
 
 
 def clip_grad_norm_(
@@ -46,52 +54,66 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Multiplies the gradients by ``min(1, max_norm / (norm + eps))``, and returns the norm.
 
-    The norm is that of all gradient elements on all ranks, as a plain 0-dim tensor. For orders 1,
-    2 and ±inf it is correctly rounded. A call that raises has written nothing.
+    The norm covers all gradient elements on all ranks, and counts each element once. For the
+    orders 1, 2 and ±inf it is correctly rounded. A call that raises has written nothing.
 
     Args:
         parameters: A module, a parameter, a PipelineStage, an iterable of one of these kinds, or a
             pipeline schedule.
-        max_norm: The limit. 0 zeroes the gradients, and inf only measures.
-        norm_type: The order of the norm; may be ``"inf"`` or ``"-inf"``.
+        max_norm: The limit. A limit of 0 zeroes the gradients, and inf only measures them.
+        norm_type: The order of the norm. It may be ``"inf"`` or ``"-inf"``.
         error_if_nonfinite: Raise RuntimeError if the norm is NaN or infinite.
-        foreach: Has no effect; every call is batched.
-        eps: Added to the norm before dividing.
-        sharded_over: Ranks that hold different gradients, beyond what DTensor and FSDP say. For
-            pipeline stages, a process group or a mesh. For tensors that you shard by hand, a
-            mapping to a group from a parameter, a module, or a pattern for parameters' names. Or a
-            sequence of these.
-        replicated_over: Such a mapping, to a group whose copies of a parameter count once.
-        averaged_over: Ranks over which the gradients are still to be averaged.
-        scope: The ranks that train together: ``"global"`` for all, or a group. ``"local"`` clips
-            this rank's shards by their own norm, with no collective.
-        layout: A function from a parameter to its `Sharding`, or to None.
+        foreach: This has no effect, because every call is batched.
+        eps: A number that is added to the norm before dividing.
+        sharded_over: The ranks that hold different gradients, beyond what DTensor and FSDP say. For
+            pipeline stages, pass a process group or a mesh. For tensors that you shard by hand,
+            pass a mapping to a group from a parameter, a module, or a pattern for parameters'
+            names. It may also be a sequence of these.
+        replicated_over: Such a mapping, for parameters that are replicated within a group of
+            `sharded_over`, as tied embeddings are. Their gradients count once.
+        averaged_over: The ranks over which the gradients have yet to be averaged.
+        scope: The ranks that train together: ``"global"`` for all, or a process group. With
+            ``"local"``, this rank clips its gradients by their own norm, and runs no collective.
+        layout: A function that gives a parameter's `Sharding`, or None.
         grad_attr: The attribute of a parameter that holds its gradient.
 
+    Returns:
+        The norm before clipping, as a plain 0-dim tensor that is equal on all ranks. It is float32,
+        unless the call is local and a gradient is float64.
+
     Raises:
-        ValueError: For a negative or NaN limit, or groups that contradict each other.
-        TypeError: For something that is no tensor, or a gradient that is not floating-point.
-        RuntimeError: For gradients that overlap, have been freed, or contradict the layout; if
-            ranks differ in their arguments; and on the other ranks, when one rank raises.
+        ValueError: The limit is negative or NaN, or the groups contradict each other.
+        TypeError: An item is not a tensor, or a gradient is not floating-point.
+        RuntimeError: The gradients overlap, have been freed, or contradict the layout; the ranks
+            differ in their arguments; or another rank has raised an error.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> model(torch.ones(3)).backward()
+        >>> gradclip.clip_grad_norm_(model, 1.0)
+        tensor(2.)
+        >>> model.bias.grad
+        tensor([0.5000])
     """
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
-    items = _items(parameters, warn_at=4)
+    items = _as_items(parameters, warn_at=4)
     grads = compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        return _clip_norm(items, grad_attr, options, max_norm, norm_type, eps, error_if_nonfinite)
+        return _check_and_clip_norm(
+            items, grad_attr, options, max_norm, norm_type, eps, error_if_nonfinite
+        )
     if not grads:
         return torch.zeros((), dtype=torch.float32)
-    limit, tensor = compiled.traced_limit(max_norm)
+    limit, limit_tensor = compiled.traced_limit(max_norm)
     order, eps = checked_order(norm_type), checked_eps(eps)
-    is_local = scope == "local"
     norm: Tensor = compiled.clip_norm(
-        grads, limit, tensor, order, eps, error_if_nonfinite, is_local
+        grads, limit, limit_tensor, order, eps, strict=error_if_nonfinite, local=scope == "local"
     )
     return norm
 
 
 @never_traced
-def _clip_norm(
+def _check_and_clip_norm(
     items: list[Any],
     grad_attr: str,
     options: ShardingOptions,
@@ -100,14 +122,20 @@ def _clip_norm(
     eps: float,
     error_if_nonfinite: bool,
 ) -> Tensor:
-    order, error = 2.0, None
+    order = 2.0
     try:
         order = checked_order(norm_type)
         limit, eps = checked_limit(max_norm, "max_norm"), checked_eps(eps)
-    except (TypeError, ValueError) as bad:  # The other ranks must hear of it.
-        limit, eps, error = math.inf, 0.0, bad
+    except (TypeError, ValueError) as error:  # The other ranks must hear of it.
+        return calls.clip_norm(items, grad_attr, options, order, error=error)
     return calls.clip_norm(
-        items, grad_attr, options, order, limit, eps, False, error_if_nonfinite, error
+        items,
+        grad_attr,
+        options,
+        order,
+        max_norm=limit,
+        eps=eps,
+        error_if_nonfinite=error_if_nonfinite,
     )
 
 
@@ -125,31 +153,58 @@ def get_total_norm(
     layout: Layout | None = None,
     grad_attr: str | None = None,
 ) -> Tensor:
-    """Returns the norm of some tensors, or of a module's gradients.
-
-    Arguments and errors are as in `clip_grad_norm_`, and:
+    """Returns the norm of some tensors, or of a module's gradients. It writes nothing.
 
     Args:
-        dtype: The result's dtype. float64 also gives float64's precision, in a local call.
-        grad_attr: If given, `tensors` are parameters, and this attribute holds their gradients.
+        tensors: A tensor or an iterable of tensors. For modules, pipeline stages or a schedule, the
+            norm is that of their gradients.
+        norm_type: The order of the norm. It may be ``"inf"`` or ``"-inf"``.
+        error_if_nonfinite: Raise RuntimeError if the norm is NaN or infinite.
+        foreach: This has no effect, because every call is batched.
+        dtype: The result's dtype. In a local call, float64 also gives float64's precision.
+        sharded_over: The ranks that hold different tensors. See `clip_grad_norm_`.
+        replicated_over: The tensors that are replicated among those ranks. See `clip_grad_norm_`.
+        averaged_over: The ranks over which the tensors have yet to be averaged.
+        scope: The ranks that train together: ``"global"``, ``"local"``, or a process group.
+        layout: A function that gives a tensor's `Sharding`, or None.
+        grad_attr: If this is given, `tensors` are parameters, and it names their gradients.
+
+    Returns:
+        The norm over all ranks, as a plain 0-dim tensor.
+
+    Raises:
+        ValueError: The order is NaN, or the groups contradict each other.
+        TypeError: An item is not a floating-point tensor, or `dtype` is not floating-point.
+        RuntimeError: The tensors have been freed or contradict the layout; the ranks differ in
+            their arguments; or another rank has raised an error.
+
+    Example:
+        >>> gradclip.get_total_norm([torch.tensor([3.0]), torch.tensor([4.0])])
+        tensor(5.)
     """
     order, error = 2.0, None
     try:
         order = checked_order(norm_type)
         if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"dtype must be a floating-point dtype, but it is {dtype}")
-    except (TypeError, ValueError) as bad:
-        error = bad
+            raise TypeError(f"dtype must be a floating-point dtype, but it is {dtype}.")
+    except (TypeError, ValueError) as bad_argument:  # The other ranks must hear of it.
+        error = bad_argument
     float64 = dtype == torch.float64
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
-    items = _items(tensors)
+    items = _as_items(tensors)
     grads = None if error else compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        norm = _total_norm(
-            items, grad_attr, options, order, math.inf, 0.0, float64, error_if_nonfinite, error
+        norm = _eager_clip_norm(
+            items,
+            grad_attr,
+            options,
+            order,
+            float64=float64,
+            error_if_nonfinite=error_if_nonfinite,
+            error=error,
         )
     elif grads:
-        norm = compiled.total_norm(grads, order, float64, error_if_nonfinite)
+        norm = compiled.total_norm(grads, order, float64=float64, strict=error_if_nonfinite)
     else:
         norm = torch.zeros((), dtype=torch.float32)
     return norm if dtype is None else norm.to(dtype)
@@ -169,11 +224,37 @@ def clip_grads_with_norm_(
     layout: Layout | None = None,
     grad_attr: str = "grad",
 ) -> None:
-    """Multiplies the gradients by ``min(1, max_norm / (total_norm + eps))``.
+    """Multiplies the gradients in place by ``min(1, max_norm / (total_norm + eps))``.
 
-    Arguments and errors are as in `clip_grad_norm_`. It runs no collective: every layout is scaled
-    alike, and the layout keywords are accepted so that one set serves all calls. Ranks within the
-    `scope` must pass the same norm.
+    Every shard is scaled alike, so this runs no collective. It accepts the layout keywords so that
+    one set of them serves all four functions.
+
+    Args:
+        parameters: Anything that `clip_grad_norm_` takes.
+        max_norm: The limit.
+        total_norm: The gradients' norm, such as the result of `get_total_norm`.
+        foreach: This has no effect, because every call is batched.
+        eps: A number that is added to the norm before dividing.
+        sharded_over: This has no effect on the result.
+        replicated_over: This has no effect on the result.
+        averaged_over: This has no effect on the result.
+        scope: The ranks that train together. They must all pass the same norm.
+        layout: This has no effect on the result.
+        grad_attr: The attribute of a parameter that holds its gradient.
+
+    Raises:
+        ValueError: The limit is negative or NaN, or the norm is negative or not one number.
+        TypeError: An item is not a tensor, or a gradient is not floating-point.
+        RuntimeError: The gradients overlap or have been freed, or ranks that train together pass
+            different norms in step after step.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> model(torch.ones(3)).backward()
+        >>> norm = gradclip.get_total_norm(model)
+        >>> gradclip.clip_grads_with_norm_(model, 1.0, norm)
+        >>> model.bias.grad
+        tensor([0.5000])
     """
     eps = checked_eps(eps)
     items = as_list(parameters)
@@ -181,12 +262,11 @@ def clip_grads_with_norm_(
     grads = compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
         limit = checked_limit(max_norm, "max_norm")
-        _clip_with_norm(items, grad_attr, options, total_norm, limit, eps)
+        _eager_clip_with_norm(items, grad_attr, options, total_norm, limit, eps)
     elif grads:
+        limit, limit_tensor = compiled.traced_limit(max_norm)
         norm = torch.as_tensor(total_norm).detach()
-        compiled.clip_with_norm(
-            grads, *compiled.traced_limit(max_norm), norm, eps, scope == "local"
-        )
+        compiled.clip_with_norm(grads, limit, limit_tensor, norm, eps, local=scope == "local")
 
 
 def clip_grad_value_(
@@ -201,39 +281,76 @@ def clip_grad_value_(
     layout: Layout | None = None,
     grad_attr: str = "grad",
 ) -> None:
-    """Clamps each gradient element to ``[-clip_value, clip_value]``. NaN stays NaN.
+    """Clamps each gradient element in place to ``[-clip_value, clip_value]``. NaN stays NaN.
 
-    Arguments and errors are as in `clip_grad_norm_`; complex gradients raise RuntimeError. It
-    communicates only to sum Partial gradients first, which ``scope="local"`` turns off.
+    It communicates only if gradients must be summed over ranks first, as Partial ones must.
+
+    Args:
+        parameters: Anything that `clip_grad_norm_` takes.
+        clip_value: The largest magnitude that an element may keep.
+        foreach: This has no effect, because every call is batched.
+        sharded_over: The ranks that hold different gradients. See `clip_grad_norm_`.
+        replicated_over: This has no effect on the result.
+        averaged_over: The ranks over which the gradients have yet to be averaged.
+        scope: With ``"local"``, this rank clamps its own terms, and runs no collective.
+        layout: A function that gives a parameter's `Sharding`, or None.
+        grad_attr: The attribute of a parameter that holds its gradient.
+
+    Raises:
+        ValueError: The limit is negative or NaN.
+        TypeError: An item is not a tensor, or a gradient is not floating-point.
+        RuntimeError: The gradients are complex, overlap, or have been freed.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> model(torch.tensor([-4.0, 0.5, 4.0])).backward()
+        >>> gradclip.clip_grad_value_(model, 1.0)
+        >>> model.weight.grad
+        tensor([[-1.0000,  0.5000,  1.0000]])
     """
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     items = as_list(parameters)
     grads = compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        _clip_value(items, grad_attr, options, clip_value)
+        _check_and_clip_value(items, grad_attr, options, clip_value)
     elif grads:
         compiled.clip_value(grads, *compiled.traced_limit(clip_value))
 
 
 @never_traced
-def _clip_value(
+def _check_and_clip_value(
     items: list[Any], grad_attr: str, options: ShardingOptions, clip_value: float
 ) -> None:
     error = None
     try:
         limit = checked_limit(clip_value, "clip_value")
-    except (TypeError, ValueError) as bad:  # The other ranks must hear of it.
-        limit, error = math.inf, bad
+    except (TypeError, ValueError) as bad_argument:  # The other ranks must hear of it.
+        limit, error = math.inf, bad_argument
     calls.clip_value(items, grad_attr, options, limit, error)
 
 
 @never_traced
 def scale_gradients_(tensors: Iterable[Tensor | None], factor: float) -> None:
-    """Multiplies tensors in place as a clip does, by the factor from `PendingClip.hand_off`.
+    """Multiplies tensors in place by a factor, with the same rounding as a clip.
 
-    Half types are multiplied in float32. Entries that are None are passed over. Errors are those
-    of `clip_grad_norm_`.
+    It is meant for the factor that `PendingClip.hand_off` returns. Half types are multiplied in
+    float32.
+
+    Args:
+        tensors: The gradients themselves, and not their parameters. None entries are ignored.
+        factor: The factor. With 1, nothing is written.
+
+    Raises:
+        ValueError: The factor is negative or NaN.
+        TypeError: An item is not a floating-point tensor.
+        RuntimeError: The tensors overlap, or have been freed.
+
+    Example:
+        >>> gradients = [torch.tensor([3.0, 4.0]), None]
+        >>> gradclip.scale_gradients_(gradients, 0.5)
+        >>> gradients[0]
+        tensor([1.5000, 2.0000])
     """
     if factor != 1:
-        items = [tensor for tensor in as_list(tensors) if tensor is not None]
-        calls.scale(items, None, checked_limit(factor, "factor"))
+        present = [tensor for tensor in as_list(tensors) if tensor is not None]
+        calls.scale(present, checked_limit(factor, "factor"))

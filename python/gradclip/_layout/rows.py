@@ -1,4 +1,4 @@
-"""Where this rank's weights and gradients lie among their parameter's rows."""
+"""Works out which rows of a parameter this rank's weight and gradient cover, for AGC."""
 
 import math
 from typing import Any
@@ -9,10 +9,9 @@ from gradclip._layout.layouts import dtensor_layout
 from gradclip._layout.resolved import ResolvedShardings
 from gradclip._native import RowBlock, RowMap
 from gradclip._torch.names import NamedParameter
-from gradclip._torch.parameters import is_dtensor
-from gradclip._torch.tensors import local_tensor
+from gradclip._torch.tensors import is_dtensor, local_tensor
 
-_ONE = RowBlock(0, 1)
+_ONE_ROW = RowBlock(0, 1)
 
 
 def row_map(
@@ -20,55 +19,71 @@ def row_map(
     weight: Tensor,
     grad: Tensor | None,
     shardings: ResolvedShardings,
-    place: int,
+    kind: int,
 ) -> RowMap:
-    """`place` is the gradient's in `shardings`. Raises ValueError if the rows are not known."""
-    sharding, shape = shardings.kinds[place], named.shape
-    unknown_cut = sharding.sharded_over and not sharding.whole
-    described = is_dtensor(weight) or is_dtensor(grad) or named.run is not None
-    if unknown_cut or (sharding.mesh_shards and not described) or weight.is_sparse:
+    """Returns the rows of one parameter. `kind` is the gradient's index in `shardings.kinds`.
+
+    Raises:
+        ValueError: Nothing says which rows this rank holds.
+    """
+    sharding = shardings.kinds[kind]
+    is_sharded_by_hand = bool(sharding.sharded_over) and not sharding.whole
+    has_offsets = is_dtensor(weight) or is_dtensor(grad) or named.run is not None
+    if is_sharded_by_hand or (sharding.mesh_shards and not has_offsets) or weight.is_sparse:
         raise ValueError(
-            f"AGC cannot tell the rows of {named.name!r}: it is sparse, or a sharded_over= mapping "
-            "or a layout does not say how it is cut"
+            f"AGC cannot tell the rows of {named.name!r}. The weight is sparse, or a sharded_over= "
+            "mapping or a layout does not say along which dimension it is sharded."
         )
-    shared = bool(sharding.mesh_shards)
     if named.run is not None:
-        if len(shape) < 2:
-            return RowMap(1, shared, _ONE, _ONE, place)
-        start, size = named.run
-        length = max(math.prod(shape[1:]), 1)
-        first_row = 0 if named.spec is None or not shared else _shape_and_offset(named.spec)[1][0]
-        block = RowBlock(first_row * length + start, size, length)
-        return RowMap(named.whole_shape[0], shared, block, block, place)
-    grad = weight if grad is None else grad
-    weight_cuts, grad_cuts = _cuts(weight), _cuts(grad)
-    weight_place = shardings.place_of([dtensor_layout(weight)])
-    if len(shape) < 2:
-        return RowMap(1, bool(weight_cuts or grad_cuts), _ONE, _ONE, weight_place)
-    if weight_cuts == grad_cuts and all(cut.dim == 0 for _, cut in weight_cuts):
-        rows = len(local_tensor(weight))
-        return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_place)
-    return RowMap(
-        shape[0], True, _block(grad, named.name), _block(weight, named.name), weight_place
-    )
+        return _fsdp1_row_map(named, named.run, kind, is_sharded=bool(sharding.mesh_shards))
+
+    if grad is None:
+        grad = weight
+    weight_shards, grad_shards = _shard_placements(weight), _shard_placements(grad)
+    weight_kind = shardings.index_of([dtensor_layout(weight)])
+    if len(named.shape) < 2:
+        return RowMap(1, bool(weight_shards or grad_shards), _ONE_ROW, _ONE_ROW, weight_kind)
+    if weight_shards == grad_shards and all(shard.dim == 0 for _, shard in weight_shards):
+        rows = len(local_tensor(weight))  # This rank has whole rows, and needs no other rank.
+        return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_kind)
+    grad_rows, weight_rows = _local_rows(grad, named.name), _local_rows(weight, named.name)
+    return RowMap(named.shape[0], True, grad_rows, weight_rows, weight_kind)
 
 
-def _cuts(tensor: Any) -> list[tuple[int, Any]]:
-    """The mesh's dimensions that cut the tensor, each with its placement."""
+def _fsdp1_row_map(
+    named: NamedParameter, run: tuple[int, int], kind: int, *, is_sharded: bool
+) -> RowMap:
+    if len(named.shape) < 2:
+        return RowMap(1, is_sharded, _ONE_ROW, _ONE_ROW, kind)
+    start, size = run
+    row_length = max(math.prod(named.shape[1:]), 1)
+    if named.spec is not None and is_sharded:
+        _, offset = _shape_and_offset(named.spec)
+        start += offset[0] * row_length
+    block = RowBlock(start, size, row_length)
+    return RowMap(named.whole_shape[0], is_sharded, block, block, kind)
+
+
+def _shard_placements(tensor: Tensor) -> list[tuple[int, Any]]:
+    """Returns the mesh dimensions that shard the tensor, each with its placement."""
     if not is_dtensor(tensor):
         return []
-    placed = enumerate(tensor._spec.placements)
-    return [(dim, p) for dim, p in placed if hasattr(p, "dim") and tensor._spec.mesh.size(dim) > 1]
+    return [
+        (dim, placement)
+        for dim, placement in enumerate(tensor._spec.placements)
+        if hasattr(placement, "dim") and tensor._spec.mesh.size(dim) > 1
+    ]
 
 
-def _block(tensor: Any, name: str) -> RowBlock:
+def _local_rows(tensor: Tensor, name: str) -> RowBlock:
     if not is_dtensor(tensor):
         return RowBlock(0, len(tensor))
-    across_rows = [cut for _, cut in _cuts(tensor) if cut.dim == 0]
-    if across_rows and hasattr(across_rows[-1], "split_factor"):
+    row_shards = [shard for _, shard in _shard_placements(tensor) if shard.dim == 0]
+    if row_shards and hasattr(row_shards[-1], "split_factor"):
         raise ValueError(
-            f"AGC cannot tell the rows of {name!r}: this rank's rows do not follow each other, and "
-            "its gradient is placed otherwise; redistribute the gradient to the weight's placements"
+            f"AGC cannot tell the rows of {name!r}. This rank's rows are not consecutive, and the "
+            "gradient is placed differently from the weight. Redistribute the gradient to the "
+            "weight's placements."
         )
     shape, offset = _shape_and_offset(tensor._spec)
     return RowBlock(offset[0], shape[0] if math.prod(shape) else 0)

@@ -1,44 +1,51 @@
-"""What FSDP's modules know, and their parameters do not."""
+"""Reads what FSDP's modules know about their parameters, and the parameters themselves do not."""
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from torch.distributed.fsdp._flat_param import FlatParamHandle
 
 
-def marks(distributed: bool) -> tuple[str, ...]:
-    """The attributes that the FSDP of torch, XLA and FairScale set on sharded parameters."""
-    names = ("_fsdp_flattened",) if distributed and dist.get_world_size() > 1 else ()
-    if "torch_xla.distributed.fsdp" in sys.modules or (names and "fairscale" in sys.modules):
-        return (*names, "_is_sharded")
-    return names
+def marks(*, distributed: bool) -> tuple[str, ...]:
+    """Returns the attributes that the FSDP of torch, XLA or FairScale sets on its parameters."""
+    has_peers = distributed and dist.get_world_size() > 1
+    names = []
+    if has_peers:
+        names.append("_fsdp_flattened")
+    if "torch_xla.distributed.fsdp" in sys.modules or (has_peers and "fairscale" in sys.modules):
+        names.append("_is_sharded")
+    return tuple(names)
 
 
-def fsdp1_handles(modules: Sequence[Any]) -> list[Any]:
-    """An FSDP1 wrapper's handle knows its parameters, and the group that they are sharded over."""
+def fsdp1_handles(modules: Sequence[nn.Module]) -> list["FlatParamHandle"]:
+    """Returns the handles of the FSDP1 wrappers. A handle knows its parameters and their group."""
     wrappers = (module for module in modules if "_fsdp_wrapped_module" in module._modules)
     handles = (vars(wrapper).get("_handle") for wrapper in wrappers)
     return [handle for handle in handles if handle is not None]
 
 
-def fsdp1_error(handles: Sequence[Any]) -> Exception | None:
+def fsdp1_error(handles: Sequence["FlatParamHandle"]) -> Exception | None:
+    """Returns an error if FSDP1's gradients are not in their sharded form at the moment."""
     for handle in handles:
-        flat = handle.flat_param
         if not handle.uses_sharded_strategy:
             continue
-        grad = flat.grad
-        gathered = grad is not None and grad.shape != flat._sharded_size
-        if gathered or handle._training_state.name == "SUMMON_FULL_PARAMS":
+        flat = handle.flat_param
+        is_gathered = flat.grad is not None and flat.grad.shape != flat._sharded_size
+        if is_gathered or handle._training_state.name == "SUMMON_FULL_PARAMS":
             return RuntimeError(
-                "FSDP has not sharded these gradients; clip after a backward pass outside "
-                "no_sync(), and outside summon_full_params()"
+                "FSDP has not sharded these gradients. Clip after a backward pass outside "
+                "no_sync(), and outside summon_full_params()."
             )
     return None
 
 
 def fsdp2_groups(modules: Sequence[Any]) -> Iterator[Any]:
+    """Yields the FSDPParamGroup objects of those modules that FSDP2 has sharded."""
     for module in modules:
         if hasattr(type(module), "_get_fsdp_state"):
             state = module._get_fsdp_state()
@@ -46,19 +53,23 @@ def fsdp2_groups(modules: Sequence[Any]) -> Iterator[Any]:
             yield from filter(None, groups)
 
 
-def fsdp2_shards(modules: Sequence[Any]) -> dict[int, Tensor]:
-    """After a forward pass FSDP2 may show gathered parameters, while the gradients are on the
-    sharded ones. Maps the former, by id, to the latter."""
+def fsdp2_shards(modules: Sequence[nn.Module]) -> dict[int, Tensor]:
+    """Returns the sharded parameter behind each gathered one, under the gathered one's id.
+
+    After a forward pass a module may show gathered parameters, but the gradients go to the shards.
+    """
     shards = {}
     for group in fsdp2_groups(modules):
-        for entry in () if group.is_sharded else group.fsdp_params:
+        if group.is_sharded:
+            continue
+        for entry in group.fsdp_params:
             shown = getattr(entry._module_info.module, entry._module_info.param_name)
             shards[id(shown)] = entry.sharded_param
     return shards
 
 
-def fsdp2_owners(parameters: Sequence[Tensor]) -> list[Any]:
-    """The FSDP2 modules that hold any of these parameters. It is slow."""
+def fsdp2_owners(parameters: Sequence[Tensor]) -> list[nn.Module]:
+    """Returns the FSDP2 modules that hold any of these parameters. It is slow."""
     registry = sys.modules.get("torch.distributed._composable_state")
     ids = set(map(id, parameters))
     return [
@@ -69,21 +80,30 @@ def fsdp2_owners(parameters: Sequence[Tensor]) -> list[Any]:
     ]
 
 
-def unsynced_error(modules: Sequence[Any], every: bool) -> Exception | None:
-    """Unless `every`, it looks only at the modules whose gradient sync is off."""
+def unsynced_error(
+    modules: Sequence[nn.Module], *, only_where_sync_is_off: bool
+) -> Exception | None:
+    """Returns an error if FSDP2 holds gradients that it has not reduced."""
     for group in fsdp2_groups(modules):
-        if (every or not (group.reduce_grads and group.all_reduce_grads)) and _holds_back(group):
+        if only_where_sync_is_off and group.reduce_grads and group.all_reduce_grads:
+            continue
+        if _has_unreduced_gradients(group):
             return RuntimeError(
                 "FSDP2 still holds gradients that it has not reduced, so gradclip and the "
-                "optimizer do not see them; call set_requires_gradient_sync(True) before the last "
-                "backward pass of a step"
+                "optimizer do not see them. Call set_requires_gradient_sync(True) before the last "
+                "backward pass of a step."
             )
     return None
 
 
-def _holds_back(group: Any) -> bool:
-    return getattr(group, "_partial_reduce_output", None) is not None or any(
-        getattr(entry, "unsharded_accumulated_grad", None) is not None
-        or getattr(getattr(entry, "_unsharded_param", None), "grad", None) is not None
-        for entry in group.fsdp_params
-    )
+def _has_unreduced_gradients(group: Any) -> bool:
+    # Which of these attributes exist depends on torch's version, and on whether a pass has run.
+    if getattr(group, "_partial_reduce_output", None) is not None:
+        return True
+    for entry in group.fsdp_params:
+        if getattr(entry, "unsharded_accumulated_grad", None) is not None:
+            return True
+        gathered = getattr(entry, "_unsharded_param", None)
+        if gathered is not None and gathered.grad is not None:
+            return True
+    return False

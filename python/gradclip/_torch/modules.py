@@ -1,7 +1,8 @@
-"""Walks a module tree, past the wrappers that frameworks add."""
+"""Walks a module tree, and names its modules as if no framework had wrapped them."""
 
 from torch import nn
 
+# The attributes under which wrappers keep the module that they wrap.
 WRAPPER_NAMES = frozenset(
     {
         "_orig_mod",
@@ -12,14 +13,25 @@ WRAPPER_NAMES = frozenset(
         "_dmp_wrapped_module",
     }
 )
-# These keep the model under the name "module". Elsewhere that name is the user's own.
+# These classes keep the model under the name "module". In other classes that name is the user's.
 _WRAPPER_CLASSES = frozenset(
     {"DistributedDataParallel", "DataParallel", "ShardedDataParallel", "DeepSpeedEngine"}
 )
 
 
+def has_base_named(kind: type, names: frozenset[str]) -> bool:
+    """Returns whether a class or one of its bases has one of these names. It imports nothing."""
+    return any(base.__name__ in names for base in kind.__mro__)
+
+
+def _is_wrapped_child(parent: nn.Module, name: str) -> bool:
+    if name == "module":
+        return has_base_named(type(parent), _WRAPPER_CLASSES)
+    return name in WRAPPER_NAMES
+
+
 def walk(root: nn.Module) -> dict[nn.Module, str]:
-    """Each module once, in torch's order, with the prefix of its parameters' names."""
+    """Returns each module once, in torch's order, with the prefix of its parameters' names."""
     found: dict[nn.Module, str] = {}
 
     def visit(module: nn.Module, prefix: str) -> None:
@@ -27,18 +39,20 @@ def walk(root: nn.Module) -> dict[nn.Module, str]:
         for name, child in module._modules.items():
             if child is None or child in found:
                 continue
-            wrapped = name in WRAPPER_NAMES or (
-                name == "module"
-                and any(c.__name__ in _WRAPPER_CLASSES for c in type(module).__mro__)
-            )
-            visit(child, prefix if wrapped else f"{prefix}{name}.")
+            if _is_wrapped_child(module, name):
+                visit(child, prefix)
+            else:
+                visit(child, f"{prefix}{name}.")
 
     visit(root, "")
     return found
 
 
 def prefixes(roots: list[nn.Module]) -> dict[nn.Module, str]:
-    """Stages keep their names, unless these collide: then each gets its position in front."""
+    """Walks several models, such as pipeline stages.
+
+    If their parameters' names collide, each model's position is put in front of its names.
+    """
     walks = [walk(root) for root in roots]
     names = [
         prefix + name
@@ -46,14 +60,26 @@ def prefixes(roots: list[nn.Module]) -> dict[nn.Module, str]:
         for module, prefix in modules.items()
         for name in module._parameters
     ]
-    numbered = len(walks) > 1 and len(set(names)) < len(names)
-    return {
-        module: f"{i}.{prefix}" if numbered else prefix
-        for i, modules in enumerate(walks)
-        for module, prefix in modules.items()
-    }
+    names_collide = len(walks) > 1 and len(set(names)) < len(names)
+    result = {}
+    for position, modules in enumerate(walks):
+        for module, prefix in modules.items():
+            result[module] = f"{position}.{prefix}" if names_collide else prefix
+    return result
 
 
 def unwrapped(name: str) -> str:
-    """A name from `named_parameters`, without what wrappers have added."""
-    return ".".join(p for p in name.split(".") if p not in WRAPPER_NAMES).removeprefix("module.")
+    """Removes from a name of `named_parameters` what wrappers have added to it."""
+    path = [part for part in name.split(".") if part not in WRAPPER_NAMES]
+    return ".".join(path).removeprefix("module.")
+
+
+def refuse_step_in_backward(roots: list[nn.Module]) -> None:
+    """Raises ValueError if a DistributedDataParallel has been given a fused optimizer."""
+    for module in prefixes(roots):
+        for hook, _ in vars(module).get("_comm_hooks", ()):
+            if getattr(hook, "__qualname__", "").startswith("_hook_then_optimizer."):
+                raise ValueError(
+                    "This DistributedDataParallel steps during the backward pass, before any norm "
+                    "is known. Leave out _register_fused_optim, and step an optimizer afterwards."
+                )

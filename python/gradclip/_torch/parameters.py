@@ -4,65 +4,53 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from typing import Any, TypeAlias, TypeGuard
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from gradclip import _native
+from gradclip._native import ParamsAndGrads as ParamsAndGrads
 from gradclip._torch import fsdp
 from gradclip._torch.stages import is_schedule_or_stage
+from gradclip._torch.tensors import dtensor_type
+from gradclip._torch.tensors import is_dtensor as is_dtensor
 
 Parameters: TypeAlias = Tensor | nn.Module | Iterable[Tensor] | Iterable[nn.Module]
 
-_WORLD: Any = dist.distributed_c10d._world if dist.is_available() else None
-
-
-class ParamsAndGrads(NamedTuple):
-    """One call's parameters, each once, and a gradient or None for each."""
-
-    tensors: _native.ParameterGrads
-    handles: Sequence[Any]  # FSDP1's.
-    distributed: bool
-    error: Exception | None  # To be raised once the other ranks know.
-
-    @property
-    def device(self) -> torch.device:
-        """Where the norm is returned: as in torch, with the first gradient."""
-        for tensors in (self.tensors.grads, self.tensors.parameters):
-            for tensor in tensors:
-                if tensor is not None:
-                    device: torch.device = tensor.device
-                    return device
-        return torch.device("cpu")
+_WORLD = dist.distributed_c10d._world if dist.is_available() else None
+_NO_CONTEXT = nullcontext()
 
 
 def is_distributed() -> bool:
+    """Returns whether torch.distributed is initialized. It is quicker than torch's own test."""
     return _WORLD is not None and _WORLD.default_pg is not None
 
 
-def process_groups() -> list[Any]:
+def process_groups() -> list["dist.ProcessGroup"]:
+    """Returns all the process groups that this rank is a member of."""
+    if _WORLD is None:
+        return []
     return list(_WORLD.pg_map)
 
 
-def dtensor_type() -> Any:
-    """DTensor, without the slow import: if nobody imported it, no tensor is one. Then None."""
-    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+def as_list(parameters: object, warn_at: int = 0) -> list[Any]:
+    """Converts a tensor, a module, a pipeline stage or an iterable to a list.
 
-
-def is_dtensor(tensor: Any) -> bool:
-    return isinstance(tensor, dtensor_type() or ())
-
-
-def as_list(parameters: Any, warn_at: int = 0) -> list[Any]:
+    Args:
+        warn_at: If this is not 0, an empty generator gives torch's warning, at this stack level.
+    """
     if type(parameters) is list:
         return parameters
     if isinstance(parameters, Tensor | nn.Module) or is_schedule_or_stage(parameters):
         return [parameters]
     if not isinstance(parameters, Iterable) or isinstance(parameters, str):
-        raise TypeError(f"expected a module or tensors, but got a {type(parameters).__name__}")
+        raise TypeError(
+            f"gradclip expected a module or tensors, but got a {type(parameters).__name__}."
+        )
     items = list(parameters)
     if warn_at and not items and isinstance(parameters, types.GeneratorType):
         warnings.warn(
@@ -73,23 +61,27 @@ def as_list(parameters: Any, warn_at: int = 0) -> list[Any]:
 
 
 def materialize_iterator(parameters: Any, argument: str) -> Any:
-    """For parameters that are read in every step: an iterator becomes a list."""
+    """Converts an iterator to a list, so that it can be read in every step.
+
+    Anything else is returned as it is. `argument` names the iterator in an error message.
+    """
     if not isinstance(parameters, Iterator):
         return parameters
-    # A generator that has not begun may simply have nothing to give, as on an empty stage.
-    is_fresh = inspect.isgenerator(parameters) and parameters.gi_frame is not None
+    # A generator that has not finished may simply have nothing to give, as on an empty stage.
+    is_unfinished = inspect.isgenerator(parameters) and parameters.gi_frame is not None
     items = list(parameters)
-    if not items and not is_fresh:
+    if not items and not is_unfinished:
         raise ValueError(
             f"{argument} is an iterator with nothing left in it. An optimizer may have used it up: "
-            "make a list of it first, and pass that to both"
+            "make a list of it first, and pass that list to both."
         )
     return items
 
 
 def are_modules(items: list[Any]) -> TypeGuard[list[nn.Module]]:
-    first = bool(items) and isinstance(items[0], nn.Module)
-    return first and all(isinstance(item, nn.Module) for item in items)
+    if not items or not isinstance(items[0], nn.Module):
+        return False
+    return all(isinstance(item, nn.Module) for item in items)
 
 
 def find(
@@ -101,41 +93,70 @@ def find(
     of_optimizers: list[list[Tensor]] | None = None,
     grads_by_id: Mapping[int, Tensor] | None = None,
 ) -> ParamsAndGrads:
-    """`items` are modules, or tensors. With no attribute, tensors are themselves the gradients.
+    """Finds one call's parameters and their gradients on this rank.
+
+    It raises nothing for a bad item. The result holds the error until the other ranks know of it.
 
     Args:
-        named: The signature is also to cover the parameters' names.
-        only: Take these parameters alone; `items` then supply names and layout.
-        of_optimizers: Optimizers' parameters. Those that are not taken anyway come last.
-        grads_by_id: The gradients by their parameters' ids, where they are no attribute.
+        items: Modules, or tensors.
+        attribute: The attribute that holds a parameter's gradient. With None, the tensors in
+            `items` are themselves the gradients.
+        named: Make the plan's signature cover the parameters' names too.
+        only: Take only these parameters. `items` then supply their names and their layout.
+        of_optimizers: The optimizers' parameters. Those that are not taken anyway come last.
+        grads_by_id: The gradients by ``id(parameter)``, if they are not kept in an attribute.
     """
-    modules, distributed = are_modules(items), is_distributed()
-    tensors = _native.ParameterGrads(items, modules, named)
-    handles: Sequence[Any] = ()
-    marks: tuple[str, ...] = ()
+    has_modules, distributed = are_modules(items), is_distributed()
+    found = ParamsAndGrads(items, has_modules, named, distributed)
     error = None
-    if modules:
+    if has_modules:
         attribute = attribute or "grad"
-        if distributed and (wrappers := tensors.wrappers):
-            handles = fsdp.fsdp1_handles(wrappers)
-            if shards := fsdp.fsdp2_shards(wrappers):
-                tensors.parameters = [shards.get(id(p), p) for p in tensors.parameters]
-            error = fsdp.unsynced_error(wrappers, every=False)
+        if distributed and found.wrappers:
+            error = _look_inside_fsdp(found)
+    marks: tuple[str, ...] = ()
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
-        marks = fsdp.marks(distributed)
-    tensors.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
-    if attribute == "grad" and grads_by_id is None:
-        error = error or _error_if_elsewhere(tensors)
-    return ParamsAndGrads(tensors, handles, distributed, tensors.error or error)
+        marks = fsdp.marks(distributed=distributed)
+    found.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
+    if error is None and attribute == "grad" and grads_by_id is None:
+        error = _error_if_gradients_are_elsewhere(found)
+    if error is not None and found.error is None:
+        found.error = error
+    return found
 
 
-def _error_if_elsewhere(tensors: _native.ParameterGrads) -> Exception | None:
-    if tensors.in_main_grad:
+def _look_inside_fsdp(found: ParamsAndGrads) -> Exception | None:
+    """Notes FSDP1's handles, and puts FSDP2's shards in the place of gathered parameters.
+
+    Returns an error if FSDP2 holds gradients back.
+    """
+    wrappers = found.wrappers
+    found.handles = fsdp.fsdp1_handles(wrappers)
+    if shards := fsdp.fsdp2_shards(wrappers):
+        found.parameters = [shards.get(id(each), each) for each in found.parameters]
+    return fsdp.unsynced_error(wrappers, only_where_sync_is_off=True)
+
+
+def _error_if_gradients_are_elsewhere(found: ParamsAndGrads) -> Exception | None:
+    if found.in_main_grad:
         return RuntimeError(
-            "some of these parameters keep their gradient in .main_grad and have no .grad, so the "
-            "norm would leave them out. Pass grad_attr='main_grad'; if only some have one, set "
-            "`p.grad = p.main_grad` for those first"
+            "Some of these parameters keep their gradient in .main_grad and have no .grad, so the "
+            "norm would leave them out. Pass grad_attr='main_grad'. If only some parameters have a "
+            "main_grad, set `p.grad = p.main_grad` for those first."
         )
-    if tensors.any_gradient or tensors.plain:
+    if found.any_gradient or found.plain:
         return None
-    return fsdp.unsynced_error(fsdp.fsdp2_owners(tensors.parameters), every=True)
+    return fsdp.unsynced_error(fsdp.fsdp2_owners(found.parameters), only_where_sync_is_off=False)
+
+
+def on_own_gpu(found: ParamsAndGrads) -> AbstractContextManager[object]:
+    """Makes the parameters' GPU the current device, from which CUDA messages are sent.
+
+    NCCL hangs if a rank uses a different GPU for a group than it did before.
+    """
+    if not found.distributed or not torch.cuda.is_initialized():
+        return _NO_CONTEXT
+    # FSDP1's handles come first, because FSDP1 may have offloaded its parameters.
+    for holder in chain(found.handles, found.parameters, found.grads):
+        if holder is not None and holder.device.type == "cuda":
+            return torch.cuda.device(holder.device)
+    return _NO_CONTEXT

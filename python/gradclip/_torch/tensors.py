@@ -1,11 +1,26 @@
 """Small questions about tensors, autograd and CUDA graphs, which need torch's private names."""
 
+import sys
+from typing import TYPE_CHECKING, TypeGuard
+
 import torch
 from torch import Tensor
 
 from gradclip import _native
 
+if TYPE_CHECKING:
+    from torch.distributed.tensor import DTensor
+
 _CPU = torch.device("cpu")
+
+
+def dtensor_type() -> type | None:
+    """Returns DTensor, or None if nothing has imported it. Importing it here would be slow."""
+    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+
+
+def is_dtensor(tensor: object) -> TypeGuard["DTensor"]:
+    return isinstance(tensor, dtensor_type() or ())
 
 
 def local_tensor(tensor: Tensor) -> Tensor:

@@ -38,6 +38,8 @@ class ClipperChecks:
         plan: Plan,
         optimizers: list[Optimizer],
         call: _native.CallOptions,
+        *,
+        is_traced: bool = False,
     ) -> "DecisionCheck | None":
         """Returns the checks for one decision, or None if none is due."""
         clips = bool(call.override_rules) or not self._only_measures

@@ -161,7 +161,9 @@ def _place_in(group: ReduceGroup, sharding: ResolvedSharding, plan: Plan) -> Pla
     if any(group.ranks == each.ranks for each in sharding.replicated_over):
         return None if cuts else ()  # Two stages may each cut a tied weight in their own way.
     inside = [each for each in (*cuts, *plan.stages) if _shared(group, each) > 1]
-    if sharding.outside or math.prod(_shared(group, each) for each in inside) >= len(group.ranks):
+    if sharding.is_outside_mesh or math.prod(_shared(group, each) for each in inside) >= len(
+        group.ranks
+    ):
         return None
     rank = dist.get_rank()
     return tuple((len(g.ranks), g.ranks[1] - g.ranks[0], g.ranks.index(rank)) for g in inside)

@@ -70,7 +70,7 @@ def mismatches(
 ) -> list[dict[str, Any]]:
     """The parameters whose copies differ, each with the ranks that differ from the majority; or,
     where there is none, with all. It communicates, and waits for the device."""
-    grads = in_plan_order(found.tensors.locals, plan, cut=True)
+    grads = in_plan_order(found.locals, plan, cut=True)
     names = [info.name for info in plan.native.parameters()]
     result = []
     for group, members in _copies(items, plan, options):

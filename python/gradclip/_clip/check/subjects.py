@@ -70,7 +70,7 @@ class Process:
         self._room = _MOST_SUBJECTS if dist.get_world_size() > 1 else 0
 
     def subject_to_check(self, found: ParamsAndGrads, clips: bool, use: Hashable) -> Subject | None:
-        tensors = found.tensors.parameters
+        tensors = found.parameters
         is_model = not tensors or isinstance(tensors[0], nn.Parameter)
         # Gradients are new objects in each step, so they go by their shapes.
         are_gradients = are_bare_gradients(found)
@@ -102,5 +102,5 @@ def this_process() -> Process:
 
 
 def are_bare_gradients(found: ParamsAndGrads) -> bool:
-    tensors = found.tensors
+    tensors = found
     return bool(tensors.parameters) and tensors.parameters[0] is tensors.grads[0]

@@ -44,7 +44,7 @@ def watch(
         return None  # They may be any tensors.
     use = owner, options.names_groups, options.scope == "global"
     subject = process.subject_to_check(found, clips, use)
-    if subject is None or is_capturing() or not all(map(_has_values, found.tensors.locals)):
+    if subject is None or is_capturing() or not all(map(_has_values, found.locals)):
         return None
     holds_all = not plan.communicates and owner != GIVEN_NORM
     return Watch(process, subject, found, plan, options, holds_all)
@@ -73,7 +73,7 @@ class Watch:
         self._parts: list[float] = []
         self._has_objected = False
         # Ranks that each work out a gradient may differ in its last bits.
-        is_half = any(g is not None and g.element_size() <= 2 for g in found.tensors.locals)
+        is_half = any(g is not None and g.element_size() <= 2 for g in found.locals)
         self._tolerance = 2e-2 if is_half else 1e-3
 
     def objection(self, items: list[Any]) -> Exception | None:
@@ -94,8 +94,8 @@ class Watch:
 
     def _contradiction(self, items: list[Any]) -> str:
         process, subject, plan = self._process, self._subject, self._plan
-        grads = in_plan_order(self._found.tensors.locals, plan, cut=True)
-        parameters = in_plan_order(self._found.tensors.parameters, plan, cut=False)
+        grads = in_plan_order(self._found.locals, plan, cut=True)
+        parameters = in_plan_order(self._found.parameters, plan, cut=False)
         names = functools.partial(self._names, items)
         if seen := wrappers.sharded_over_replicas(items, parameters, plan):
             return seen
@@ -138,7 +138,7 @@ class Watch:
         now = peers.clock(ranks_in(self._options.scope))
         if not series.clips:
             # Between the micro-batches of one step, ranks differ for good reason.
-            moment = now, sum(each._version for each in self._found.tensors.parameters)
+            moment = now, sum(each._version for each in self._found.parameters)
             if subject.are_gradients or subject.moment == moment:
                 return
             subject.moment = moment
