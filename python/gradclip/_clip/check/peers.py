@@ -48,7 +48,7 @@ def clock(scope: Sequence[int]) -> int:
     for group in process_groups():
         if group.size() >= len(scope) and set(scope) <= set(dist.get_process_group_ranks(group)):
             with contextlib.suppress(RuntimeError):  # Not every backend counts.
-                count += group._get_sequence_number_for_group()
+                count += group._get_sequence_number_for_group()  # type: ignore[attr-defined]
     return count
 
 
