@@ -18,6 +18,7 @@ _MODULES = {
     "Clipper": "_clip.clipper",
     "Handle": "integrations._attachment.handle",
     "Norm": "_rules",
+    "Origin": "_clip.origin",
     "Report": "_clip.report",
     "Rule": "_rules",
     "Value": "_rules",
@@ -36,7 +37,9 @@ _MODULES = {
     "clip_grad_norm_": "_clip.functions",
     "clip_grad_value_": "_clip.functions",
     "clip_grads_with_norm_": "_clip.functions",
+    "find_nonfinite": "_clip.nonfinite",
     "get_total_norm": "_clip.functions",
+    "load_inputs": "_clip.trace.saved_inputs",
     "register_adapter": "integrations._attach",
 }
 
@@ -49,8 +52,11 @@ if TYPE_CHECKING:
     from gradclip._clip.functions import clip_grads_with_norm_ as clip_grads_with_norm_
     from gradclip._clip.functions import get_total_norm as get_total_norm
     from gradclip._clip.functions import scale_gradients_ as scale_gradients_
+    from gradclip._clip.nonfinite import find_nonfinite as find_nonfinite
+    from gradclip._clip.origin import Origin as Origin
     from gradclip._clip.report import Report as Report
     from gradclip._clip.step import PendingClip as PendingClip
+    from gradclip._clip.trace.saved_inputs import load_inputs as load_inputs
     from gradclip._layout.sharding import Sharding as Sharding
     from gradclip._rules import AGC as AGC
     from gradclip._rules import Action as Action

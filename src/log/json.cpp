@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/require.hpp"
+#include "diagnose/origin.hpp"
 
 namespace gradclip {
 namespace {
@@ -75,6 +76,47 @@ void add_member(std::string& object, const std::string& name, const std::string&
   object += text_of(name) + ':' + value + '}';
 }
 
+template <class T>
+Json value_or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string culprits_text(const std::vector<Culprit>& culprits) {
+  std::string list = "[";
+  for (const Culprit& culprit : culprits) {
+    std::string text = text_of({{"rank", culprit.rank},
+                                {"micro_batch", culprit.micro_batch},
+                                {"norm", culprit.norm},
+                                {"ratio", culprit.ratio}});
+    add_member(text, "fields", culprit.fields);
+    if (list.size() > 1) list += ',';
+    list += text;
+  }
+  return list + ']';
+}
+
+std::string origin_text(const Origin& origin) {
+  Json json = {{"module", value_or_null(origin.module)},
+               {"phase", phase_name(origin.phase)},
+               {"rank", value_or_null(origin.rank)},
+               {"micro_batch", value_or_null(origin.micro_batch)}};
+  if (origin.parameter) json["parameter"] = *origin.parameter;
+  std::string text = text_of(json);
+  add_member(text, "fields", origin.fields);
+  return text;
+}
+
+void add_trace(std::string& text, const Trace& trace) {
+  add_member(text, "culprits", culprits_text(trace.culprits));
+  if (!trace.culprits_unknown.empty()) {
+    add_member(text, "culprits_unknown", text_of(trace.culprits_unknown));
+  }
+  if (!trace.culprits.empty()) add_member(text, "traced_ranks", text_of(trace.traced_ranks));
+  add_member(text, "only_batch", trace.only_batch);
+  if (!std::isnan(trace.noise_scale)) add_member(text, "noise_scale", text_of(trace.noise_scale));
+  if (trace.origin) add_member(text, "origin", origin_text(*trace.origin));
+}
+
 std::string record_text(Json json, const StepRecord& record, bool logged) {
   add_record(json, record, logged);
   std::string text = text_of(json);
@@ -82,7 +124,7 @@ std::string record_text(Json json, const StepRecord& record, bool logged) {
   if (logged && record.fields_rank >= 0 && !record.fields.empty()) {
     add_member(text, "fields_rank", std::to_string(record.fields_rank));
   }
-  if (record.trace.size() > 2) text.replace(text.size() - 1, 1, ',' + record.trace.substr(1));
+  if (const Trace* trace = record.read_trace()) add_trace(text, *trace);
   return text;
 }
 

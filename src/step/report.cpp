@@ -4,12 +4,27 @@
 #include <utility>
 
 #include "core/names.hpp"
+#include "diagnose/origin.hpp"
 #include "log/json.hpp"
 
 namespace gradclip {
 namespace {
 
 std::string short_number(double value) { return (std::ostringstream() << value).str(); }
+
+std::string describe_skip_reason(const StepStats& stats) {
+  if (stats.skip_reason == "refused") return "a rank refused its gradients, or ranks disagree";
+  if (!stats.overflowed()) {
+    const std::string blame =
+        stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";
+    return "the rule " + stats.skip_reason + " asked for it, at a norm of " +
+           short_number(stats.norm) + blame;
+  }
+  if (stats.nonfinite.empty()) {
+    return "a gradient is non-finite on another rank, or would overflow when unscaled";
+  }
+  return "the gradients of " + some_names(stats.nonfinite) + " are non-finite";
+}
 
 }  // namespace
 
@@ -23,7 +38,9 @@ void ReportSource::send(std::vector<Field> fields) {
   downloads_.emplace(away);
 }
 
-bool ReportSource::ready() const { return !downloads_ || downloads_->ready(); }
+bool ReportSource::ready() const {
+  return (!downloads_ || downloads_->ready()) && (!record.trace || record.trace->ready());
+}
 
 void ReportSource::wait() {
   if (downloads_) downloads_->wait();
@@ -50,18 +67,26 @@ const StepStats& Report::stats() const { return source_->read_with_fields(); }
 
 std::string Report::json() const { return report_json(source_->read_with_fields()); }
 
-std::string describe_skip(const StepStats& stats) {
-  if (stats.skip_reason == "refused") return "a rank refused its gradients, or ranks disagree";
-  if (!stats.overflowed()) {
-    const std::string blame =
-        stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";
-    return "the rule " + stats.skip_reason + " asked for it, at a norm of " +
-           short_number(stats.norm) + blame;
+std::string describe_skip(const StepRecord& step) {
+  std::string text = describe_skip_reason(step);
+  const Trace* trace = step.read_trace();
+  if (trace != nullptr && trace->origin) {
+    text += ". The NaN or infinity began " + describe_origin(*trace->origin);
   }
-  if (stats.nonfinite.empty()) {
-    return "a gradient is non-finite on another rank, or would overflow when unscaled";
-  }
-  return "the gradients of " + some_names(stats.nonfinite) + " are non-finite";
+  return text;
+}
+
+std::string describe_hidden_origin(const StepRecord& step) {
+  const Trace* trace = step.read_trace();
+  if (trace == nullptr || !trace->origin) return "";
+  const bool is_overflow = step.skip_reason == "overflow";
+  if (step.skipped() && !is_overflow) return "";
+  if (is_overflow && trace->origin->phase == Origin::Phase::kBackward) return "";
+  return "gradclip found a NaN or an infinity in step " + std::to_string(step.step) +
+         ". It began " + describe_origin(*trace->origin) +
+         (is_overflow ? ", so the loss scale is not its cause. The step was skipped."
+                      : ". The gradients were finite, so the step was taken.") +
+         " Later cases are not announced: see each report's origin.";
 }
 
 }  // namespace gradclip

@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 
+#include "diagnose/trace.hpp"
 #include "gradclip/report.hpp"
 #include "reduce/buffers.hpp"
 
@@ -40,9 +41,14 @@ struct StepRecord : StepStats {
   bool no_gradients = false;  // On this rank.
   std::vector<std::string> warnings;
   std::vector<ReplicaMismatch> replica_mismatches;
-  std::string trace;     // A JSON object, whose members join the report's.
-  int fields_rank = -1;  // Whose fields these are, where there are several ranks.
-  std::string error;     // Found on the device, too late to be thrown.
+  std::shared_ptr<TraceSource> trace;  // It is null if the step is not traced.
+  int fields_rank = -1;                // Whose fields these are, where there are several ranks.
+  std::string error;                   // Found on the device, too late to be thrown.
+
+  // Returns null if the step is not traced. It may wait for a device.
+  const Trace* read_trace() const {
+    return trace ? &trace->read(*this) : nullptr;
+  }  // NOLINT(modernize-use-nodiscard)
 };
 
 class ReportSource {
@@ -59,6 +65,9 @@ class ReportSource {
   // Starts the kept buffers and the fields on their way, so that reading waits for this step alone.
   void send(std::vector<Field> fields);
 
+  // Returns whether the step's outcome is known, although its fields or its trace may not be.
+  [[nodiscard]] bool is_on_host() const { return buffers_.empty(); }
+  // Returns whether the whole report can be read without waiting for a device.
   [[nodiscard]] bool ready() const;
   const StepRecord& read();
   // It may wait for a device even where the host has decided.
@@ -75,7 +84,12 @@ class ReportSource {
   std::vector<Completion> completions_;
 };
 
-// As in "the gradients of 'a' and 3 more are non-finite".
-std::string describe_skip(const StepStats& stats);
+// Returns why a step was skipped, as in "the gradients of 'a' and 3 more are non-finite", followed
+// by the origin if tracing has found it.
+std::string describe_skip(const StepRecord& step);
+
+// Returns a warning about an origin that no skip announces, or else "". That is an origin in a step
+// whose gradients are finite, or an origin that a loss scaler takes for an ordinary overflow.
+std::string describe_hidden_origin(const StepRecord& step);
 
 }  // namespace gradclip

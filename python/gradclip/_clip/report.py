@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradclip import _native
+from gradclip._clip.origin import Origin
 from gradclip._pickles import public
 from gradclip._torch.tensors import norm_tensor
 
@@ -162,6 +163,21 @@ class Report:
         """
         value: list[dict[str, Any]] = self.as_dict().get("culprits", [])
         return value
+
+    @property
+    def culprits_unknown(self) -> str | None:
+        """With ``trace=``, why culprits cannot be measured in this run, or None if they can."""
+        value: str | None = self.as_dict().get("culprits_unknown")
+        return value
+
+    @property
+    def origin(self) -> Origin | None:
+        """With ``trace=``, where this step's NaN or infinity began.
+
+        It is None if the gradients and the loss are finite, or if the place was not measured.
+        """
+        value = self.as_dict().get("origin")
+        return None if value is None else Origin(value)
 
     @property
     def traced_ranks(self) -> int | None:

@@ -188,9 +188,6 @@ def test_refusals(tmp_path):
         Clipper(model, trace="yes")
     with pytest.raises(TypeError, match="field 'samples' is a set"):
         Clipper(model, trace=True).note(samples={1})
-    model.head.bias.main_grad = torch.zeros(8)
-    with pytest.raises(ValueError, match="main_grad"):
-        Clipper(model, trace=True)
 
 
 def test_auto_layers():
@@ -248,3 +245,112 @@ def test_a_whole_graph_compiles(tmp_path):
         compiled(x).backward()
     clipper.clip()
     assert torch.load(tmp_path / "step1-rank0-micro_batch2.pt").tolist() == [99] * 8
+
+
+def blamed(report):
+    return [(each["micro_batch"], each["fields"]) for each in report.culprits]
+
+
+@pytest.mark.parametrize("is_noted", [True, False])
+def test_a_main_and_a_small_second_loss_are_one_micro_batch(is_noted):
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    for step in range(6):
+        model.zero_grad()
+        for index in range(3):
+            if is_noted:
+                clipper.note(index=index)
+                clipper.note(source="web")
+            loss = model(batch(step, index), 99 if (step, index) == (5, 2) else 1)
+            clipper.note(loss=loss)
+            loss.backward(retain_graph=True)
+            (1e-3 * loss).backward()
+        report = clipper.clip()
+        assert [index for index, _ in blamed(report)] == ([2] if step == 5 else [])
+    assert [*report.culprits[0]["fields"]] == (
+        ["index", "source", "loss"] if is_noted else ["loss"]
+    )
+
+
+def test_a_chunked_loss_is_one_micro_batch():
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    for index, weight in enumerate((1, 99, 1)):
+        clipper.note(index=index)
+        hidden = model.blocks[0](batch(0, index))
+        detached = hidden.detach().requires_grad_()
+        for chunk in detached.chunk(8):
+            (weight * model.head(chunk).square().mean()).backward()
+        hidden.backward(detached.grad)
+    assert blamed(clipper.clip()) == [(1, {"index": 1})]
+
+
+def test_a_long_document_is_not_blamed_for_its_length():
+    weight = nn.Parameter(torch.zeros(50, device=DEVICE))
+    clipper = Clipper(weight, trace=True)
+    torch.manual_seed(0)
+    for step in range(12):
+        weight.grad = None
+        for index in range(4):
+            tokens = 400 if index == step % 6 else 10
+            clipper.note(tokens=torch.tensor(tokens, device=DEVICE))
+            size = 30 if (step, index) == (9, 0) else 1
+            weight.backward(size * (1 + torch.randn(tokens, 50)).sum(0).to(DEVICE))
+        assert blamed(clipper.clip()) == ([(0, {"tokens": 10})] if step == 9 else [])
+
+
+def test_a_pass_that_was_zeroed_in_place_is_not_blamed():
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    model(batch(0, 0), 1e3).backward()
+    model.zero_grad(set_to_none=False)
+    for weight in (1, 1, 99):
+        model(batch(0, 1), weight).backward()
+    assert blamed(clipper.clip()) == [(2, {})]
+
+
+def test_two_calls_in_one_pass_keep_the_fields_and_inputs_of_both(tmp_path):
+    model = nn.Linear(8, 1).to(DEVICE)
+    clipper = Clipper(model, trace=lambda x: {"first": x[0]}, save_inputs=tmp_path)
+    ones = torch.ones(8, device=DEVICE)
+    for size in (1, 99, 1):
+        (model(size * ones) + model(2 * ones)).backward()
+    assert blamed(clipper.clip()) == [(1, {"first": [99, 2]})]
+    assert [x[0] for x in torch.load(tmp_path / "step1-rank0-micro_batch1.pt")] == [99, 2]
+
+
+def test_a_trace_function_is_given_only_the_noted_batches():
+    model = nn.Linear(8, 1).to(DEVICE)
+    clipper = Clipper(model, trace=lambda noted: {"source": noted["source"]})
+    clipper.note({"source": "web"})
+    for _ in range(2):  # As a GAN's critic takes two steps on one batch.
+        model(batch(0, 0)).sum().backward()
+        assert clipper.clip().culprits == []
+
+
+def test_inputs_that_wait_for_a_step_take_bounded_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("gradclip._clip.trace.recorder._MOST_COPIED_BYTES", 0)
+    model = nn.Linear(8, 1).to(DEVICE)
+    clipper = Clipper(model, trace=True, save_inputs=tmp_path)
+    for index in range(40):
+        (model(batch(0, 0)).sum() * (99 if index in (3, 38) else 1)).backward()
+    with pytest.warns(UserWarning, match="it has dropped them"):
+        assert len(clipper.clip().culprits) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["step1-rank0-micro_batch38.pt"]
+
+
+def test_a_thousand_ranks_send_only_their_culprits():
+    """Each rank's judge is the real one. Only the sum over the ranks is made here."""
+    generator = torch.Generator().manual_seed(0)
+    judges = [gradclip._native.CulpritJudge() for _ in range(1000)]
+    suspect_steps = 0
+    for step in range(30):
+        norms = (0.2 * torch.randn(1000, 4, generator=generator)).exp()
+        norms[777, 2] *= 30 if step == 29 else 1
+        for judge, own in zip(judges, norms.tolist(), strict=True):
+            judge.start_step([gradclip._native.MicroBatchSize(norm, 1) for norm in own])
+        suspect_steps += step >= 9 and any(judge.has_suspect() for judge in judges)
+    assert 1 <= suspect_steps <= 3
+    histogram = sum(torch.tensor(judge.histogram()) for judge in judges[::10]).tolist()
+    sent = [one for i, judge in enumerate(judges) for one in judge.culprits(i, histogram, False)]
+    assert [(each.rank, each.micro_batch) for each in sent] == [(777, 2)]

@@ -1,18 +1,25 @@
 """`trace=` across ranks, and what `gradclip report` makes of it."""
 
 import json
+import math
 import subprocess
 import sys
+from collections import OrderedDict
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
+import faults
 from exact import exact_norm
-from gradclip import Clipper, Norm
+from gradclip import Clipper, Norm, find_nonfinite
 from layout_checks import drawn, parameter
 from models import LAYOUTS, batch, loss_of, spread, transformer
-from ranks import assert_same_on_all_ranks, collectives, on_ranks
+from ranks import assert_same_on_all_ranks, collectives, mesh, on_ranks
 
 
 def blames_the_last_replica(layout, bare=False):
@@ -100,7 +107,110 @@ def test_the_report(always_one_rank, tmp_path):
         assert json.loads(subprocess.check_output([*command, "--json"]))["blamed_step_count"] == 13
 
 
+@pytest.mark.parametrize("layout", ["ddp", "fsdp1", "fsdp1 original", "fsdp2", "fsdp2 compiled"])
 @on_ranks(2)
-def test_pipeline_stages_are_refused():
-    with pytest.raises(ValueError, match="pipeline stages"):
-        Clipper(parameter(), sharded_over=dist.group.WORLD, trace=True)
+def test_the_origin_on_one_rank(layout):
+    model = faults.Model()
+    layer = model.layers[1]
+    if layout == "ddp":
+        model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    elif layout.startswith("fsdp1"):
+        model = FSDP(
+            model,
+            device_id=torch.device("cpu"),
+            auto_wrap_policy=ModuleWrapPolicy([faults.Layer]),
+            use_orig_params="original" in layout,
+        )
+    else:
+        for block in model.layers:
+            if "compiled" in layout:
+                block.compile(backend="aot_eager", fullgraph=True)
+            fully_shard(block, mesh=mesh(2))
+        fully_shard(model, mesh=mesh(2))
+    clipper = Clipper(model, Norm(1), trace=True)
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+
+    def step(phase):
+        optimizer.zero_grad()
+        for index in range(2):
+            layer.fail(phase if (dist.get_rank(), index) == (1, 1) else None)
+            clipper.note(index=index)
+            model(faults.inputs(index)).square().mean().backward()
+        report = clipper.step(optimizer)
+        assert_same_on_all_ranks(report.as_dict().get("origin"))
+        return report
+
+    for phase in ("forward", "backward"):
+        report = step(phase)
+        assert faults.place_of(report.origin) == ("layers.1", phase, 1, 1)
+        assert [(each["rank"], each["micro_batch"]) for each in report.culprits] == [(1, 1)]
+    assert step(None).origin is None
+    if dist.get_rank() == 1:
+        shard = [each for each in layer.parameters() if each.numel()][-1].data
+        getattr(shard, "_local_tensor", shard).fill_(math.nan)
+    report = step(None)
+    assert faults.place_of(report.origin) == ("layers.1", "weights", 1, None)
+    assert report.culprits == []
+
+
+@on_ranks(2)
+def test_the_origin_under_pipeline_stages():
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    rank, whole = dist.get_rank(), faults.Model()
+    named = [("embed", whole.embed), *((f"layer{i}", whole.layers[i]) for i in range(3))]
+    module = nn.Sequential(OrderedDict(named[:2] if rank == 0 else named[2:]))
+    stage = PipelineStage(module, rank, 2, torch.device("cpu"))
+    schedule = Schedule1F1B(stage, 4, loss_fn=nn.functional.mse_loss)
+    clipper = Clipper(schedule, Norm(1), trace=True)
+
+    def step(bad_layer, phase):
+        """The third micro-batch has the only input, and the only target, that is not zero."""
+        inputs, targets = torch.zeros(4, 4), torch.zeros(4, 8)
+        inputs[2] = math.nan if phase == "input" else 1
+        targets[2] = math.nan if phase == "loss" else 1
+        layer = whole.layers[bad_layer]
+        sound_input = whole.embed(inputs[:1])
+        for earlier in whole.layers[:bad_layer]:
+            sound_input = earlier(sound_input)
+
+        def set_fault(_, args):
+            is_bad = not torch.allclose(args[0], sound_input)
+            layer.gain, layer.floor = torch.ones(()), torch.ones(())  # The old ones are saved.
+            layer.fail(phase if is_bad else None)
+
+        module.zero_grad()
+        with layer.register_forward_pre_hook(set_fault):
+            schedule.step(inputs) if rank == 0 else schedule.step(target=targets)
+        layer.fail(None)
+        report = clipper.clip()
+        assert report.culprits == [] and "pipeline stages" in report.culprits_unknown
+        return faults.place_of(report.origin)
+
+    for bad_layer, bad_rank in ((1, 1), (0, 0)):
+        for phase in ("forward", "backward"):
+            assert step(bad_layer, phase) == (f"layer{bad_layer}", phase, bad_rank, 2)
+    assert step(0, "input") == ("", "input", 0, 2)
+    assert step(0, "loss") == (None, "loss", 1, 2)
+    assert step(0, None) is None
+
+
+@on_ranks(2)
+def test_no_culprit_is_named_where_ranks_may_share_micro_batches():
+    weight = parameter(50)
+    clipper = Clipper(weight, sharded_over={weight: dist.group.WORLD}, trace=True)
+    for size in (1, 99, 1):
+        weight.backward(torch.full((50,), float(size)))
+    report = clipper.clip()
+    assert report.culprits == [] and "share micro-batches" in report.culprits_unknown
+
+
+@on_ranks(2)
+def test_find_nonfinite_answers_on_the_rank_that_is_at_fault():
+    model = faults.Model()
+    for module in (*model.layers, model):
+        fully_shard(module, mesh=mesh(2))
+    model.layers[1].fail("backward" if dist.get_rank() == 1 else None)
+    origin = find_nonfinite(model, lambda: model(faults.inputs(0)).sum().backward())
+    found = origin and (origin.module, origin.operation, origin.rank)
+    assert found == (("layers.1", "sqrt", 1) if dist.get_rank() == 1 else None)

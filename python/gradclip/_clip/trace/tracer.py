@@ -1,151 +1,163 @@
-"""One Clipper's tracing: from notes and backward passes to a step's culprits."""
+"""One Clipper's tracing: it sets the hooks, and gives each step's record to the step's report."""
 
-import json
-import math
 import os
-import pickle
-import warnings
 import weakref
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
 
-import torch
 import torch.distributed as dist
+from torch import Tensor, nn
 
 from gradclip import _native
 from gradclip._clip.planner import Planner
-from gradclip._clip.trace import notes
-from gradclip._clip.trace.culprits import Past, RankParts, culprits, is_suspect, joined
-from gradclip._clip.trace.noise import NoiseScale
-from gradclip._clip.trace.passes import Pass, Passes
+from gradclip._clip.trace.gradient_hooks import GradientHooks
+from gradclip._clip.trace.judge import Judge, Obstacle, TracedStep, Weight
+from gradclip._clip.trace.probes import Probes
+from gradclip._clip.trace.probes import _ForwardHook as _ForwardHook  # Pickles look for it here.
+from gradclip._clip.trace.readings import HostValues, as_reading
+from gradclip._clip.trace.recorder import Describe, Recorder
 from gradclip._layout.plan import Plan
 from gradclip._torch import fsdp
-from gradclip._torch.groups import ReduceGroup, named_groups, whole_scope
+from gradclip._torch.groups import named_groups, whole_scope
+from gradclip._torch.modules import prefixes
+from gradclip._torch.names import named_parameters
 from gradclip._torch.parameters import ParamsAndGrads, are_modules, is_distributed
 
-_MOST_FORWARDS = 16
-_LEAST_COHERENCE = 1e-4  # A sum so far below its terms has been unscaled, unknown to gradclip.
+# A gradient that several modules add to says nothing about any one of them.
+_SHARED_PARAMETER = "(shared)"
 
 
 class TraceOptions(NamedTuple):
-    describe: Callable[[Any], Mapping[str, Any]] | None  # From a batch to more fields.
+    """The Clipper's keywords for tracing."""
+
+    describe: Describe | None  # A function from a batch to more fields.
     folder: str | None
     most_saved: int
 
     @classmethod
-    def of(cls, trace: Any, save_inputs: Any, max_saved_inputs: int) -> "TraceOptions | None":
-        """From the Clipper's keywords. None if tracing is off."""
+    def of(
+        cls,
+        trace: bool | Describe | None,
+        save_inputs: str | os.PathLike[str] | None,
+        max_saved_inputs: int,
+    ) -> "TraceOptions | None":
+        """Checks the keywords. Returns None if tracing is off."""
         if not (isinstance(trace, bool | None) or callable(trace)):
-            raise TypeError("trace= takes True, False, or a function from a batch to its fields")
+            raise TypeError("trace= takes True, False, or a function from a batch to its fields.")
         if not max_saved_inputs >= 1:
-            raise ValueError("max_saved_inputs must be 1 or more")
+            raise ValueError("max_saved_inputs must be 1 or more.")
         if not trace and save_inputs is not None:
-            raise ValueError("save_inputs= needs trace=True, which finds the batches to save")
+            raise ValueError("save_inputs= needs trace=True, which finds the batches to save.")
+        if not trace:
+            return None
         folder = None if save_inputs is None else os.path.abspath(save_inputs)
-        return cls(trace if callable(trace) else None, folder, max_saved_inputs) if trace else None
+        return cls(trace if callable(trace) else None, folder, int(min(max_saved_inputs, 2**31)))
 
 
-class _Coming:
-    """What is known of the next backward pass."""
+class PendingTrace:
+    """A step whose measurements may still be on a device. Its report concludes it when it is read.
 
-    def __init__(self, options: TraceOptions) -> None:
-        self._options = options
-        self._fields: dict[str, Any] = {}
-        self._inputs: Any = None
-        self._is_given = False
-        self._forwards: list[Any] = []  # The inputs of each since the last pass.
+    The engine keeps that report, so this must not refer to the Clipper or to the model.
+    """
 
-    def note(self, inputs: Any, fields: Mapping[str, Any]) -> None:
-        kept = notes.kept_fields(fields)
-        if inputs is not None:
-            self._describe(inputs)
-            self._is_given = True
-        self._fields.update(kept)
+    def __init__(self, judge: Judge, step: TracedStep, previous: _native.Report | None) -> None:
+        self._judge = judge
+        self._step = step
+        self._previous = previous
 
-    def see_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        is_recomputed = torch._C._current_graph_task_id() != -1
-        if torch.is_grad_enabled() and not is_recomputed and not self._is_given:
-            alone = args[0] if len(args) == 1 and not kwargs else (args, kwargs)
-            self._describe(alone if args else kwargs)
-            self._forwards = [*self._forwards[1 - _MOST_FORWARDS :], self._inputs]
+    def ready(self) -> bool:
+        return self._step.values.ready()
 
-    def _describe(self, inputs: Any) -> None:
-        if self._options.describe is not None:
-            self._fields.update(notes.kept_fields(self._options.describe(inputs)))
-        if self._options.folder is not None:
-            self._inputs = notes.kept_inputs(inputs)
-
-    def begin(self) -> Pass:
-        is_one_of_several = len(self._forwards) > 1 and not self._is_given
-        begun = Pass(self._fields, self._forwards if is_one_of_several else self._inputs)
-        self._fields, self._inputs, self._is_given, self._forwards = {}, None, False, []
-        return begun
-
-
-class _ForwardHook:
-    """It does nothing in compiled code, in a copy of the model, or once its tracer has gone."""
-
-    def __init__(self, coming: _Coming | None = None) -> None:
-        self._coming = weakref.ref(coming) if coming else lambda: None
-
-    def __call__(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not torch.compiler.is_compiling() and (coming := self._coming()) is not None:
-            coming.see_forward(args, kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _ForwardHook, ()
+    def conclude(self, norm: float, skip_reason: str, nonfinite: list[str]) -> _native.Trace:
+        if self._previous is not None:  # Each step is compared with those before it.
+            self._previous.read_trace()
+        return self._judge.conclude(self._step, norm, skip_reason, nonfinite)
 
 
 class Tracer:
-    def __init__(self, options: TraceOptions) -> None:
-        self._options = options
-        self.has_traced = False
-        self._coming = _Coming(options)
-        self._passes = Passes(self._coming.begin)
-        self._past, self._noise = Past(), NoiseScale()
-        self._saved = 0
-        self._found_modules: tuple[int, list[Any]] = (-1, [])
-        self._forward_hooks: dict[Any, Any] = {}
-        weakref.finalize(self, _remove, self._forward_hooks)
+    """Traces the steps of one Clipper.
 
-    def note(self, inputs: Any, fields: Mapping[str, Any]) -> None:
-        self._passes.close_failed_pass()
-        self._coming.note(inputs, fields)
+    Attributes:
+        has_traced: Whether a step has been traced yet.
+        shares_micro_batches: An adapter sets this if several ranks work on one micro-batch in a way
+            that the gradients' placements do not show. No culprits are named then.
+    """
+
+    def __init__(self, options: TraceOptions) -> None:
+        self.has_traced = False
+        self.shares_micro_batches = False
+        self._recorder = Recorder(options.describe, copies_inputs=options.folder is not None)
+        self._gradient_hooks = GradientHooks(self._recorder)
+        self._probes = Probes(self._recorder)
+        self._judge = Judge(options.folder, options.most_saved)
+        self._watched: list[int] | None = None  # Identifies the model, parameters and device.
+        self._unread: list[_native.Report] = []  # The latest report, if it is not concluded yet.
+        if options.folder is not None:  # The last steps' inputs are saved when the program ends.
+            weakref.finalize(self, _conclude, self._unread)
+
+    def note(self, inputs: object, fields: Mapping[str, object]) -> None:
+        self._recorder.note(inputs, fields)
 
     def watch(self, planner: Planner) -> None:
         """Hooks those of the Clipper's parameters and modules that are not hooked yet."""
-        if named_groups(planner.sharding.stages, "sharded_over"):
-            raise ValueError(
-                "trace= cannot follow a micro-batch across pipeline stages; leave it out"
-            )
-        self._planner, self._scope = planner, planner.sharding.scope
-        items, found = planner.items, planner.find_without_gradients(planner.selection)
-        parameters = found.tensors.parameters
+        self._planner = planner
+        everything = planner.find_without_gradients(None)
+        watched = [*map(id, planner.items), *map(id, everything.tensors.parameters)]
+        watched.append(hash(everything.device))
+        if watched != self._watched:
+            self._watched = watched
+            self._look_at_model(everything)
+
+        self._obstacle = self._find_obstacle(everything.tensors.parameters)
+        self._recorder.counts_model_calls = self._obstacle in (Obstacle.STAGES, Obstacle.MAIN_GRAD)
+        self._recorder.follows_grad = not everything.handles and not self._fsdp2_modules
+        if self._recorder.counts_model_calls:
+            self._gradient_hooks.unhook()
+            return
+        selected = everything
+        if planner.selection is not None:
+            selected = planner.find_without_gradients(planner.selection)
+        self._gradient_hooks.watch(selected, self._names, self._fsdp2_modules)
+
+    def _look_at_model(self, everything: ParamsAndGrads) -> None:
+        """Names the parameters and sets the probes. It runs again when the parameters change."""
+        items, parameters = self._planner.items, everything.tensors.parameters
+        named = named_parameters(items, self._planner._names, everything)
+        self._weights = [
+            Weight(each.name, parameters[each.owner], each.flat_slice) for each in named
+        ]
+        self._names = {id(each.parameter): each.name for each in self._weights}
+        if not are_modules(items):
+            self._probes.watch([])
+            self._fsdp2_modules = [] if everything.tensors.plain else fsdp.fsdp2_owners(parameters)
+            return
+        self._probes.watch(items)
+        wrappers = everything.tensors.wrappers
+        self._fsdp2_modules = [each for each in wrappers if any(fsdp.fsdp2_groups([each]))]
+        self._names.update(_names_of_joint_gradients(items))
+
+    def _find_obstacle(self, parameters: list[Tensor]) -> Obstacle | None:
+        sharding = self._planner.sharding
+        if named_groups(sharding.stages, "sharded_over"):
+            return Obstacle.STAGES
         if any(hasattr(parameter, "main_grad") for parameter in parameters):
-            raise ValueError(
-                "trace= cannot see gradients that are accumulated in main_grad, as Megatron's are. "
-                "Leave it out"
-            )
-        modules = are_modules(items)
-        if not modules and not found.tensors.plain and self._found_modules[0] != len(parameters):
-            self._found_modules = len(parameters), fsdp.fsdp2_owners(parameters)
-        wrappers = found.tensors.wrappers if modules else self._found_modules[1]
-        self._passes.watch(found, [each for each in wrappers if any(fsdp.fsdp2_groups([each]))])
-        wants_inputs = self._options.describe is not None or self._options.folder is not None
-        for module in items if modules and wants_inputs else ():
-            if module not in self._forward_hooks:
-                hook = _ForwardHook(self._coming)
-                handle = module.register_forward_pre_hook(hook, with_kwargs=True)
-                self._forward_hooks[module] = handle
+            return Obstacle.MAIN_GRAD
+        if any(sharding.mappings):
+            return Obstacle.SHARED
+        return None
 
     def close(self) -> None:
-        self._passes.unhook()
+        """Takes the hooks off the model. A later step puts them back."""
+        self._gradient_hooks.unhook()
+        self._probes.unhook()
+        self._watched = None
         self.drop_passes()
-        _remove(self._forward_hooks)
 
     def drop_passes(self) -> None:
-        self._passes.take()
+        """Forgets the passes since the last step."""
+        self._recorder.take()
+        self._probes.end_step()
 
     def finish_step(
         self,
@@ -153,114 +165,72 @@ class Tracer:
         found: ParamsAndGrads,
         plan: Plan,
         *,
-        loss_scale: float | torch.Tensor | None,
+        loss_scale: float | Tensor | None,
         is_full_l2_norm: bool,
         reads_grad: bool,
     ) -> None:
-        """Adds the culprits to the report of a step's first decision, before any write.
+        """Adds the trace to the report of a step's first decision, before any write.
 
-        It waits for the device, and communicates.
+        In a single process it does not wait for a GPU, unless the step is known to be skipped.
+        Several ranks conclude the trace at once, because reading a report must not communicate.
 
         Args:
             loss_scale: The loss scale of the step's backward passes.
             is_full_l2_norm: The report's norm is of order 2, and leaves no parameter out.
             reads_grad: The Clipper takes the gradients from the parameters' `.grad`.
         """
-        if report.skip_reason == "refused":  # Another rank has raised, and will not join.
+        scope = self._planner.sharding.scope
+        groups = whole_scope(scope) if is_distributed() and scope != "local" else []
+        if groups and report.skip_reason == "refused":  # A rank has raised, and will not join.
             self.drop_passes()
             return
-        # The noise scale needs the norm of all that has been traced, averaged in a known way.
-        is_whole = is_full_l2_norm and not any(each.sharded_over for each in plan.shardings)
-        entries = self._conclude(
-            report.step,
-            1.0 if loss_scale is None else float(loss_scale),
-            report.norm if is_whole else math.nan,
-            is_overflow=report.skip_reason == "overflow",
-            in_grad=reads_grad and not found.handles,
-        )
-        report.set_trace(json.dumps(entries, separators=(",", ":")))
-        self.has_traced = True
+        follows_grad = self._recorder.follows_grad and not self._recorder.counts_model_calls
+        chunks = self._recorder.take()
+        self._probes.end_step()
         self.watch(self._planner)
 
-    def _conclude(
-        self, step: int, scale: float, norm: float, is_overflow: bool, in_grad: bool
-    ) -> dict[str, Any]:
-        """The report's entries for the passes since the last step. It communicates.
-
-        Args:
-            scale: The loss scale of those passes.
-            norm: That of their sum, of order 2; NaN if that is not known.
-            in_grad: Each pass has added to the parameters' own `.grad`, as it does without
-            sharding.
-        """
-        passes, team = self._passes.take(in_grad), self._passes.together
-        size = len(team) or 1
-        squares = [each.sum_of_squares(size) / scale**2 for each in passes]
-        level = self._past.level()
-        self._past.add(squares)
-        suspects = [i for i, each in enumerate(squares) if is_suspect(each, level)]
-
-        groups = whole_scope(self._scope) if is_distributed() and self._scope != "local" else []
-        sums = [len(suspects), len(passes) / size, sum(squares), 1 / size]
-        message = torch.tensor(sums, dtype=torch.float64, device="cpu")
-        for group in groups:
-            group.all_reduce(message)
-        any_suspect, count, total, replicas = message.tolist()
-
-        entries: dict[str, Any] = {"culprits": []}
-        rank = dist.get_rank() if is_distributed() else 0
-        blamed: list[dict[str, Any]] = []
-        if any_suspect:
-            fields = {i: notes.as_json(passes[i].fields) for i in suspects}
-            own = RankParts(min(team, default=rank), squares, level, fields)
-            parts = joined(_gathered(own, groups))
-            # Where all parts overflow, the loss scale is too high, as it is meant to be at times.
-            if not is_overflow or any(math.isfinite(part.norm) for part in parts):
-                blamed = entries["culprits"] = culprits(parts)
-            if blamed:
-                entries["traced_ranks"] = round(replicas)
-            elif len(parts) == 1 and parts[0].has_risen:
-                entries["only_batch"] = parts[0].fields
-                blamed = [parts[0]._asdict()]
-        for each in () if is_overflow else blamed:
-            self._save(step, each, passes[each["micro_batch"]] if each["rank"] == rank else None)
-
-        square_of_sum = (norm * self._passes.reduction_divisor(round(replicas))) ** 2
-        is_sound = not entries["culprits"] and _LEAST_COHERENCE * total < square_of_sum < math.inf
-        if is_sound and round(count) > 1:
-            self._noise.add(count, total, square_of_sum)
-        if (noise_scale := self._noise.value()) is not None:
-            entries["noise_scale"] = noise_scale
-        return entries
-
-    def _save(self, step: int, culprit: dict[str, Any], own: Pass | None) -> None:
-        """All ranks count, so that the cap holds for the whole run."""
-        folder = self._options.folder
-        if folder is None or self._saved >= self._options.most_saved:
-            return
-        self._saved += 1
-        if own is None:
-            return
-        name = f"step{step}-rank{culprit['rank']}-micro_batch{culprit['micro_batch']}.pt"
-        try:
-            if own.inputs is None:
-                raise TypeError(
-                    "it has not seen them; pass the batch to note(), as its first argument"
-                )
-            notes.save_inputs(own.inputs, Path(folder, name))
-        except (OSError, TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
-            warnings.warn(f"gradclip cannot save a culprit's inputs: {error}", stacklevel=1)
+        scale = as_reading(loss_scale)
+        if scale is None:
+            scale = 1.0
+        readings = [one for chunk in chunks for each in chunk for one in each.readings()]
+        obstacle = self._obstacle
+        if self.shares_micro_batches or self._gradient_hooks.mixes_micro_batches:
+            obstacle = obstacle or Obstacle.SHARED
+        step = TracedStep(
+            number=report.step,
+            rank=dist.get_rank() if is_distributed() else 0,
+            groups=groups,
+            chunks=chunks,
+            loss_scale=scale,
+            values=HostValues([scale, *readings]),
+            obstacle=obstacle,
+            follows_grad=follows_grad and reads_grad,
+            tensor_parallel_mesh=self._gradient_hooks.tensor_parallel_mesh if groups else None,
+            has_whole_norm=is_full_l2_norm and not any(one.sharded_over for one in plan.shardings),
+            divide_factor=self._gradient_hooks.divide_factor(),
+            weights=self._weights,
+            modules=self._probes.names,
+        )
+        previous = self._unread.pop() if self._unread else None
+        report.set_trace(PendingTrace(self._judge, step, previous))
+        self._unread.append(report)
+        self.has_traced = True
+        is_known_to_skip = report.is_on_host and bool(report.skip_reason)
+        if groups or is_known_to_skip or not step.values.can_arrive_later:
+            _conclude(self._unread)
 
 
-def _gathered(own: RankParts, groups: list[ReduceGroup]) -> list[RankParts]:
-    known = [own]
-    for group in groups:
-        lists: list[Any] = [None] * len(group.ranks)
-        dist.all_gather_object(lists, known, group.group())
-        known = [each for its in lists for each in its]
-    return known
+def _conclude(reports: list[_native.Report]) -> None:
+    while reports:
+        reports.pop().read_trace()
 
 
-def _remove(handles: dict[Any, Any]) -> None:
-    while handles:
-        handles.popitem()[1].remove()
+def _names_of_joint_gradients(roots: list[nn.Module]) -> dict[int, str]:
+    """Names, by id, the parameters whose gradients do not belong to one module's parameter."""
+    modules = prefixes(roots)
+    uses = Counter(id(each) for module in modules for each in module._parameters.values())
+    names = {key: _SHARED_PARAMETER for key, count in uses.items() if count > 1}
+    for module, prefix in modules.items():
+        for handle in fsdp.fsdp1_handles([module]):
+            names[id(handle.flat_param)] = prefix + "flat_param"
+    return names

@@ -1,0 +1,118 @@
+"""`find_nonfinite` names the operation."""
+
+import linecache
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from faults import Model, inputs
+from gradclip import find_nonfinite
+
+
+def line_of(origin):
+    file, _, number = origin.source.rpartition(":")
+    return linecache.getline(file, int(number))
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def search(function):
+    """Applies `function` between two layers."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), Applying(function), nn.Linear(4, 1))
+    origin = find_nonfinite(model, lambda: model(inputs(0)).sum().backward())
+    return origin and (origin.module, origin.phase, origin.operation)
+
+
+@pytest.mark.parametrize("kind", ["plain", "checkpoint", "reentrant", "compiled"])
+def test_a_derivative_is_named_by_its_forward_operation(kind):
+    model = Model({"checkpoint": False, "reentrant": True}.get(kind))
+    run = torch.compile(model, backend="aot_eager") if kind == "compiled" else model
+    model.layers[1].fail("backward")
+    origin = find_nonfinite(run, lambda: run(inputs(0)).sum().backward())
+    assert (origin.module, origin.phase, origin.operation) == ("layers.1", "backward", "sqrt")
+    assert ".sqrt()" in line_of(origin) and "backward pass of 'layers.1', at sqrt" in str(origin)
+    # The NaN that this has left in the gradients is not the next run's.
+    model.layers[1].fail(None)
+    assert find_nonfinite(run, lambda: run(inputs(0)).sum().backward()) is None
+    assert not model.layers[1]._forward_hooks
+
+
+def test_a_mask_is_harmless_until_it_hides_a_whole_row():
+    def attention(hidden_from):
+        mask = torch.zeros(16, 4)
+        mask[3, hidden_from:] = -math.inf
+        return lambda x: (x + mask).softmax(1)
+
+    assert search(attention(1)) is None
+    assert search(attention(0)) == ("1", "forward", "softmax")
+    assert search(lambda x: x.masked_fill(x < 99, -math.inf).softmax(1))[2] == "softmax"
+
+
+def test_an_overflow_is_named_and_not_the_nan_that_follows():
+    assert search(lambda x: (1e3 * x).exp().softmax(1)) == ("1", "forward", "exp")
+
+
+def test_a_nan_that_is_cured_is_passed_over():
+    def function(x):
+        cured = x.detach().log().nan_to_num(0, 0, 0)
+        return (cured + x).clone().div_(0)
+
+    assert search(function) == ("1", "forward", "div")
+
+
+@pytest.mark.parametrize("rows_written", [16, 15])
+def test_uninitialised_memory_counts_only_where_it_is_read(rows_written):
+    def padded(x):
+        buffer = torch.empty(20, 4)
+        buffer[:rows_written] = x[:rows_written]
+        return buffer[:16]
+
+    torch.use_deterministic_algorithms(True)  # It fills new memory with NaN.
+    try:
+        assert search(padded) == (None if rows_written == 16 else ("1", "forward", "empty"))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_custom_backward():
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return -gradient / 0
+
+    assert search(Reverse.apply) == ("1", "backward", "Reverse")
+
+
+def test_weights_inputs_and_losses():
+    model = Model()
+    labels = torch.full((16,), -100)
+    origin = find_nonfinite(
+        model, lambda: nn.functional.cross_entropy(model(inputs(0)), labels).backward()
+    )
+    assert (origin.module, origin.phase, origin.operation) == (None, "loss", "nll_loss")
+    bad = inputs(0) / 0
+    assert find_nonfinite(model, lambda: model(bad)).phase == "input"
+    model.layers[2].up.weight.data[0, 0] = math.nan
+    origin = find_nonfinite(model, lambda: model(inputs(0)).sum().backward())
+    assert (origin.phase, origin.parameter) == ("weights", "layers.2.up.weight")
+
+
+def test_refusals():
+    with pytest.raises(TypeError, match="takes the model itself"):
+        find_nonfinite(list(Model().parameters()), print)
+    with pytest.raises(TypeError, match="takes a function"):
+        find_nonfinite(Model(), None)
