@@ -46,7 +46,7 @@ struct Action {
   double eps = 1e-6;
   // Each element is clamped to [-clamp, clamp].
   double clamp = kInfinity;
-  // A message that is shown to the user once.
+  // A message for the user. It is not shown again if this rule repeats it, even with other numbers.
   std::string warning{};
 };
 
@@ -75,6 +75,7 @@ struct Learned {
 enum class Clipping : std::uint8_t {
   kClips,      // The rule replaces the framework's limit.
   kOnlySkips,  // The framework's limit follows the rule.
+  kUnknown,    // The framework's limit applies in each step in which the rule does not ask to clip.
 };
 
 // To write a rule, derive from this class and define `name` and `decide`. A rule with state also

@@ -99,7 +99,8 @@ class LearningRule : public Rule {
 // lately been ordinary. The rule starts once it has seen half a window.
 class SkipSpikes : public LearningRule {
  public:
-  // After this many skips in a row, the rule takes the rise to be lasting, and accepts it.
+  // The rule accepts a rise after this many skips in a row. It also accepts any level that it has
+  // skipped this many times, such as the norm of a second task's batches.
   static constexpr int kLongestSpike = 8;
 
   explicit SkipSpikes(std::int64_t window = 128, double sigmas = 6, double order = 2);
@@ -120,12 +121,14 @@ class SkipSpikes : public LearningRule {
   [[nodiscard]] double threshold() const;
   void learn_from_spike(double norm);
   void learn_from_accepted(double norm);
+  void accept_level(double level);
   void move_window_to(double level);
   void raise_levels(double norm);
 
-  double highest_ = 0;       // The highest norm so far. It fades with every step.
-  double ordinary_ = 0;      // The highest level that has come twice within a short time.
-  double highest_ever_ = 0;  // The highest norm that the rule has accepted since it started.
+  double highest_ = 0;           // The highest norm so far. It fades with every step.
+  double ordinary_ = 0;          // The highest level that has come twice within a short time.
+  double highest_ever_ = 0;      // The highest norm that the rule has accepted since it started.
+  std::vector<double> skipped_;  // The latest skipped norms, the oldest first.
   std::int64_t window_;
   double sigmas_;
   double order_;

@@ -40,7 +40,10 @@ void bind_engine(nb::module_& module) {
       .def("rule_digest", &Engine::rule_digest, "options"_a)
       .def("learned_sum", &Engine::learned_sum)
       .def("only_measures", &Engine::only_measures)
-      .def("only_skips", &Engine::only_skips)
+      // Both are true for a user's rule, since only its actions show whether it clips. An adapter
+      // passes its framework's limit to each call if `only_skips` is true.
+      .def("only_skips", [](const Engine& self) { return self.clipping() != Clipping::kClips; })
+      .def("may_clip", [](const Engine& self) { return self.clipping() != Clipping::kOnlySkips; })
       .def("may_learn", &Engine::may_learn)
       .def("needs_rows", &Engine::needs_rows, "group"_a)
       .def(

@@ -30,6 +30,10 @@ class PythonRule : public Rule {
 
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] Needs needs() const override { return needs_; }
+  [[nodiscard]] Clipping clipping() const override {
+    if (built_in_ && built_in_->clipping() == Clipping::kClips) return Clipping::kClips;
+    return Clipping::kUnknown;
+  }
 
   Action decide(const Measurements& measured) override {
     const auto list = [](auto values) {

@@ -40,6 +40,7 @@ void bind_call_options(nb::module_& module) {
       .def_rw("still_scaled", &CallOptions::still_scaled)
       .def_rw("remaining_scale", &CallOptions::remaining_scale)
       .def_rw("override_rules", &CallOptions::override_rules)
+      .def_rw("rule_is_frameworks_limit", &CallOptions::rule_is_frameworks_limit)
       .def_rw("has_user_rules", &CallOptions::has_user_rules)
       .def_rw("on_host", &CallOptions::on_host)
       .def_rw("error_if_nonfinite", &CallOptions::error_if_nonfinite)

@@ -21,11 +21,17 @@ constexpr double kLeastRatio = 2.3;
 constexpr double kFading = 0.9985;
 // The highest norm fades faster, so that spikes a hundred steps apart do not become ordinary.
 constexpr double kFadingOfHighest = 0.99;
+// So many skipped norms are remembered. That is enough to find eight alike among widely spread
+// ones.
+constexpr std::size_t kRememberedSkips = 32;
 
 // The places in `values()`. The window is a ring buffer, and takes up the rest.
 constexpr std::size_t kSkipsInARow = 0;
 constexpr std::size_t kLeastSkipped = 1;  // The least norm among those skips.
 constexpr std::size_t kWindowBegin = 2;
+
+// Returns the name in `Learned::extras` of one of the remembered norms.
+std::string skipped_key(std::size_t index) { return "skipped_" + std::to_string(index); }
 
 double mean_of(const std::vector<double>& norms) {
   return std::accumulate(norms.begin(), norms.end(), 0.0) / static_cast<double>(norms.size());
@@ -95,6 +101,12 @@ void SkipSpikes::move_window_to(double level) {
   }
 }
 
+// Lets norms up to `kLeastRatio` times this level pass, until the level has faded.
+void SkipSpikes::accept_level(double level) {
+  highest_ = ordinary_ = std::max(ordinary_, level);
+  std::erase_if(skipped_, [level](double norm) { return norm <= kLeastRatio * level; });
+}
+
 void SkipSpikes::learn_from_spike(double norm) {
   // A level that was once ordinary may come back, as hard batches do among solved ones.
   if (norm <= storable(kLeastRatio * highest_ever_)) raise_levels(std::min(norm, highest_ever_));
@@ -103,10 +115,19 @@ void SkipSpikes::learn_from_spike(double norm) {
   double& least_skipped = values()[kLeastSkipped];
   if (skips == 0 || norm < least_skipped) least_skipped = storable(norm);
   skips += 1;
+
+  if (skipped_.size() == kRememberedSkips) skipped_.erase(skipped_.begin());
+  skipped_.push_back(storable(norm));
+  const auto is_alike = [norm](double other) {
+    return other <= kLeastRatio * norm && norm <= kLeastRatio * other;
+  };
+
   if (skips >= kLongestSpike) {
     move_window_to(least_skipped);
-    highest_ = ordinary_ = std::max(ordinary_, least_skipped);
+    accept_level(least_skipped);
     skips = 0;
+  } else if (std::ranges::count_if(skipped_, is_alike) >= kLongestSpike) {
+    accept_level(storable(norm));
   }
 }
 
@@ -136,6 +157,7 @@ Action SkipSpikes::decide(const Measurements& measured) {
 Learned SkipSpikes::learned() const {
   Learned result = LearningRule::learned();
   result.extras = {{"highest", highest_}, {"ordinary", ordinary_}, {"highest_ever", highest_ever_}};
+  for (std::size_t i = 0; i < skipped_.size(); ++i) result.extras[skipped_key(i)] = skipped_[i];
   return result;
 }
 
@@ -150,6 +172,10 @@ void SkipSpikes::restore(const Learned& learned) {
   next.highest_ = extra_in(learned, "highest");
   next.ordinary_ = extra_in(learned, "ordinary");
   next.highest_ever_ = extra_in(learned, "highest_ever", largest[1]);
+  next.skipped_.clear();
+  for (std::size_t i = 0; i < kRememberedSkips && learned.extras.contains(skipped_key(i)); ++i) {
+    next.skipped_.push_back(extra_in(learned, skipped_key(i)));
+  }
   *this = std::move(next);
 }
 

@@ -56,6 +56,7 @@ class RuleChains {
     if (before.report) earlier = &before.report->read();
     if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
     const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());
+    if (as_left) measured_.user_rule_clips = before.user_rule_clips;
     if (as_left && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
       fill_decision(/*is_rejected=*/false);
       decision.repeat(before.report);
@@ -128,10 +129,15 @@ class RuleChains {
   void run_group(std::size_t group, std::size_t first_rule, RuleCheckpoints& checkpoints) {
     const Rules& rules = measured_.groups[group].rules;
     for (std::size_t i = first_rule; i < rules.size(); ++i) {
+      if (is_replaced_by_user_rule(group, i)) {
+        warn_of_replaced_limit(*rules[i]);
+        continue;
+      }
       const bool learns = !rules[i]->fixed_action();
       if (learns) checkpoints.add(rules[i]);
       const Action action = runners_[group].run(*rules[i], /*is_last=*/i + 1 == rules.size());
-      if (!action.warning.empty()) record_.warnings.push_back(action.warning);
+      if (group == 0 && runners_[0].user_rule_clips) measured_.user_rule_clips = true;
+      measured_.reporting.warnings->add_from_rule(group, i, action.warning);
       if (!action.skip) continue;
       record_.skip_reason = rules[i]->name();
       // The rule that skips keeps what it has learned, or it could never notice a lasting rise.
@@ -142,6 +148,21 @@ class RuleChains {
       }
       return;
     }
+  }
+
+  [[nodiscard]] bool is_replaced_by_user_rule(std::size_t group, std::size_t position) const {
+    const RuledGroup& ruled = measured_.groups[group];
+    return ruled.call_rules_are_fallback && position >= ruled.first_call_rule &&
+           measured_.user_rule_clips;
+  }
+
+  void warn_of_replaced_limit(const Rule& frameworks_rule) const {
+    const Action action = frameworks_rule.fixed_action().value_or(Action{});
+    if (action.limit == kInfinity && action.clamp == kInfinity) return;
+    measured_.reporting.warnings->add(
+        "replaced limit",
+        "gradclip: your rule replaces the limit of the framework in each step in which it gives a "
+        "limit, factors or a clamp. In any other step, the framework's limit applies.");
   }
 
   // Only a loss scale below 1 makes gradients grow when they are unscaled.

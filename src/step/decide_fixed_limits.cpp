@@ -15,6 +15,7 @@ struct FixedLimitsReport {
   std::shared_ptr<ReportSource> earlier;
   std::vector<RuledGroup> learners{};  // Set if the step was decided by these rules' forecasts.
   std::shared_ptr<RuleCheckpoints> checkpoints{};
+  std::shared_ptr<Warnings> warnings{};
 
   // The tasks' results must be on the host. Returns whether the earlier decision stands.
   bool fill(StepRecord& record, std::span<const NormTask> norms, double scale) const {
@@ -62,7 +63,7 @@ struct FixedLimitsReport {
         if (rule->fixed_action()) continue;
         checkpoints->add(rule);
         const Action action = rule->decide({.norm = outcome.groups[g].norm});
-        if (!action.warning.empty()) record.warnings.push_back(action.warning);
+        warnings->add_from_rule(g, i, action.warning);
         if (!action.skip) continue;
         record.skip_reason = rule->name();
         checkpoints->restore_all_but_last();
@@ -163,6 +164,7 @@ void decide_fixed_limits(ReducedNorms& measured, const EarlierDecision& earlier,
   if (measured.is_forecast) {
     report.learners.assign(measured.groups.begin(), measured.groups.end());
     report.checkpoints = checkpoints;
+    report.warnings = measured.reporting.warnings;
   }
   if (measured.on_host) {
     decide_on_host(measured, report);

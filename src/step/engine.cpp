@@ -1,6 +1,7 @@
 #include "step/engine.hpp"
 
 #include <cmath>
+#include <iostream>
 #include <set>
 #include <utility>
 
@@ -40,6 +41,7 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
   reporting_.has_layers =
       options_.finds_layers || options_.layer_depth > 0 || !options_.layer_patterns.empty();
   reporting_.logged = tracker.has_log();
+  reporting_.warnings = tracker.warnings();
   std::set<std::string> names{""};
   for (GroupSpec& spec : specs_) {
     require(names.insert(spec.name).second,
@@ -56,7 +58,12 @@ Engine::Engine(std::vector<GroupSpec> groups, EngineOptions options)
 
 Engine::~Engine() {
   try {
-    if (tracker.has_log()) flush();
+    if (!tracker.has_log()) return;
+    flush();
+    // No caller is left to show these, and one of them may say that the log has lost steps.
+    for (const std::string& warning : tracker.take_warnings()) {
+      std::cerr << "warning: " << warning << '\n';
+    }
   } catch (const std::exception&) {  // The device has shut down, so the last lines are lost.
   }
 }
@@ -114,7 +121,12 @@ std::vector<RuledGroup> Engine::groups_for(const CallOptions& options) const {
   std::vector<RuledGroup> groups = ruled_;
   if (options.override_rules.empty()) return groups;
   Rules& rules = groups[0].rules;
-  if (!only_skips()) rules.clear();
+  const Clipping own_clipping = clipping();
+  const auto is_fixed = [](const auto& rule) { return rule->fixed_action().has_value(); };
+  groups[0].call_rules_are_fallback = own_clipping == Clipping::kUnknown &&
+                                      options.rule_is_frameworks_limit &&
+                                      std::ranges::all_of(options.override_rules, is_fixed);
+  if (own_clipping != Clipping::kOnlySkips && !groups[0].call_rules_are_fallback) rules.clear();
   groups[0].first_call_rule = rules.size();
   rules.insert(rules.end(), options.override_rules.begin(), options.override_rules.end());
   return groups;
@@ -141,9 +153,13 @@ double Engine::learned_sum() {
   return sum;
 }
 
-bool Engine::only_skips() const {
-  return std::ranges::all_of(
-      ruled_[0].rules, [](const auto& rule) { return rule->clipping() == Clipping::kOnlySkips; });
+Clipping Engine::clipping() const {
+  Clipping result = Clipping::kOnlySkips;
+  for (const auto& rule : ruled_[0].rules) {
+    if (rule->clipping() == Clipping::kClips) return Clipping::kClips;
+    if (rule->clipping() == Clipping::kUnknown) result = Clipping::kUnknown;
+  }
+  return result;
 }
 
 bool Engine::only_measures() const {
@@ -211,6 +227,7 @@ void Engine::poll(bool logs_open_step) {
 void Engine::flush() {
   tracker.settle(/*wait=*/true);
   if (const Step* step = open_step()) tracker.preview(step->entry(), {.waits = true, .logs = true});
+  tracker.close_log();
 }
 
 StepCounts Engine::counts() {

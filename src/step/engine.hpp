@@ -37,8 +37,8 @@ class Engine {
 
   // Returns whether a rule of this group of the plan needs row norms, and so the weights.
   [[nodiscard]] bool needs_rows(int group) const;
-  // Returns whether the main group's rules set no limit. A call's own rule then follows them.
-  [[nodiscard]] bool only_skips() const;
+  // Returns whether the main group's rules clip, taken together.
+  [[nodiscard]] Clipping clipping() const;
   // Returns whether no rule ever changes a gradient or skips a step.
   [[nodiscard]] bool only_measures() const;
   [[nodiscard]] bool may_learn() const { return gradclip::may_learn(ruled_); }
@@ -68,7 +68,7 @@ class Engine {
   // come back, so `logs_open_step` logs that step now. If the step is then decided differently, a
   // new line replaces the first.
   void poll(bool logs_open_step);
-  // Waits for all reports, and logs an open step too.
+  // Waits for all reports, logs an open step too, and closes the log's file.
   void flush();
   // Returns the counts, the open step included. It waits for the device.
   StepCounts counts();

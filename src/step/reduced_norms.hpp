@@ -12,6 +12,7 @@ namespace gradclip {
 struct EarlierDecision {
   std::shared_ptr<ReportSource> report;  // It is null if there was no such call.
   std::int64_t rule_digest = 0;
+  bool user_rule_clips = false;  // As in `ReducedNorms`.
 };
 
 class ReducedNorms {
@@ -54,6 +55,8 @@ class ReducedNorms {
 
   bool by_rules = false;  // `Device::decide` cannot do it, so the rules must run.
   bool on_host = false;   // The results have been read.
+  // A user's rule of the main group has asked to clip in this step, on any rank.
+  bool user_rule_clips = false;
 
  private:
   void choose_who_decides(const EarlierDecision& earlier);

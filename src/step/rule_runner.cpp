@@ -125,19 +125,25 @@ Action GroupRunner::ask(Rule& rule) {
     compare_with_other_ranks(/*has_failed=*/true, /*skips=*/false);
     throw;
   }
+  const bool clips =
+      action.limit != kInfinity || action.clamp != kInfinity || !action.factors.empty();
+  if (clips && rule.clipping() == Clipping::kUnknown) user_rule_clips = true;
   compare_with_other_ranks(/*has_failed=*/false, action.skip);
   return action;
 }
 
 // A user's rule may fail or skip on one rank alone. All ranks then throw, so that none waits.
-void GroupRunner::compare_with_other_ranks(bool has_failed, bool skips) const {
+// It may also give factors on some ranks only, so the ranks agree on `user_rule_clips`.
+void GroupRunner::compare_with_other_ranks(bool has_failed, bool skips) {
   if (!compares_outcomes_) return;
-  enum Outcome : std::uint8_t { kFailed, kSkips, kSteps, kCount };
+  enum Outcome : std::uint8_t { kFailed, kSkips, kSteps, kClips, kCount };
   const Buffer buffer = host_device()->zeros(Buffer::Type::int64, kCount);
   const std::span<std::int64_t> seen = elements<std::int64_t>(buffer);
   seen[kFailed] = has_failed ? 1 : 0;
   seen[skips ? kSkips : kSteps] = 1;
+  seen[kClips] = user_rule_clips ? 1 : 0;
   reducer_.all_reduce(buffer, Reduce::max);
+  user_rule_clips = seen[kClips] > 0;
   if (has_failed) return;
   if (seen[kFailed] > 0) {
     throw RanksError(

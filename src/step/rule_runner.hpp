@@ -30,6 +30,8 @@ class GroupRunner {
 
   double pending = 1;
   GroupStats stats;
+  // A user's rule has given a limit, factors or a clamp, on any rank.
+  bool user_rule_clips = false;
 
  private:
   // Returns the factor from a gradient in memory to its unscaled and clipped value.
@@ -38,7 +40,7 @@ class GroupRunner {
   std::vector<double> tensor_norms();
   std::vector<double> row_norms(bool of_weights);
   Action ask(Rule& rule);
-  void compare_with_other_ranks(bool has_failed, bool skips) const;
+  void compare_with_other_ranks(bool has_failed, bool skips);
   void scale_each(std::vector<double> factors, bool by_row, bool is_last);
   void clip_norm(double limit, double order, double eps);
   void clip_value(double limit, bool is_last);

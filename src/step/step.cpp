@@ -24,7 +24,7 @@ Decision Step::decide(ReducedNorms& measured) {
   add_fields(options.fields);
   if (!decision.is_repeat || !options.fields.empty()) report.send(fields_);
   if (!latest_.report) is_counted_ = !decision.is_captured();
-  latest_ = {decision.report, measured.rule_digest};
+  latest_ = {decision.report, measured.rule_digest, measured.user_rule_clips};
   log_name_ = options.log_name;
   return std::move(decision);
 }

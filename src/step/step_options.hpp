@@ -5,6 +5,7 @@
 
 #include "diagnose/blame.hpp"
 #include "gradclip/rule.hpp"
+#include "step/warnings.hpp"
 
 namespace gradclip {
 
@@ -22,6 +23,8 @@ struct RuledGroup {
   std::string name;
   Rules rules;                      // There is at least one.
   std::size_t first_call_rule = 0;  // The rules from this index on were given to a single call.
+  // The call's rules are left out in a step in which a user's rule before them asks to clip.
+  bool call_rules_are_fallback = false;
 };
 
 struct ReportSettings {
@@ -29,6 +32,7 @@ struct ReportSettings {
   bool has_layers = false;
   bool logged = false;
   std::shared_ptr<RecentNorms> recent = std::make_shared<RecentNorms>();
+  std::shared_ptr<Warnings> warnings;
 };
 
 struct CallOptions {
@@ -42,6 +46,9 @@ struct CallOptions {
 
   // These replace the main group's rules. If those rules only skip, these follow them instead.
   Rules override_rules{};
+  // If those rules are fixed, they are a framework's own limit. Such a limit also follows a user's
+  // rule, and applies in each step in which that rule does not ask to clip.
+  bool rule_is_frameworks_limit = true;
   // A user's rule may fail on one rank alone, so the ranks then compare their outcomes.
   bool has_user_rules = false;
   // The caller needs the outcome on the host at once.

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <sstream>
-#include <system_error>
 #include <utility>
 
 #include "log/json.hpp"
@@ -34,7 +33,7 @@ NormPlateau extended(NormPlateau plateau, double norm) {
 
 StepTracker::StepTracker(const std::filesystem::path& log, std::int64_t max_skips)
     : max_skips_(max_skips) {
-  if (!log.empty()) log_.emplace(log);
+  if (!log.empty()) log_.emplace(log, warnings_);
 }
 
 void StepTracker::add(Entry entry) {
@@ -91,8 +90,6 @@ StepCounts StepTracker::counts_with(const StepRecord& step) const {
 // Gives the warnings, and records the error, that a step calls for.
 void StepTracker::announce(const Entry& entry, const StepCounts& after) {
   const StepRecord& step = entry.report->read();
-  // Messages of one kind begin alike.
-  for (const std::string& message : step.warnings) warn(message.substr(0, 24), message);
   std::string error;
   if (!step.error.empty()) {
     error = "Step " + std::to_string(step.step) + " was not taken: " + step.error;
@@ -131,16 +128,15 @@ void StepTracker::write_line(const Entry& entry) {
   const std::string line = log_json(entry.report->read_with_fields(), *entry.log_name);
   const std::string earlier_line = std::exchange(entry.announced->log_line, line);
   if (line == earlier_line) return;
-  try {
-    if (earlier_line.empty()) {
-      log_->append(line);
-    } else {
-      log_->replace_last(line);
-    }
-  } catch (const std::system_error& error) {
-    warn("log", std::string("gradclip cannot write its step log (") + error.what() +
-                    "). Training goes on, and so does the log once the file can be written again");
+  if (earlier_line.empty()) {
+    log_->append(line);
+  } else {
+    log_->replace_last(line);
   }
+}
+
+void StepTracker::close_log() {
+  if (log_) log_->close();
 }
 
 void StepTracker::resume(std::int64_t saved_steps, std::int64_t skips_in_a_row) {
@@ -156,10 +152,10 @@ void StepTracker::restart_largest_norm(std::int64_t after_step) {
 }
 
 void StepTracker::warn(const std::string& topic, const std::string& message) {
-  if (topics_.insert(topic).second) warnings_.push_back(message);
+  warnings_->add(topic, message);
 }
 
-std::vector<std::string> StepTracker::take_warnings() { return std::exchange(warnings_, {}); }
+std::vector<std::string> StepTracker::take_warnings() { return warnings_->take(); }
 
 void StepTracker::raise_deferred_error() {
   if (!error_.empty()) throw std::runtime_error(std::exchange(error_, ""));

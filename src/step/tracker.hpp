@@ -3,10 +3,10 @@
 
 #include <deque>
 #include <optional>
-#include <set>
 
 #include "log/step_log.hpp"
 #include "step/report.hpp"
+#include "step/warnings.hpp"
 
 namespace gradclip {
 
@@ -66,10 +66,13 @@ class StepTracker {
   // Queues a warning, unless there has already been one on this topic.
   void warn(const std::string& topic, const std::string& message);
   std::vector<std::string> take_warnings();
+  [[nodiscard]] const std::shared_ptr<Warnings>& warnings() const { return warnings_; }
   // Throws std::runtime_error, once, if too many steps were skipped, or a device found an error.
   void raise_deferred_error();
 
   [[nodiscard]] bool has_log() const { return log_.has_value(); }
+  // Closes the log's file, and waits until it is stored. The next line opens it again.
+  void close_log();
 
   std::int64_t steps = 0;  // The number of steps that have ended.
   StepCounts counts;       // These cover the ended steps whose reports have been read.
@@ -79,13 +82,12 @@ class StepTracker {
   void warn_of_setup(const StepCounts& after);
   void write_line(const Entry& entry);
 
+  std::shared_ptr<Warnings> warnings_ = std::make_shared<Warnings>();
   std::optional<StepLog> log_;
   std::int64_t max_skips_;
   std::deque<Entry> unread_;
   std::int64_t largest_norm_after_ = 0;
   std::string error_;
-  std::set<std::string> topics_;
-  std::vector<std::string> warnings_;
 };
 
 }  // namespace gradclip

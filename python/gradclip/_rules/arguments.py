@@ -6,6 +6,9 @@ from typing import SupportsFloat
 # Text is accepted too, because YAML reads a number such as 1e-6 as a string.
 Number = SupportsFloat | str
 
+# In these settings of a rule, None means that there is no limit.
+LIMIT_SETTINGS = ("max_norm", "limit", "warmup_norm")
+
 _LONGEST_SHOWN = 60
 
 
@@ -32,6 +35,8 @@ def checked_number(value: Number, name: str) -> float:
         raise ValueError(f"{name} is too large for a float.") from None
     except ValueError:
         raise ValueError(f"{name} must be a number, but it is {shown(value)}.") from None
+    except TypeError:
+        raise TypeError(f"{name} must be a number, but it is {shown(value)}.") from None
 
 
 def checked_count(value: Number, name: str) -> int:

@@ -65,7 +65,8 @@ class Action(NamedTuple):
             and otherwise one for each tensor.
         limit: Multiply the gradients by ``min(1, limit / (norm + rule.eps))``.
         clamp: Clamp each element to ``[-clamp, clamp]``.
-        warning: A message that is shown to the user once.
+        warning: A message for the user. It is not shown again if this rule repeats it, even with
+            other numbers in it.
 
     Example:
         >>> model = torch.nn.Linear(3, 1)
@@ -88,6 +89,9 @@ class Rule:
     A plain function from the norm to a limit also serves as a rule. If a subclass has
     ``state_dict()`` and ``load_state_dict()``, the Clipper saves the rule's state with its own. The
     first Clipper then runs the rule object itself, and any other Clipper runs a copy.
+
+    In a trainer, the trainer's own limit applies in each step in which the rule gives no limit,
+    factors or clamp. So a rule that only skips keeps that limit.
 
     Attributes:
         norm_type: The order of the norm that the rule sees.

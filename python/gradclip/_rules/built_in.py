@@ -5,12 +5,14 @@ keeps what the rule learns, so one rule object can serve many Clippers.
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from gradclip import _native
 from gradclip._pickles import public
 from gradclip._rules.arguments import (
+    LIMIT_SETTINGS,
     checked_count,
     checked_eps,
     checked_limit,
@@ -35,7 +37,9 @@ class BuiltIn(Rule):
         """Converts the settings to plain numbers, and checks them."""
         for setting in self._settings():
             value = getattr(self, setting.name)
-            if setting.type is int:
+            if value is None and setting.name in LIMIT_SETTINGS:
+                value = math.inf
+            elif setting.type is int:
                 value = checked_count(value, setting.name)
             else:
                 value = checked_number(value, setting.name)
@@ -101,8 +105,8 @@ class _Limiting(BuiltIn):
         return self.own_native().decide(*Measurements(norm)).limit
 
 
-def _check_not_zero(rule: Rule, limit: float, name: str) -> None:
-    if checked_limit(limit, name) == 0:
+def _check_not_zero(rule: Rule, name: str) -> None:
+    if checked_limit(getattr(rule, name), name) == 0:
         raise ValueError(
             f"{type(rule).__name__}(0) would zero every gradient. To measure without clipping, "
             "pass no rule, or use Rule.from_settings(0)."
@@ -117,7 +121,7 @@ class Norm(_Limiting):
         grad *= min(1, max_norm / (norm + eps))
 
     Args:
-        max_norm: The limit. With ``math.inf``, the rule only measures.
+        max_norm: The limit. With ``math.inf`` or None, the rule only measures.
         norm_type: The order of the norm: a number, ``"inf"`` or ``"-inf"``.
         eps: The number that is added to the norm before the division.
 
@@ -132,12 +136,12 @@ class Norm(_Limiting):
         tensor([0.6000, 0.8000])
     """
 
-    max_norm: float
+    max_norm: float | None
     norm_type: float | str = 2.0
     eps: float = 1e-6
 
     def _check(self) -> None:
-        _check_not_zero(self, self.max_norm, "max_norm")
+        _check_not_zero(self, "max_norm")
 
 
 @_built_in
@@ -167,7 +171,7 @@ class Value(BuiltIn):
     norm_type: float | str = 2.0
 
     def _check(self) -> None:
-        _check_not_zero(self, self.limit, "limit")
+        _check_not_zero(self, "limit")
 
 
 @_built_in
@@ -205,7 +209,8 @@ class SkipSpikes(BuiltIn):
     that were not skipped. ``ordinary`` is the highest level that has lately come more than once.
 
     The rule starts once it has seen half a window. After 8 skips in a row, it accepts the rise as
-    the new level.
+    the new level. Any level that it has skipped 8 times becomes ordinary too, so that the batches
+    of a second task are not skipped for ever. Put a `Norm` after this rule to clip those.
 
     Args:
         window: The number of recent norms that the rule keeps.
@@ -246,7 +251,7 @@ class ZClip(_Limiting):
         z_threshold: How many standard deviations above the mean a spike lies.
         warmup_steps: The number of first steps from which the averages start. Only `max_norm`
             clips these steps.
-        max_norm: A cap on every step's norm. ``math.inf`` sets no cap.
+        max_norm: A cap on every step's norm. ``math.inf`` or None sets no cap.
         norm_type: The order of the norm.
         eps: The number that is added to the deviation and to the norm before dividing by them.
 
@@ -263,7 +268,7 @@ class ZClip(_Limiting):
     alpha: float = 0.97
     z_threshold: float = 2.5
     warmup_steps: int = 25
-    max_norm: float = 1.0
+    max_norm: float | None = 1.0
     norm_type: float | str = 2.0
     eps: float = 1e-6
 
@@ -344,7 +349,7 @@ class AdaGC(BuiltIn):
         beta: The share of its past that an average keeps in each step.
         warmup_steps: The number of first steps in which the rule clips the global norm instead.
             Each average starts as the tensor's least clipped norm in these steps.
-        warmup_norm: The limit for the global norm during the warm-up.
+        warmup_norm: The limit for the global norm during the warm-up. None sets no limit.
 
     Raises:
         ValueError: `beta` is not between 0 and 1, `warmup_steps` is negative, or `relative_limit`
@@ -363,5 +368,5 @@ class AdaGC(BuiltIn):
     relative_limit: float = 1.05
     beta: float = 0.98
     warmup_steps: int = 100
-    warmup_norm: float = 1.0
+    warmup_norm: float | None = 1.0
     needs: ClassVar[Needs] = Needs(tensor_norms=True)

@@ -13,14 +13,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from gradclip._rules.arguments import shown
+from gradclip._rules.arguments import LIMIT_SETTINGS, shown
 
 _Rule = TypeVar("_Rule")
 
 _LONGEST_TEXT = 1000
 _MOST_ENTRIES = 1000  # With YAML's aliases, a few lines can describe billions of list entries.
 _EXAMPLES = "'zclip', 'norm(1.0)' or 'autoclip(percentile=10) + norm(auto)'"
-_LIMIT_SETTINGS = ("max_norm", "limit")
 _WORDS = {"none": None, "null": None, "off": False, "false": False, "on": True, "true": True}
 
 
@@ -168,7 +167,7 @@ def _converted(setting: str, value: object, auto: float) -> object:
     """Turns text into the number or word that it spells. A limit that is off becomes infinity."""
     if isinstance(value, str):
         value = _value_of_text(value, auto)
-    if setting not in _LIMIT_SETTINGS:
+    if setting not in LIMIT_SETTINGS:
         return value
     if value is True:
         raise ValueError(f"{setting} must be a number, auto or none, but it is True.")

@@ -5,8 +5,11 @@ import json
 import math
 import multiprocessing
 import os
+import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -174,11 +177,82 @@ def test_a_failed_write_costs_no_earlier_line(tmp_path):
     parameter.grad = torch.ones(1)
     clipper.step(optimizer)
     log.parent.rename(tmp_path / "away")
+    log.parent.touch()  # A file is in the folder's way.
     with pytest.warns(UserWarning, match="cannot write"):
         clipper.clip()
+    log.parent.unlink()
     (tmp_path / "away").rename(log.parent)
     clipper.step(optimizer, fields={"batch": 2})
     assert steps_in(log) == [1, 2]
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_the_log_resumes_after_its_folder_is_removed(tmp_path, is_closed):
+    log = tmp_path / "runs/first/log"
+    clipper = gradclip.Clipper(with_grad([1]), log=log)
+    clipper.clip()
+    if is_closed:
+        clipper.flush()
+    shutil.rmtree(tmp_path / "runs")
+    with pytest.warns(UserWarning, match="has been removed"):
+        clipper.clip()
+    clipper.clip()
+    assert steps_in(log) == [2, 3]
+
+
+def test_the_log_follows_a_file_that_is_replaced(tmp_path):
+    log = tmp_path / "log"
+    clipper = gradclip.Clipper(with_grad([1]), log=log)
+    clipper.clip()
+    shutil.copy(log, tmp_path / "edited")
+    (tmp_path / "edited").replace(log)
+    clipper.clip()
+    assert steps_in(log) == [1, 2]
+
+
+# It steps until a warning comes, first with `flush` and then without, and then kills itself.
+ON_A_FULL_MOUNT = """
+import json, os, signal, sys, time, warnings, torch, gradclip
+parameter = torch.nn.Parameter(torch.zeros(1))
+optimizer = torch.optim.SGD([parameter])
+flushed, clipper = (gradclip.Clipper(parameter, log=f"{name}.mounted") for name in "ab")
+result = {}
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    parameter.grad = torch.ones(1)
+    flushed.step(optimizer)
+    flushed.flush()
+    result["after_flush"] = [str(each.message) for each in caught]
+    caught.clear()
+    os.remove("closes")
+    deadline = time.monotonic() + 60
+    while not caught and time.monotonic() < deadline:
+        clipper.clip(optimizer)
+        result["steps"] = clipper.step(optimizer, fields={"batch": 1}).step
+        time.sleep(0.02)
+    result["while_training"] = [str(each.message) for each in caught]
+print(json.dumps(result), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_mount_that_uploads_and_reports_a_full_quota_at_close(tmp_path):
+    source, library = Path(__file__).with_name("full_mount.c"), tmp_path / "full_mount.so"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    preloads = f"{os.environ.get('LD_PRELOAD', '')} {library}"
+    job = subprocess.run(
+        [sys.executable, "-c", ON_A_FULL_MOUNT],
+        cwd=tmp_path,
+        env={**os.environ, "LD_PRELOAD": preloads},
+        stdout=subprocess.PIPE,
+        check=False,
+    )
+    assert job.returncode == -signal.SIGKILL
+    result = json.loads(job.stdout)
+    for [warning] in (result["after_flush"], result["while_training"]):
+        assert "cannot write its step log" in warning and "quota" in warning
+    assert set((tmp_path / "closes").read_text().splitlines()) == {"another thread"}
+    assert steps_in(tmp_path / "b.mounted") == list(range(1, result["steps"] + 1))
 
 
 def test_a_long_field_is_read(tmp_path, report):

@@ -6,11 +6,24 @@ import weakref
 
 import pytest
 import torch
+import torch.distributed as dist
 from test_state import Previous
 from torch import nn
 
 from exact import DEVICE, assert_close, with_grad
-from gradclip import Action, AdaGC, AutoClip, Clipper, Needs, Norm, Rule, SkipSpikes, ZClip
+from gradclip import (
+    Action,
+    AdaGC,
+    Attachment,
+    AutoClip,
+    Clipper,
+    Needs,
+    Norm,
+    Rule,
+    SkipSpikes,
+    ZClip,
+)
+from ranks import on_ranks
 
 pytestmark = pytest.mark.any_device
 
@@ -132,3 +145,101 @@ def test_resuming_with_another_rule(other):
     kept = [] if other is None else ["0/0"] if other[0] == ZClip() else ["0/1"]
     expected.update({key: state["learned"][key] for key in kept})
     assert (fresh.state_dict()["steps"], fresh.state_dict()["learned"]) == (3, expected)
+
+
+class LoggingSkipSpikes(SkipSpikes):
+    def decide(self, measured):
+        return super().decide(measured)
+
+
+class RenamedSkipSpikes(SkipSpikes):
+    pass
+
+
+class SkipByTensor(Rule):
+    needs = Needs(tensor_norms=True)
+
+    def decide(self, measured):
+        return Action(skip=max(measured.tensor_norms) > 100)
+
+
+def moves_in_a_trainer(rule, norms, limits=(1,), algorithm="norm"):
+    """Returns each step's move. `limits` are those of the trainer's clip calls in one step."""
+    parameter, attachment = with_grad([0]), Attachment(rule)
+    optimizer, moves = torch.optim.SGD([parameter], 1), []
+    for norm in norms:
+        parameter.data.zero_()
+        parameter.grad.fill_(norm)
+        for limit in limits:
+            attachment.prepare(
+                "0", [parameter], optimizer, limit=limit, algorithm=algorithm, same_step=True
+            ).apply()
+        attachment.step("0", [parameter], optimizer)
+        moves.append(-parameter.item())
+    return pytest.approx(moves, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("error", "ignore:gradclip skipped")
+@pytest.mark.parametrize("algorithm", ["norm", "value"])
+@pytest.mark.parametrize("limits", [(1,), (math.inf, 1)])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        LoggingSkipSpikes(window=4),
+        RenamedSkipSpikes(window=4),
+        SkipByTensor(),
+        lambda norm: Action(skip=norm > 100),
+        ["skipabove(100)", lambda norm: math.inf],
+    ],
+)
+def test_any_rule_that_only_skips_keeps_the_trainers_limit(rule, limits, algorithm):
+    assert moves_in_a_trainer(rule, [5, 6, 7, 500, 0.5], limits, algorithm) == [1, 1, 1, 0, 0.5]
+
+
+@pytest.mark.parametrize("limits", [(1,), (math.inf, 1), (None, 1)])
+@pytest.mark.parametrize(
+    ("rule", "moves"),
+    [
+        (lambda norm: 6.0, [5, 6]),
+        (lambda norm: Action(clamp=6), [5, 6]),
+        (EachTensor(), [2, 2]),
+        ([lambda norm: Action(), Norm(6)], [5, 6]),
+        (lambda norm: Action(limit=3) if norm > 6 else Action(), [1, 3]),
+    ],
+)
+def test_a_rule_replaces_the_trainers_limit_in_the_steps_in_which_it_clips(rule, moves, limits):
+    with pytest.warns(UserWarning, match="replaces the limit"):
+        assert moves_in_a_trainer(rule, [5, 8], limits) == moves
+
+
+@on_ranks(2)
+@pytest.mark.filterwarnings("ignore:.*replaces the limit")
+def test_factors_on_one_stage_replace_the_trainers_limit_on_all():
+    class HalveFirstStage(Rule):
+        needs = Needs(tensor_norms=True)
+
+        def decide(self, measured):
+            return Action(factors=[0.5] if dist.get_rank() == 0 else [])
+
+    parameter = with_grad([8])
+    attachment = Attachment(HalveFirstStage(), sharded_over=dist.group.WORLD)
+    attachment.prepare("0", {f"stage{dist.get_rank()}": parameter}, limit=1).apply()
+    assert parameter.grad.item() == [4, 8][dist.get_rank()]
+
+
+def test_each_rules_warnings_are_shown_once_however_they_begin():
+    def warner(*endings):
+        def rule(norm):
+            ending = endings[int(norm) % len(endings)]
+            return Action(warning=f"The gradient norm is unusual at {norm}: {ending}")
+
+        return rule
+
+    parameter = with_grad([0])
+    clipper = Clipper(parameter, [warner("limit 1"), warner("limit 2"), warner("low", "high")])
+    with pytest.warns(UserWarning) as caught:
+        for norm in range(2, 12):
+            parameter.grad.fill_(norm)
+            clipper.clip()
+    endings = [str(each.message).partition(": ")[2] for each in caught]
+    assert endings == ["limit 1", "limit 2", "low", "high"]

@@ -76,6 +76,12 @@ def test_pickles_name_only_the_public_module(name):
     assert b"_rules" not in pickled and pickle.loads(pickled) is getattr(gradclip, name)
 
 
+def test_none_is_no_cap():
+    assert ZClip(max_norm=None) == ZClip(max_norm=math.inf) and Norm(None) == Norm(math.inf)
+    assert AdaGC(warmup_norm=None) == AdaGC(warmup_norm=math.inf)
+    assert not Clipper(with_grad([300]), ZClip(max_norm=None)).clip().clipped
+
+
 def test_from_settings():
     Kind = enum.Enum("Kind", {"BY_NORM": "Norm", "VALUE": 2})
     assert Rule.from_settings(1, "NORM", "inf") == Norm(1, math.inf)
@@ -92,6 +98,7 @@ def test_from_settings():
         (lambda: Norm(0), "from_settings"),
         (lambda: Value(-1), "limit"),
         (lambda: ZClip(alpha=2), "alpha"),
+        (lambda: ZClip(alpha=None), "alpha must be a number, but it is None"),
         (lambda: ZClip(warmup_steps=2.5), "whole number"),
         (lambda: AutoClip(history=10**9), "1,000,000"),
         (lambda: AGC(eps=0), "eps"),

@@ -90,7 +90,37 @@ def test_spikes_that_were_accepted_do_not_blind_skip_spikes_for_good(early):
     for step in early:
         norms[step] = 3
     norms[400::100] = [2] * 26
-    assert shares_kept("skipspikes", norms, resume_every=500)[1400::100] == [0] * 16
+    shares = shares_kept("skipspikes", norms, resume_every=500)[400::100]
+    # The ninth skip of one level would be one too many; see the next tests.
+    first_skip = shares.index(0)
+    assert first_skip <= 10 and shares[first_skip : first_skip + 8] == [0] * 8
+
+
+def shares_of_rare_batches(rate, ordinary, spread, seed, steps=2000):
+    """Batches at 100 times the norm begin at step 300. Returns the share kept of each."""
+    draw = random.Random(seed)
+    is_rare = [step >= 300 and draw.random() < rate for step in range(steps)]
+    norms = [
+        10 * draw.lognormvariate(0, spread) if rare else ordinary(step, draw)
+        for step, rare in enumerate(is_rare)
+    ]
+    shares = shares_kept("skipspikes", [*norms, 1e4], resume_every=40)
+    assert shares[-1] == 0
+    assert shares == shares_kept("skipspikes", [*norms, 1e4], resume_every=steps + 1)
+    return [share for share, rare in zip(shares, is_rare, strict=False) if rare]
+
+
+@pytest.mark.parametrize(("spread", "most_skips"), [(0.1, 8), (1, 30)])
+def test_skip_spikes_lets_a_second_task_train(spread, most_skips):
+    shares = shares_of_rare_batches(0.3, RUNS["steady"], spread, seed=0)
+    assert len(shares) > 450 and 8 <= shares.count(0) <= most_skips
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_skip_spikes_lets_a_rare_reward_through(seed):
+    """In GRPO, a step without any reward has only the small gradient of the KL term."""
+    shares = shares_of_rare_batches(0.02, RUNS["heavy-tailed"], 0.3, seed)
+    assert shares.count(0) <= 12 and len(shares) > 20 and statistics.fmean(shares[12:]) > 0.8
 
 
 def test_autoclip_follows_a_lasting_rise():

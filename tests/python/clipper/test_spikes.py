@@ -87,7 +87,7 @@ def test_skip_spikes_passes_ripples_and_is_not_blinded_by_an_early_spike():
 @quiet
 @pytest.mark.parametrize("sigmas", [3, 6])
 def test_a_lasting_rise_becomes_the_new_level(sigmas):
-    norms = [*noise(200), 1e4, 1, 9, *noise(9), *noise(200, 5), 50]
+    norms = [*noise(200), 1e4, 1, 20, *noise(9), *noise(200, 5), 50]
     skipped = [r.step for r in reports([SkipSpikes(sigmas=sigmas), Norm(1)], norms) if r.skipped]
     assert skipped == [201, 203, *range(213, 221), 413]
 
