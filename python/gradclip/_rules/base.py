@@ -284,4 +284,4 @@ def _class_named(name: str) -> type[Rule]:
         if found:
             return found[0]
     known = ", ".join(sorted({each.__name__ for each in built_in + users}))
-    raise ValueError(f"There is no rule {shown(name)}. The rules are {known}.")
+    raise ValueError(f"The name is unknown: there is no rule {shown(name)}. The rules are {known}.")
