@@ -12,19 +12,23 @@ from typing import TypeVar
 
 _Class = TypeVar("_Class", bound=type)
 
+_ATTACHMENT = "gradclip.integrations._attachment.old_pickles"
+
 # For each module that release 0.2 named in pickles: its objects, and where each is today.
 _OLD_NAMES = {
     "_attachment": {},
     "_attachment.attachment": {
         "Attachment": "gradclip:Attachment",
-        "_with_cap": "gradclip.integrations._attachment.attachment:_with_cap",
+        "_with_cap": f"{_ATTACHMENT}:ignored",
     },
-    "_attachment.clippers": {"Clippers": "gradclip.integrations._attachment.clippers:Clippers"},
+    "_attachment.clippers": {"Clippers": f"{_ATTACHMENT}:Attributes"},
     "_attachment.patches": {
-        "Patches": "gradclip.integrations._attachment.patches:Patches",
-        "_call": "gradclip.integrations._attachment.patches:_call",
-        "_finished": "gradclip.integrations._attachment.patches:_finished",
+        "Patches": f"{_ATTACHMENT}:Attributes",
+        "_call": f"{_ATTACHMENT}:call",
+        "_finished": f"{_ATTACHMENT}:call",
+        "_restore": f"{_ATTACHMENT}:ignored",
     },
+    "_attachment.stock": {"StockClip": f"{_ATTACHMENT}:StockClip"},
     "_clipper": {},
     "_clipper.clipper": {"Clipper": "gradclip:Clipper"},
     "_clipper.groups": {"Group": "gradclip._clip.old_pickles:Group"},
@@ -40,6 +44,7 @@ _OLD_NAMES = {
     },
     "_trace": {},
     "_trace.tracer": {"_ForwardHook": "gradclip._clip.trace.tracer:_ForwardHook"},
+    "integrations._lightning.steps": {"_as_it_is": f"{_ATTACHMENT}:unchanged"},
 }
 
 

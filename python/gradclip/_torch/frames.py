@@ -1,7 +1,7 @@
 """The only code that reads the call stack.
 
-Each function here serves a documented entry point, or a stored checkpoint, whose framework passes
-what gradclip needs in no argument. Each takes only that framework's own objects.
+In each case here, a framework calls gradclip without passing an object that gradclip needs. Each
+function looks only for that framework's own objects.
 """
 
 import sys
@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from torch.amp import GradScaler
+
 
 def _frames_in(package: str, function: str | None = None) -> Iterator[FrameType]:
-    """The running calls of that package's code, from the innermost outwards."""
+    """Yields the running calls of that package's code, from the innermost outwards."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = f"{frame.f_globals.get('__name__')}."
@@ -21,6 +23,7 @@ def _frames_in(package: str, function: str | None = None) -> Iterator[FrameType]
 
 
 def _self_in(package: str, function: str) -> Any:
+    """Returns the `self` of the innermost running call of that method, or None."""
     for frame in _frames_in(package, function):
         return frame.f_locals.get("self")
     return None
@@ -38,26 +41,34 @@ class TrueForScalers:
         return sys._getframe(1).f_globals.get("__name__") == "torch.amp.grad_scaler"
 
 
-def stepping_scaler() -> Any:
-    """The GradScaler whose `step` is calling an optimizer's, or None. It does not pass itself."""
-    return _self_in("torch.amp.grad_scaler", "step")
+def stepping_scaler() -> GradScaler | None:
+    """Returns the GradScaler whose `step` is calling an optimizer's `step`, or None."""
+    scaler: GradScaler | None = _self_in("torch.amp.grad_scaler", "step")
+    return scaler
 
 
-def stepping_accelerated_optimizer() -> Any:
-    """Accelerate's wrapper around that call, or None. It takes any call for a step taken."""
-    return _self_in("accelerate.optimizer", "step")
+def tell_accelerate_of_skip() -> None:
+    """Tells Accelerate's optimizer wrapper, if one is stepping, that the step was skipped.
+
+    Under a scaler, the wrapper takes any call of the optimizer's `step` for a step that was taken.
+    """
+    wrapper = _self_in("accelerate.optimizer", "step")
+    if wrapper is not None:
+        wrapper._accelerate_step_called = False
 
 
 def checkpoint_being_loaded() -> tuple[Any, Any]:
-    """The metadata of the distributed checkpoint whose load is being planned, and the whole state
-    that it is loaded into; or two Nones. torch offers an object in that state no hook."""
+    """Returns a distributed checkpoint's metadata, and the whole state that it is loaded into.
+
+    Both are None unless torch is planning such a load. It offers an object in that state no hook.
+    """
     for frame in _frames_in("torch.distributed.checkpoint", "set_up_planner"):
         return frame.f_locals.get("metadata"), frame.f_locals.get("state_dict")
     return None, None
 
 
 def running_transformers_trainer() -> tuple[Any, str | None]:
-    """The Trainer that is training, and the checkpoint that it has resumed from.
+    """Returns the Trainer that is training, and the checkpoint that it has resumed from.
 
     A callback is given neither, and its own events come only after the Trainer has clipped. A
     subclass in any package may have replaced the loop.
@@ -71,13 +82,13 @@ def running_transformers_trainer() -> tuple[Any, str | None]:
             if isinstance(names.get("self"), Trainer) and "resume_from_checkpoint" in names:
                 return names["self"], names["resume_from_checkpoint"] or None
         frame = frame.f_back
-    raise RuntimeError("GradClipCallback works only inside Trainer.train; use gradclip.attach")
+    raise RuntimeError("GradClipCallback works only inside Trainer.train. Use gradclip.attach.")
 
 
 def torchtitan_builders() -> tuple[Any, Any]:
-    """The TrainingEngine that is building a gradient clipper, and its Trainer or else itself.
+    """Returns the TrainingEngine that is building a gradient clipper, and its Trainer.
 
-    torchtitan hands a clipper only bare parameters.
+    Without a Trainer, it returns the engine twice. torchtitan gives a clipper only bare parameters.
     """
     builders: dict[str, Any] = {}
     for frame in _frames_in("torchtitan"):
@@ -88,6 +99,6 @@ def torchtitan_builders() -> tuple[Any, Any]:
     if "TrainingEngine" not in builders:
         raise RuntimeError(
             "GradClip is built by torchtitan's Trainer: set optim.gradient_clipper to its Config. "
-            "In a loop of your own, use gradclip.Clipper"
+            "In a loop of your own, use gradclip.Clipper."
         )
     return builders["TrainingEngine"], builders.get("Trainer", builders["TrainingEngine"])

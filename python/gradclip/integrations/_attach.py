@@ -1,4 +1,4 @@
-"""Picks the adapter for an object, without importing any framework."""
+"""Picks the adapter for an object, and runs it. It imports no framework."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -9,7 +9,7 @@ from gradclip import Attachment, Handle
 Install = Callable[[Attachment, Any], object]
 
 _HERE = "gradclip.integrations"
-# A class's package and name, and the function that attaches to it and to its subclasses.
+# For a class's package and name: the function that attaches to that class and its subclasses.
 _ADAPTERS: dict[tuple[str, str], Install | str] = {
     ("accelerate", "Accelerator"): f"{_HERE}._accelerate.hooks:install",
     ("builtins", "list"): f"{_HERE}._optimizer:install_list",
@@ -41,29 +41,51 @@ def register_adapter(package: str, class_name: str, install: Install | str) -> N
     Raises:
         TypeError: An argument has the wrong type.
         ValueError: `package` has a dot in it.
+
+    Example:
+        >>> class Loop:
+        ...     def __init__(self, model):
+        ...         self.model, self.optimizer = model, torch.optim.SGD(model.parameters())
+        ...     def update(self):
+        ...         self.optimizer.step()
+        >>> def install(attachment, loop):
+        ...     def update(original):
+        ...         attachment.step("main", loop.model, loop.optimizer, limit=1.0)
+        ...     attachment.wrap(loop, "update", update)
+        >>> gradclip.register_adapter(Loop.__module__.partition(".")[0], "Loop", install)
+        >>> loop = Loop(torch.nn.Linear(3, 1))
+        >>> handle = gradclip.attach(loop)
+        >>> loop.model(torch.ones(3)).backward()
+        >>> loop.update()
+        >>> handle.report.clipped
+        True
     """
     if not (isinstance(package, str) and isinstance(class_name, str)):
-        raise TypeError("register_adapter takes the names of a package and a class, as text")
+        raise TypeError("register_adapter takes the names of a package and a class, as text.")
     if "." in package:
-        raise ValueError(f"give the top-level package, {package.partition('.')[0]!r}")
+        raise ValueError(f"Give the top-level package, {package.partition('.')[0]!r}.")
     if not (callable(install) or (isinstance(install, str) and ":" in install)):
-        raise TypeError(f"install must be a function or 'module:function', but it is {install!r}")
+        raise TypeError(f"install must be a function or 'module:function', but it is {install!r}.")
     _ADAPTERS[package, class_name] = install
 
 
-def adapter_for(obj: Any) -> Install:
-    kinds = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(obj).__mro__)
-    install = next((_ADAPTERS[kind] for kind in kinds if kind in _ADAPTERS), None)
-    if install is None:
-        raise TypeError(
-            f"gradclip cannot attach to a {type(obj).__name__}; it takes a Trainer, Fabric, "
-            "Accelerator, DeepSpeed engine or optimizer. gradclip.register_adapter adds others"
-        )
-    return resolve_name(install) if isinstance(install, str) else install
+def adapter_for(obj: object) -> Install:
+    """Returns the adapter of the object's nearest class that has one."""
+    for kind in type(obj).__mro__:
+        install = _ADAPTERS.get((kind.__module__.partition(".")[0], kind.__name__))
+        if isinstance(install, str):
+            imported: Install = resolve_name(install)
+            return imported
+        if install is not None:
+            return install
+    raise TypeError(
+        f"gradclip cannot attach to a {type(obj).__name__}. It takes a Trainer, a Fabric, an "
+        "Accelerator, a DeepSpeed engine or an optimizer. gradclip.register_adapter adds others."
+    )
 
 
 def attach(
-    obj: Any,
+    obj: object,
     *,
     rule: Any = None,
     norm_type: float | str | None = None,
@@ -75,28 +97,41 @@ def attach(
 ) -> Handle:
     """Makes a framework clip through gradclip, with the limit and algorithm already set there.
 
-    It changes this one object and those it owns. Attaching again replaces the attachment.
+    A step with a NaN or an infinity is skipped on all ranks. Only this object and the objects that
+    it owns are changed. Attaching again replaces the earlier attachment.
 
     Args:
-        obj: A Lightning, Transformers or torchtitan Trainer (before fitting), Fabric, an
-            Accelerator, a DeepSpeed engine, an optimizer (any of torch's, Megatron's, TorchRec's
-            or FairScale's OSS), or a list of optimizers that share one norm.
-        rule: Whatever `Clipper` takes. It replaces the framework's limit, unless it only skips.
-            In a rule given as text,
-            ``auto`` stands for the framework's limit, as in ``"zclip(max_norm=auto)"``.
+        obj: A Lightning, Transformers or torchtitan Trainer before it trains, a Fabric, an
+            Accelerator, a DeepSpeed engine, an optimizer, or a list of optimizers that share one
+            norm. The optimizer may also be Megatron's, TorchRec's or FairScale's OSS.
+        rule: Any rule that `Clipper` takes. It replaces the framework's limit, unless it only
+            skips. In a rule's text, ``auto`` stands for the framework's limit, as in
+            ``"zclip(max_norm=auto)"``.
         norm_type: The order of the norm for the framework's limit.
-        eps: Added to the norm before dividing.
-        model: For parameter names and FSDP1's layout, where `obj` does not know the model.
-        check_version: False tries a version of the framework that would be refused.
-        replace_clip: True drops a clip that a subclass or a patch has put in place of the
-            framework's. Otherwise that is refused.
-        **options: Keywords of `Clipper`.
+        eps: What is added to the norm before the framework's limit is divided by it.
+        model: The model, for parameter names and FSDP1's layout, where `obj` does not know it.
+        check_version: With False, a version of the framework that would be refused is tried.
+        replace_clip: With True, a clip that a subclass or a patch has put in the place of the
+            framework's clip is dropped, and not refused.
+        **options: Keywords of `Clipper`, such as `log`, `layers` and `trace`.
+
+    Returns:
+        The handle, which has the latest `report`, and which can `detach`.
 
     Raises:
         TypeError: There is no adapter for `obj`, or a keyword is unknown.
         ValueError: A setting is wrong.
         RuntimeError: This mode or version of the framework cannot be served, or its clip has been
             replaced.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> optimizer = torch.optim.AdamW(model.parameters())
+        >>> handle = gradclip.attach(optimizer, rule=gradclip.Norm(1.0))
+        >>> model(torch.ones(3)).backward()
+        >>> optimizer.step()
+        >>> handle.report.grad_norm, handle.report.clipped
+        (2.0, True)
     """
     install = adapter_for(obj)
     attachment = Attachment(

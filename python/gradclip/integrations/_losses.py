@@ -1,6 +1,4 @@
-"""A step's loss, for its log line, where a framework only shows each backward pass's."""
-
-from typing import Any
+"""A step's loss for its log line, where a framework shows only each backward pass's loss."""
 
 from torch import Tensor
 
@@ -8,18 +6,25 @@ from gradclip._torch.tensors import local_tensor
 
 
 class StepLoss:
-    """Keeps, in ``fields["loss"]``, the sum of this rank's losses since the last step."""
+    """Adds up this rank's losses since the last step.
+
+    Attributes:
+        fields: The fields of the step's log line. The sum is under ``"loss"``.
+    """
 
     def __init__(self) -> None:
-        self.fields: dict[str, Any] = {}
+        self.fields: dict[str, object] = {}
         self._sum: Tensor | None = None
 
-    def add(self, loss: Any) -> None:
-        if isinstance(loss, Tensor) and loss.numel() == 1:
-            loss = loss.detach()
-            loss = local_tensor(loss).float().reshape(())  # Of a DTensor.
-            self._sum = self.fields["loss"] = loss if self._sum is None else self._sum + loss
+    def add(self, loss: object) -> None:
+        """Adds one backward pass's loss. Anything but a tensor of one element is ignored."""
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            return
+        total = local_tensor(loss.detach()).float().reshape(())
+        if self._sum is not None:
+            total = self._sum + total
+        self._sum = self.fields["loss"] = total
 
     def close(self) -> None:
-        """The next loss starts a new sum. Until then, a second optimizer's step has the same."""
+        """Makes the next loss start a new sum. Until then, other optimizers log the same sum."""
         self._sum = None

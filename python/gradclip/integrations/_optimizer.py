@@ -1,83 +1,91 @@
-"""Any torch optimizer, or a list of them that share one norm: `step` clips first.
+"""The adapter for any torch optimizer, or a list of optimizers that share one norm.
 
-This also serves torch_xla, where xm.optimizer_step averages the gradients and then calls step.
+The optimizer's `step` clips first. This also serves torch_xla, where `xm.optimizer_step` averages
+the gradients and then calls `step`.
 """
 
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 from torch import nn
 from torch.optim import Optimizer
 
-from gradclip import Attachment, attach
+from gradclip import Attachment
 from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._attach import adapter_for
-from gradclip.integrations._optimizer_step import OptimizerStep
+from gradclip.integrations._attachment import old_pickles
+from gradclip.integrations._driver import ClipArguments, standalone_driver
 
-_WRAPPERS = ("AcceleratedOptimizer", "LightningOptimizer", "_FabricOptimizer")
+_KEY = "0"
+_FRAMEWORK_WRAPPERS = ("AcceleratedOptimizer", "LightningOptimizer", "_FabricOptimizer")
+
+_attached_copy = old_pickles.attached_optimizer  # Pickles of release 0.2 name it in this module.
 
 
-def install(attachment: Attachment, optimizer: Any) -> None:
+def install(attachment: Attachment, optimizer: Optimizer) -> None:
+    """Attaches to one optimizer. A deep copy or a pickle of the optimizer is attached too."""
     install_list(attachment, [optimizer])
 
-    def arguments_for_a_copy() -> tuple[dict[str, Any], Any]:
-        model = attachment.model
-        if isinstance(model, nn.Module):  # It may hold the optimizer, and be only half copied.
-            model = dict(model.named_parameters())
-        keywords = dict(attachment.options, rule=attachment.rule, model=model)
-        return keywords, attachment.state_dict()
+    def arguments_for_copy() -> list[object]:
+        pickled = attachment.__getstate__()
+        if isinstance(attachment.model, nn.Module):
+            # The model may hold the optimizer, and then it is only half built when the copy is.
+            pickled["keywords"]["model"] = dict(attachment.model.named_parameters())
+        del pickled["report"]
+        return [pickled]
 
-    attachment.on_copy(optimizer, _attached_copy, arguments_for_a_copy)
+    attachment.on_copy(optimizer, Attachment.attach_copy, arguments_for_copy)
 
 
-def install_list(attachment: Attachment, given: Any) -> None:
+def install_list(attachment: Attachment, given: Sequence[Optimizer]) -> None:
+    """Attaches to optimizers that share one norm. The state travels with the first."""
     optimizers = list(dict.fromkeys(given))
-    _check(attachment, optimizers)
+    _check_optimizers(attachment, optimizers)
+    _check_rule(attachment)
 
-    def arguments() -> dict[str, Any]:
+    def clip_arguments() -> ClipArguments:
         parameters = parameters_of(optimizers)
-        # The user's model may have more parameters than the optimizers.
-        only = {} if attachment.model is None else {"parameters": parameters}
-        return {"key": "0", "default_model": parameters, "optimizer": optimizers, **only}
+        arguments = ClipArguments(key=_KEY, default_model=parameters, optimizer=optimizers)
+        if attachment.model is not None:  # It may have more parameters than the optimizers.
+            arguments["parameters"] = parameters
+        return arguments
 
-    # So that a bad model or group fails now.
-    attachment.clipper("0", parameters_of(optimizers)).state_dict()
-    hook = OptimizerStep(attachment, optimizers, arguments)
+    # Saving the state builds a plan, so a bad model or group raises now, and not in the first step.
+    attachment.clipper(_KEY, parameters_of(optimizers)).state_dict()
+    driver = standalone_driver(attachment, optimizers, clip_arguments)
     for optimizer in optimizers:
-        attachment.wrap(optimizer, "step", partial(hook, optimizer))
-        for inner in [each for each in vars(optimizer).values() if isinstance(each, Optimizer)]:
-            hook.watch_inner(inner)
+        driver.watch(optimizer)
     attachment.travel_with(optimizers[0])
 
 
-def _check(attachment: Attachment, optimizers: list[Any]) -> None:
+def _check_optimizers(attachment: Attachment, optimizers: list[Optimizer]) -> None:
     if not optimizers:
-        raise ValueError("the list of optimizers is empty")
+        raise ValueError("The list of optimizers is empty.")
     for optimizer in optimizers:
-        if any(kind.__name__ in _WRAPPERS for kind in type(optimizer).__mro__):
+        if any(kind.__name__ in _FRAMEWORK_WRAPPERS for kind in type(optimizer).__mro__):
             raise TypeError(
-                "attach to the Accelerator, Fabric or Trainer that wrapped this optimizer"
+                "A framework has wrapped this optimizer, so attach to the Accelerator, Fabric or "
+                "Trainer that did."
             )
         if adapter_for(optimizer) is not install:
             raise TypeError(
-                f"a list may hold only plain torch optimizers, not a {type(optimizer).__name__}"
+                f"A list may hold only plain torch optimizers, not a {type(optimizer).__name__}."
             )
-        others = getattr(attachment.holder(optimizer), "target", None)
-        if isinstance(others, list | tuple) and not set(others) <= set(optimizers):
+        holder = attachment.holder(optimizer)
+        if holder is None or not isinstance(holder.target, list | tuple):
+            continue
+        if not set(holder.target) <= set(optimizers):
             raise ValueError(
-                "this optimizer is attached together with others, which would no longer be "
-                "clipped. Call that handle's detach() first"
+                "This optimizer is attached together with others, which would no longer be "
+                "clipped. Call that handle's detach() first."
             )
+
+
+def _check_rule(attachment: Attachment) -> None:
     if attachment.rule is None:
-        raise ValueError("an optimizer has no limit of its own; pass rule=, such as Norm(1.0)")
+        raise ValueError("An optimizer has no limit of its own, so pass rule=, such as Norm(1.0).")
     if attachment.norm_type is not None or attachment.eps is not None:
-        raise ValueError("an optimizer has no limit for norm_type= and eps=; set them on the rule")
+        raise ValueError(
+            "An optimizer has no limit for norm_type= and eps=, so set them on the rule."
+        )
     if attachment.wants_limit:
-        raise ValueError("an optimizer has no limit for 'auto' to stand for; give a number")
-
-
-def _attached_copy(optimizer: Any, options: dict[str, Any], state: Any) -> Any:
-    """A copy's steps are not the original's, so it has no log."""
-    keywords: dict[str, Any] = {**options, "log": None}
-    attach(optimizer, **keywords).load_state_dict(state)
-    return optimizer
+        raise ValueError("An optimizer has no limit for 'auto' to stand for. Give a number.")

@@ -1,23 +1,58 @@
-"""Accelerate: its clip methods clip, and each prepared optimizer's step heeds the skip."""
+"""The adapter for Accelerate. Its clip methods clip, and each prepared optimizer heeds the skip.
+
+The user may clip any set of parameters, and later steps each optimizer. Each set has a Clipper of
+its own. Under DeepSpeed, the engine clips and steps inside `accelerator.backward` instead.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from gradclip import Attachment, Report, get_total_norm
+from gradclip import Attachment, Clipper, Norm, Report, get_total_norm
+from gradclip._torch.optimizers import parameters_of
 from gradclip._torch.tensors import local_tensor
-from gradclip.integrations._accelerate.clips import Clips, unwrapped
-from gradclip.integrations._accelerate.unprepared import UnpreparedOptimizers
-from gradclip.integrations._objects import is_dummy_step
+from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Accelerator
+from gradclip.integrations._accelerate.unprepared import UnpreparedCheck
+from gradclip.integrations._driver import ClipArguments, Closure, StepDriver, StepMethod, StepResult
+from gradclip.integrations._loss_scale import ScalerUpdates
 from gradclip.integrations._xla import XlaSteps
 
+if TYPE_CHECKING:
+    from gradclip.integrations._deepspeed.engine import EngineHooks
 
-class _Skipped:
-    """Stands for a bool, and makes the host wait only if somebody asks for it."""
+_LAYOUT_OPTIONS = (
+    "sharded_over",
+    "replicated_over",
+    "averaged_over",
+    "scope",
+    "layout",
+    "grad_attr",
+)
+
+
+class TrainerHooks(Protocol):
+    """What the adapter asks of a trainer that clips and steps through the Accelerator."""
+
+    def limit(self) -> float:
+        """Returns the trainer's limit, for a step before which nobody has clipped."""
+
+    def step_number(self) -> int:
+        """Returns the trainer's number for the coming step."""
+
+    def before_step(self) -> None:
+        """Runs before each optimizer step."""
+
+    def was_skipped(self, report: Report) -> bool:
+        """Returns what to tell the trainer about a step that a device has yet to decide."""
+
+
+class _LazySkip:
+    """Stands for `report.skipped`, and makes the host wait only if somebody tests it."""
 
     def __init__(self, report: Report) -> None:
         self._report = report
@@ -29,208 +64,380 @@ class _Skipped:
         return repr(bool(self))
 
 
-def _listed(parameters: Any) -> list[Tensor]:
-    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+class _Selection(NamedTuple):
+    """The parameters of one call to clip, and how they relate to the prepared optimizers."""
+
+    arguments: ClipArguments
+    is_subset: bool  # The call leaves out parameters that its optimizers train.
+    unprepared: list[Tensor]  # These have a gradient, but no prepared optimizer.
 
 
 class AcceleratorHooks:
-    """A trainer gives its `limit`, for steps before which nobody asks to clip, and its `fields`.
-    `skipped` answers for a step that a device is yet to decide."""
+    """Hooks one Accelerator, and all the optimizers that it prepares."""
 
     def __init__(
-        self,
-        attachment: Attachment,
-        accelerator: Any,
-        limit: Callable[[], float | None] = lambda: None,
-        fields: Callable[[], dict[str, Any]] = dict,
-        skipped: Callable[[Report], Any] = _Skipped,
-        before_step: Callable[[], None] = lambda: None,
+        self, attachment: Attachment, accelerator: Accelerator, trainer: TrainerHooks | None = None
     ) -> None:
-        attachment.require(accelerator, "_optimizers", "_models", "scaler")
-        kind = accelerator.distributed_type.value
-        if kind == "MEGATRON_LM":
-            raise RuntimeError(f"gradclip cannot attach to Accelerate's {kind} mode; use a Clipper")
-        if kind == "XLA" and accelerator.scaler is not None:
-            raise RuntimeError("gradclip cannot clip on XLA under a GradScaler; use bf16")
-        clips = ("clip_grad_norm_", "clip_grad_value_")
-        attachment.require_stock_clip("accelerate", accelerator, *clips)
+        _check_accelerator(attachment, accelerator)
         self._attachment = attachment
         self._accelerator = accelerator
-        self._limit = limit
-        self._fields = fields
-        self._skipped, self._before_step = skipped, before_step
-        self._deepspeed = kind == "DEEPSPEED"
-        self._engine: Any = None  # The hooks on DeepSpeed's engine.
-        self._clips = Clips(attachment, accelerator)
+        self._trainer = trainer
+        self._driver = StepDriver(attachment, self._arguments_for)
+        self._scaler_updates = ScalerUpdates()
         self._accumulated_loss: Tensor | float = 0.0
-        # Under XLA's FSDP the gradients count as averaged from the start.
-        self._xla = XlaSteps(
-            kind == "XLA" and not accelerator.gradient_state.is_xla_gradients_synced
-        )
-        apply_rule = None
-        if attachment.rule is not None and not self._deepspeed and limit() is None:
-            apply_rule = partial(self._clip, limit=math.inf, algorithm="norm", norm_type=2)
-        self._unprepared = UnpreparedOptimizers(attachment, accelerator, apply_rule)
+        self._engine: EngineHooks | None = None
+
+        kind = accelerator.distributed_type.value
+        self._is_deepspeed = kind == "DEEPSPEED"
+        self._xla = None
+        # Under XLA's FSDP, the gradients count as averaged from the start.
+        if kind == "XLA" and not accelerator.gradient_state.is_xla_gradients_synced:
+            self._xla = XlaSteps()
+        self._unprepared = None
+        if attachment.rule is not None and trainer is None and not self._is_deepspeed:
+            self._unprepared = UnpreparedCheck(accelerator)
+            attachment.on_detach(self._unprepared.close)
+
         attachment.wrap(accelerator, "clip_grad_norm_", self._clip_grad_norm)
         attachment.wrap(accelerator, "clip_grad_value_", self._clip_grad_value)
+        attachment.wrap(accelerator, "backward", self._backward)
         for name in ("prepare", "prepare_model", "prepare_optimizer"):
             attachment.wrap(accelerator, name, self._prepare)
-        attachment.wrap(accelerator, "backward", self._backward)
         self._own_clip = accelerator.clip_grad_norm_
         self._hook_prepared()
 
-    def _prepare(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    # Preparing.
+
+    def _prepare(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         prepared = original(*args, **kwargs)
         self._hook_prepared()
         return prepared
 
     def _hook_prepared(self) -> None:
-        attachment = self._attachment
-        self._unprepared.look_again()
-        if not self._deepspeed:
-            for optimizer in self._accelerator._optimizers:
-                if attachment.holder(optimizer) is not attachment:
-                    attachment.require(optimizer, "_is_overflow")
-                    attachment.wrap(optimizer, "step", partial(self._step, optimizer))
-                    attachment.wrap(optimizer, "zero_grad", partial(self._zero_grad, optimizer))
+        if self._is_deepspeed:
+            self._hook_engine()
             return
+        attachment = self._attachment
+        for wrapper in self._accelerator._optimizers:
+            if attachment.holder(wrapper) is not attachment:
+                attachment.require(wrapper, "_is_overflow")
+                attachment.wrap(wrapper, "step", partial(self._step, wrapper))
+                attachment.wrap(wrapper, "zero_grad", partial(self._zero_grad, wrapper))
+                self._driver.watch(_unwrapped(wrapper), self._step_raw_optimizer)
+        if self._unprepared is not None:
+            self._unprepared.look_again()
+
+    def _hook_engine(self) -> None:
+        attachment = self._attachment
         engine = getattr(self._accelerator.deepspeed_engine_wrapped, "engine", None)
-        if engine is not None and engine.optimizer and attachment.holder(engine) is not attachment:
-            from gradclip.integrations._deepspeed.engine import EngineHooks
+        if engine is None or not engine.optimizer or attachment.holder(engine) is attachment:
+            return
+        from gradclip.integrations._deepspeed.engine import EngineHooks
 
-            self._engine = EngineHooks(attachment, engine)
-            self._engine.ask(self._limit())
-            for optimizer in self._accelerator._optimizers:  # It asks only once, when it is made.
-                optimizer.__has_overflow__ = True
-                vars(optimizer.optimizer).setdefault("overflow", False)
+        self._engine = EngineHooks(attachment, engine)
+        self._engine.ask(None if self._trainer is None else self._trainer.limit())
+        for wrapper in self._accelerator._optimizers:
+            # The wrapper looks for the `overflow` attribute only once, when it is made.
+            vars(wrapper)["__has_overflow__"] = True
+            vars(wrapper.optimizer).setdefault("overflow", False)
 
-    def _backward(self, original: Any, loss: Any, **kwargs: Any) -> Any:
-        attachment, accelerator = self._attachment, self._accelerator
-        if attachment.options.get("log") is not None and loss.dim() == 0:
+    def _optimizers(self) -> list[Optimizer]:
+        """Returns the raw optimizers that have been prepared. Their order gives their keys."""
+        return [_unwrapped(each) for each in self._accelerator._optimizers]
+
+    # The backward pass.
+
+    def _backward(self, original: Callable[..., object], loss: Tensor, **kwargs: object) -> object:
+        if self._attachment.options.get("log") is not None and loss.dim() == 0:
             # Transformers divides by the number of micro-batches itself, and says so to DeepSpeed.
-            divided = not kwargs.get("scale_wrt_gas", True)
-            share = loss.detach() / (1 if divided else accelerator.gradient_accumulation_steps)
-            total = self._accumulated_loss + local_tensor(share)
-            self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
-            attachment.fields.update(self._fields(), loss=total)
-        self._unprepared.note_backward()
-        self._xla.before_backward()
+            self._log_loss(loss, is_divided=not kwargs.get("scale_wrt_gas", True))
+        if self._xla is not None:
+            self._xla.before_backward()
         self.note(loss=loss)
-        self._clips.before_backward()
-        return original(loss, **kwargs)
+        if self._accelerator.scaler is not None:
+            self._scaler_updates.before_backward()
+        self._driver.before_backward()
+        result = original(loss, **kwargs)
+        if self._unprepared is not None:
+            self._unprepared.check()
+        return result
 
-    def note(self, inputs: Any = None, /, **fields: Any) -> None:
-        if self._attachment.traces:
-            if not self._deepspeed:
-                self._clips.start_tracing()
-            self._attachment.note(inputs, **fields)
+    def _log_loss(self, loss: Tensor, *, is_divided: bool) -> None:
+        accelerator, fields = self._accelerator, self._attachment.fields
+        divisor = 1 if is_divided else accelerator.gradient_accumulation_steps
+        total = self._accumulated_loss + local_tensor(loss.detach() / divisor)
+        self._accumulated_loss = 0.0 if accelerator.sync_gradients else total
+        if self._trainer is not None:
+            fields["trainer_step"] = self._trainer.step_number()
+        fields["loss"] = total
 
-    def put_off_clip(self, model: Any, optimizer: Any) -> bool:
-        """Leaves the clip to this optimizer's step, which then reads the gradients only once.
-        Returns whether it can."""
-        if self._deepspeed or self._accelerator.clip_grad_norm_ is not self._own_clip:
-            return False  # Whoever has wrapped that method since expects it to be called.
-        return self._clips.put_off(model, optimizer)
+    def note(self, inputs: object = None, /, **fields: object) -> None:
+        """Describes the coming micro-batch, for tracing."""
+        attachment = self._attachment
+        if not attachment.traces:
+            return
+        optimizers = self._optimizers()
+        if not self._is_deepspeed and attachment.report is None and len(optimizers) == 1:
+            # It is clear which Clipper will step, and it must see the first backward pass.
+            arguments = self._arguments_for(optimizers[0])
+            attachment.clipper(arguments["key"], arguments["default_model"])
+        attachment.note(inputs, **fields)
+
+    # Clipping.
+
+    def defer_clip_to_step(self, model: nn.Module, wrapper: AcceleratedOptimizer) -> bool:
+        """Leaves a trainer's clip to the step, if that is the same clip. Returns whether it is."""
+        accelerator = self._accelerator
+        if accelerator.clip_grad_norm_ is not self._own_clip:
+            return False  # Whoever has wrapped that method expects it to be called.
+        if self._is_deepspeed or accelerator._optimizers != [wrapper]:
+            return False
+        trained = {id(each) for each in model.parameters() if each.requires_grad}
+        stepped = {id(each) for each in parameters_of([wrapper.optimizer]) if each.requires_grad}
+        if trained != stepped or self._driver.has_open_clips():
+            return False
+        self._driver.defer_clip_to_step({"limit": self._limit()})
+        return True
 
     def _clip_grad_norm(
-        self, _: Any, parameters: Any, max_norm: float, norm_type: float = 2
+        self,
+        _: object,
+        parameters: Tensor | Iterable[Tensor],
+        max_norm: float,
+        norm_type: float = 2,
     ) -> Tensor | float | None:
-        if self._deepspeed:
-            return self._already_clipped((max_norm, "norm", norm_type))
+        if self._is_deepspeed:
+            return self._norm_from_deepspeed(max_norm, "norm", norm_type)
         if not self._accelerator.sync_gradients:
-            return self._norm_so_far(parameters, norm_type)
-        return self._clip(parameters, max_norm, "norm", norm_type)
+            return self._norm_so_far(_as_list(parameters), norm_type)
+        return self._clip(_as_list(parameters), max_norm, "norm", norm_type)
 
-    def _clip_grad_value(self, _: Any, parameters: Any, clip_value: float) -> None:
-        if self._deepspeed:
-            self._already_clipped((clip_value, "value", 2))
+    def _clip_grad_value(
+        self, _: object, parameters: Tensor | Iterable[Tensor], clip_value: float
+    ) -> None:
+        if self._is_deepspeed:
+            self._norm_from_deepspeed(clip_value, "value", 2)
         elif self._accelerator.sync_gradients:
-            self._clip(parameters, clip_value, "value", 2)
+            self._clip(_as_list(parameters), clip_value, "value", 2)
 
-    def _norm_so_far(self, parameters: Any, norm_type: float) -> Tensor:
-        """Of what this rank has accumulated. Nothing is written, and no other rank is asked."""
-        grads = [p.grad for p in _listed(parameters) if p.grad is not None]
+    def _clip(
+        self, parameters: list[Tensor], limit: float, algorithm: str, norm_type: float
+    ) -> Tensor:
+        if self._xla is not None:
+            for optimizer in self._optimizers():
+                self._xla.average(optimizer)
+        if not parameters:
+            self._attachment.warn_once("`parameters` is empty, so nothing is clipped.")
+        arguments, is_subset, unprepared = self._select(parameters)
+        if limit == math.inf and (is_subset or self._attachment.wants_limit):
+            return self._measure(arguments, norm_type)
+
+        arguments.update({"limit": limit, "algorithm": algorithm, "norm_type": norm_type})
+        pending = self._driver.clip(arguments)
+        if unprepared and pending.report.skipped:
+            # Their optimizer cannot be told to skip, but it passes over a missing gradient.
+            for parameter in unprepared:
+                parameter.grad = None
+            if not pending.optimizers:
+                pending.close()
+        return pending.report.norm
+
+    def _select(self, parameters: list[Tensor]) -> _Selection:
+        """Finds the optimizers that a clip reaches, and the key of its Clipper.
+
+        The key has ``index:start`` for each such optimizer. `start` is the position of the clip's
+        first parameter in that optimizer, or 0 if the clip has all that the optimizer trains.
+        Checkpoints store the key, so freezing a layer must not change it.
+        """
+        prepared = self._optimizers()
+        without_optimizer = {id(each): each for each in parameters}
+        selected_ids = set(without_optimizer)
+        reached, places, is_subset = [], [], False
+        for index, optimizer in enumerate(prepared):
+            own = parameters_of([optimizer])
+            start = next((at for at, each in enumerate(own) if id(each) in selected_ids), None)
+            if start is None:
+                continue
+            if all(id(each) in selected_ids or not each.requires_grad for each in own):
+                start = 0
+            else:
+                is_subset = True
+            reached.append(optimizer)
+            places.append(f"{index}:{start}")
+            for parameter in own:
+                without_optimizer.pop(id(parameter), None)
+
+        key = ",".join(places)
+        name = None
+        if is_subset:
+            name = f"optimizer {key}"
+        elif len(reached) < len(prepared):
+            name = f"optimizer {key.replace(':0', '')}".strip()
+        unprepared = [each for each in without_optimizer.values() if each.grad is not None]
+        return _Selection(self._arguments(key, name, reached, parameters), is_subset, unprepared)
+
+    def _arguments_for(self, optimizer: Optimizer) -> ClipArguments:
+        """Returns the clip of all of one optimizer's parameters, by the trainer's limit."""
+        prepared = self._optimizers()
+        index = prepared.index(optimizer)
+        name = f"optimizer {index}" if len(prepared) > 1 else None
+        arguments = self._arguments(f"{index}:0", name, [optimizer], parameters_of([optimizer]))
+        arguments["limit"] = self._limit()
+        return arguments
+
+    def _arguments(
+        self, key: str, name: str | None, optimizers: list[Optimizer], parameters: list[Tensor]
+    ) -> ClipArguments:
+        return {
+            "key": key,
+            "default_model": list(self._accelerator._models) or parameters,
+            "optimizer": optimizers,
+            "layout_keywords": {"name": name},
+            "parameters": parameters,
+            "scaler": self._accelerator.scaler if optimizers else None,
+        }
+
+    def _limit(self) -> float:
+        return math.inf if self._trainer is None else self._trainer.limit()
+
+    def _measure(self, arguments: ClipArguments, norm_type: float) -> Tensor:
+        """Returns a norm without beginning a step, for one layer or for a rule without a limit."""
+        model: Any = self._attachment.model
+        if model is None:
+            model = arguments["default_model"]
+        options = self._attachment.options
+        layout = {name: options[name] for name in _LAYOUT_OPTIONS if name in options}
+        pending = Clipper(model, Norm(math.inf, norm_type), **layout).prepare(
+            arguments["optimizer"], scaler=arguments["scaler"], parameters=arguments["parameters"]
+        )
+        return pending.apply().norm
+
+    def _norm_so_far(self, parameters: list[Tensor], norm_type: float) -> Tensor:
+        """Returns the norm of what this rank has accumulated. It does not write or communicate."""
+        grads = [each.grad for each in parameters if each.grad is not None]
         norm = get_total_norm(grads, norm_type, scope="local")
         scaler = self._accelerator.scaler
         if scaler is None or not grads:
             return norm
-        scale: Tensor = scaler.scale(torch.ones((), device=self._accelerator.device))
-        return norm / scale
+        return norm / scaler.scale(torch.ones((), device=self._accelerator.device))
 
-    def _clip(self, parameters: Any, limit: float, algorithm: str, norm_type: float) -> Tensor:
-        for optimizer in self._accelerator._optimizers:
-            self._xla.average(unwrapped(optimizer))
-        listed = _listed(parameters)
-        if not listed:
-            self._attachment.warn_once("`parameters` is empty, so nothing is clipped")
-        self._unprepared.note_clip(listed)
-        return self._clips.clip(listed, limit=limit, algorithm=algorithm, norm_type=norm_type)
-
-    def _already_clipped(self, settings: tuple[Any, ...]) -> float | None:
-        """DeepSpeed clips and steps inside accelerator.backward, before this call."""
-        report = self._attachment.report
-        if self._engine is None or report is None:
+    def _norm_from_deepspeed(self, limit: float, algorithm: str, norm_type: float) -> float | None:
+        """Returns the norm of the step that DeepSpeed has taken inside `accelerator.backward`."""
+        report, engine = self._attachment.report, self._engine
+        if engine is None or report is None:
             return None
-        asks = 0 < settings[0] < math.inf and self._attachment.keeps_limit
-        if asks and self._accelerator.sync_gradients and settings != self._engine.settings:
+        asks_to_clip = 0 < limit < math.inf and self._attachment.keeps_limit
+        is_another_clip = (limit, algorithm, norm_type) != engine.settings
+        if asks_to_clip and is_another_clip and self._accelerator.sync_gradients:
             raise ValueError(
-                f"DeepSpeed has already stepped, with the limit {self._engine.settings[0]} from "
-                f"its config. To clip by {settings[1]} at {settings[0]}, set that in the "
-                "config, or give attach a rule that clips so"
+                f"DeepSpeed has already stepped, with the limit {engine.settings[0]} from its "
+                f"config. To clip by {algorithm} at {limit}, set that in the config, or give "
+                "attach a rule that clips so."
             )
         return float(report.norm)
 
-    def _step(self, optimizer: Any, original: Any, closure: Any = None) -> Any:
+    # Stepping.
+
+    def _step(
+        self, wrapper: AcceleratedOptimizer, original: StepMethod, closure: Closure | None = None
+    ) -> None:
         accelerator = self._accelerator
-        if not accelerator.sync_gradients or optimizer not in accelerator._optimizers:
-            return original(closure)
-        if closure is None and not self._clips.is_put_off and is_dummy_step(optimizer):
-            return original(closure)
-        self._before_step()
-        limit = self._limit()
-        if limit is None:
-            limit = math.inf
-        if self._xla.enabled:
-            report = self._step_on_xla(optimizer, original, closure, limit)
+        if not accelerator.sync_gradients or wrapper not in accelerator._optimizers:
+            original(closure)
+            return
+        if self._trainer is not None:
+            self._trainer.before_step()
+        optimizer, scaler = _unwrapped(wrapper), accelerator.scaler
+        # Under a scaler, Accelerate's own step would unscale the gradients again.
+        method = original if scaler is None else optimizer.step
+        if self._xla is None:
+            report = self._driver.step(optimizer, method, closure=closure).report
         else:
-            report = self._clips.step(optimizer, original, closure, limit)
-        optimizer._is_overflow = report.skipped if report.ready else self._skipped(report)
-        return None
+            report = self._step_on_xla(self._xla, wrapper, method, closure).report
+        if report is None:
+            return
+        if scaler is not None:
+            self._scaler_updates.after_step(scaler, self._optimizers())
+        if report.ready:
+            wrapper._is_overflow = report.skipped
+        elif self._trainer is not None:
+            wrapper._is_overflow = self._trainer.was_skipped(report)
+        else:
+            wrapper._is_overflow = _LazySkip(report)
 
-    def _step_on_xla(self, optimizer: Any, original: Any, closure: Any, limit: float) -> Report:
-        inner, state = unwrapped(optimizer), optimizer.gradient_state
-
-        def evaluate() -> Any:
-            loss = closure()
-            self._xla.average(inner)
-            return loss
-
-        if closure is None:
-            self._xla.average(inner)
-        state.is_xla_gradients_synced = True  # Or Accelerate's step would average them again.
+    def _step_on_xla(
+        self,
+        xla: XlaSteps,
+        wrapper: AcceleratedOptimizer,
+        method: StepMethod,
+        closure: Closure | None,
+    ) -> StepResult:
+        optimizer, state = _unwrapped(wrapper), wrapper.gradient_state
+        closure = xla.average_before_step(optimizer, closure)
+        state.is_xla_gradients_synced = True  # Otherwise Accelerate's step would average again.
         try:
-            return self._clips.step(optimizer, original, closure and evaluate, limit)
+            return self._driver.step(optimizer, method, closure=closure)
         finally:
             state.is_xla_gradients_synced = False
-            self._xla.end_step()
+            xla.end_step()
 
-    def _zero_grad(self, optimizer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def _step_raw_optimizer(
+        self, optimizer: Optimizer, method: StepMethod, /, *args: object, **kwargs: object
+    ) -> StepResult:
+        """Serves a user who steps the optimizer inside the wrapper, and who updates any scaler."""
+        if optimizer not in self._optimizers():
+            return StepResult(method(*args, **kwargs), None)
+        return self._driver.step(optimizer, method, *args, **kwargs)
+
+    def _zero_grad(
+        self, wrapper: AcceleratedOptimizer, original: StepMethod, *args: object, **kwargs: object
+    ) -> object:
         if self._accelerator.sync_gradients:
-            self._clips.drop(optimizer)  # The user may have dropped this step, on seeing its norm.
-            self._xla.forget(unwrapped(optimizer))
+            optimizer = _unwrapped(wrapper)
+            self._driver.drop(optimizer)  # The user may have dropped the step, on seeing its norm.
+            if self._xla is not None:
+                self._xla.forget(optimizer)
         return original(*args, **kwargs)
 
 
-def install(attachment: Attachment, accelerator: Any) -> None:
-    AcceleratorHooks(attachment, accelerator)
+def _check_accelerator(attachment: Attachment, accelerator: Accelerator) -> None:
+    attachment.require(accelerator, "_optimizers", "_models", "scaler")
+    kind = accelerator.distributed_type.value
+    if kind == "MEGATRON_LM":
+        raise RuntimeError(f"gradclip cannot attach to Accelerate's {kind} mode. Use a Clipper.")
+    if kind == "XLA" and accelerator.scaler is not None:
+        raise RuntimeError("gradclip cannot clip on XLA under a GradScaler. Use bf16.")
+    attachment.require_stock_clip("accelerate", accelerator, "clip_grad_norm_", "clip_grad_value_")
 
-    def save(models: Any, weights: Any, folder: str) -> None:
-        each_node = accelerator.project_configuration.save_on_each_node
-        if accelerator.is_local_main_process if each_node else accelerator.is_main_process:
+
+def _unwrapped(wrapper: AcceleratedOptimizer) -> Optimizer:
+    """Returns the raw optimizer. Preparing an optimizer again may have wrapped it again."""
+    optimizer = wrapper.optimizer
+    if isinstance(optimizer, type(wrapper)):
+        return _unwrapped(optimizer)
+    return optimizer
+
+
+def _as_list(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(parameters, Tensor):
+        return [parameters]
+    return list(parameters)
+
+
+def install(attachment: Attachment, accelerator: Accelerator) -> None:
+    """Attaches to an Accelerator whose training loop is the user's own."""
+
+    def save(models: object, weights: object, folder: str) -> None:
+        if accelerator.project_configuration.save_on_each_node:
+            is_writer = accelerator.is_local_main_process
+        else:
+            is_writer = accelerator.is_main_process
+        if is_writer:
             attachment.save_in(folder)
 
+    def load(models: object, folder: str) -> None:
+        attachment.resume_from(folder)
+
     attachment.on_detach(accelerator.register_save_state_pre_hook(save).remove)
-    load = accelerator.register_load_state_pre_hook(
-        lambda _, folder: attachment.resume_from(folder)
-    )
-    attachment.on_detach(load.remove)
+    attachment.on_detach(accelerator.register_load_state_pre_hook(load).remove)
+    AcceleratorHooks(attachment, accelerator)

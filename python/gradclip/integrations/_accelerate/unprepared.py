@@ -1,107 +1,61 @@
-"""Optimizers that did not go through `accelerator.prepare`, so that Accelerate never sees them."""
+"""Refuses a run in which ``rule=`` could not reach an optimizer.
 
-import weakref
-from collections.abc import Callable
-from typing import Any
+Accelerate never sees the step of an optimizer that did not go through `accelerator.prepare`. So
+the refusal comes with the backward pass, which is the last moment before such a step.
+"""
 
 from torch import Tensor
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
-from gradclip import Attachment
 from gradclip._torch.optimizers import parameters_of
+from gradclip.integrations._accelerate.protocols import Accelerator
 
-_BACKWARDS_BEFORE_WARNING = 10
 
+class UnpreparedCheck:
+    """Watches the prepared models' parameters that no prepared optimizer has."""
 
-class UnpreparedOptimizers:
-    """Applies the user's rule before such an optimizer steps, unless the user has asked to clip.
-
-    torch offers only a hook on all optimizers for that. So it is set only while some of the
-    prepared models' parameters have no prepared optimizer, and it acts only on those.
-
-    Args:
-        clip: Applies the rule to these parameters. None, where the rule is not to be applied.
-    """
-
-    def __init__(
-        self, attachment: Attachment, accelerator: Any, clip: Callable[[list[Tensor]], Any] | None
-    ) -> None:
-        self._attachment = attachment
+    def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
-        self._clip = clip
-        self._remove_hook: Callable[[], object] | None = None
-        self._strays: dict[int, Tensor] = {}  # Those parameters, frozen ones too, by id.
-        self._clipped: set[int] = set()  # Since the last backward pass.
-        self._idle_backwards = 0
-        attachment.on_detach(self._unhook)
+        self._parameters: dict[str, Tensor] = {}  # By name. Frozen ones may be unfrozen later.
+        self._hook: RemovableHandle | None = None
 
     def look_again(self) -> None:
-        """Does not wait for a backward pass, since the first may run inside a step's closure."""
-        self._unhook()
-        if self._clip is None:
+        """Finds those parameters. Call it whenever a model or an optimizer has been prepared."""
+        self.close()
+        accelerator = self._accelerator
+        optimizers = [each.optimizer for each in accelerator._optimizers]
+        prepared_ids = set(map(id, parameters_of(optimizers)))
+        for index, model in enumerate(accelerator._models):
+            for name, parameter in model.named_parameters():
+                if id(parameter) not in prepared_ids:
+                    self._parameters[f"{name!r} of prepared model {index}"] = parameter
+        trained = [each for each in self._parameters.values() if each.requires_grad]
+        if trained:  # The user may call `loss.backward()`, and not `accelerator.backward`.
+            self._hook = trained[-1].register_post_accumulate_grad_hook(lambda _: self.check())
+
+    def close(self) -> None:
+        """Lets go of the parameters."""
+        if self._hook is not None:
+            self._hook.remove()
+        self._hook = None
+        self._parameters = {}
+
+    def check(self) -> None:
+        """Raises RuntimeError if one of the parameters has a gradient."""
+        if self._first_with_gradient() is None:
             return
-        held = set(map(id, parameters_of(self._accelerator._optimizers)))
-        owned = (p for model in self._accelerator._models for p in model.parameters())
-        self._strays = {id(p): p for p in owned if id(p) not in held}
-        self._hook_if_needed()
-
-    def _hook_if_needed(self) -> None:
-        if self._remove_hook is None and any(p.requires_grad for p in self._strays.values()):
-            method = weakref.WeakMethod(self._before_step)
-            hook = register_optimizer_step_pre_hook(lambda *a: (m := method()) and m(*a))
-            self._remove_hook = weakref.finalize(self, hook.remove)
-
-    def _unhook(self) -> None:
-        if self._remove_hook is not None:
-            self._remove_hook()
-        self._remove_hook = None
-
-    def note_clip(self, parameters: list[Tensor]) -> None:
-        self._clipped.update(map(id, parameters if self._strays else ()))
-
-    def note_backward(self) -> None:
-        attachment, accelerator = self._attachment, self._accelerator
-        self._clipped.clear()
-        if self._clip is None:
-            return
-        self._hook_if_needed()  # Layers may have been unfrozen.
-        if attachment.report is None and not accelerator._optimizers:
-            self._idle_backwards += accelerator.sync_gradients
-            if self._idle_backwards == _BACKWARDS_BEFORE_WARNING:
-                attachment.warn_once(
-                    "nothing has been clipped, since no optimizer went through "
-                    "accelerator.prepare. Prepare it, or call accelerator.clip_grad_norm_"
-                )
-
-    def _unclipped(self, optimizer: Any) -> list[Tensor]:
-        due = self._strays.keys() - self._clipped
-        return [p for p in parameters_of([optimizer]) if id(p) in due and p.requires_grad]
-
-    def _refuse_unclipped(self, optimizer: Any, circumstance: str) -> None:
-        if any(p.grad is not None for p in self._unclipped(optimizer)):
+        self.look_again()  # An optimizer may have been given a new group of parameters.
+        name = self._first_with_gradient()
+        if name is not None:
             raise RuntimeError(
-                f"this {type(optimizer).__name__} did not go through accelerator.prepare, so "
-                f"gradclip cannot apply its rule {circumstance}. Prepare the optimizer, or call "
-                "accelerator.clip_grad_norm_ after each backward pass, outside of accumulation"
+                f"The parameter {name} has a gradient, but no optimizer that went through "
+                "accelerator.prepare has it, so gradclip cannot apply rule= before it is stepped. "
+                "Prepare its optimizer. If no optimizer steps it, freeze it with "
+                "requires_grad_(False)."
             )
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        """`args` begins with the optimizer. What it returns replaces the step's arguments."""
-        if self._strays.keys().isdisjoint(map(id, parameters_of([optimizer]))):
-            return None
-        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        if callable(closure):
-
-            def evaluate() -> Any:
-                loss = closure()
-                self._refuse_unclipped(optimizer, "to a closure")
-                return loss
-
-            if "closure" in kwargs:
-                return args, {**kwargs, "closure": evaluate}
-            return (optimizer, evaluate, *args[2:]), kwargs
-        if self._accelerator.scaler is not None:
-            self._refuse_unclipped(optimizer, "under a scaler")
-        elif self._clip is not None and (parameters := self._unclipped(optimizer)):
-            self._clip(parameters)
+    def _first_with_gradient(self) -> str | None:
+        for name, parameter in self._parameters.items():
+            if parameter.requires_grad and parameter.grad is not None:
+                return name
         return None

@@ -1,51 +1,73 @@
-"""What an adapter clips through. docs/frameworks/adapters.md shows all its public members."""
+"""What an adapter clips through. docs/frameworks/adapters.md shows its public members."""
 
 import functools
 import json
 import math
+import operator
 import os
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gradclip._clip.checkpoints import was_absent
 from gradclip._clip.clipper import Clipper
 from gradclip._clip.report import Report
 from gradclip._clip.step import PendingClip
-from gradclip._rules import Rule
+from gradclip._pickles import public
+from gradclip._rules import Rule, Rules
 from gradclip._torch.parameters import materialize_iterator
+from gradclip.integrations._attachment import old_pickles
 from gradclip.integrations._attachment.clippers import Clippers, warn_afresh
-from gradclip.integrations._attachment.patches import Patches, holder_of, require
-from gradclip.integrations._attachment.stock import StockClip
+from gradclip.integrations._attachment.patches import Patches, StockClip, holder_of, require
 from gradclip.integrations._attachment.versions import require_version
 
+_Target = TypeVar("_Target")
+
 _FILE = "gradclip.json"
+_PICKLE_VERSION = 1
 
 # The same settings give the same object, which a Clipper then need not examine again.
-_from_settings = functools.lru_cache(maxsize=16)(Rule.from_settings)
+_rule_from_settings = functools.lru_cache(maxsize=16)(Rule.from_settings)
 
 
+@public
 class Attachment:
-    """An adapter's tools: it changes a framework's objects, clips, and carries the state.
+    """An adapter's tools, with which it changes a framework's objects, clips, and saves the state.
 
-    It keeps one Clipper for each set of parameters that the framework clips, under a key that the
-    adapter chooses and that checkpoints store. The arguments are those of `attach`; bad ones
-    raise TypeError or ValueError here, not at the first step.
+    `attach` makes one and gives it to the adapter. It keeps a Clipper for each set of parameters
+    that the framework clips, under a key that the adapter chooses and that checkpoints store.
+
+    Args:
+        rule: As for `attach`. So are all the other arguments.
 
     Attributes:
         target: The object that was given to `attach`.
         report: The latest step's report, or None.
         rule: The user's rule, or None.
-        wants_limit: Whether that rule is text with ``auto`` in it, for the framework's limit.
-        keeps_limit: Whether the framework's limit applies: there is no rule, or it only skips.
-        norm_type: The user's for that limit, or None; so is `eps`.
+        wants_limit: Whether that rule is text in which ``auto`` stands for the framework's limit.
+        keeps_limit: Whether the framework's limit applies. It does if there is no rule, or if the
+            rule only skips.
+        norm_type: The user's order for the framework's limit, or None.
+        eps: The user's `eps` for the framework's limit, or None.
         model: The user's model, or None.
         options: The user's keywords for each Clipper.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
         traces: Whether the user has asked for ``trace=``. An adapter then calls `clipper` before
-            the first backward pass, and `note` before each.
+            the first backward pass, and `note` before each backward pass.
+
+    Raises:
+        TypeError: A keyword is unknown, or a setting has the wrong type.
+        ValueError: A setting is wrong.
+
+    Example:
+        >>> model = torch.nn.Linear(3, 1)
+        >>> optimizer = torch.optim.SGD(model.parameters())
+        >>> attachment = gradclip.Attachment("zclip(max_norm=auto)")
+        >>> model(torch.ones(3)).backward()
+        >>> attachment.step("main", model, optimizer, limit=0.5).limit
+        0.5
     """
 
     STATE_KEY = "gradclip"
@@ -62,51 +84,97 @@ class Attachment:
         replace_clip: bool = False,
         **options: Any,
     ) -> None:
+        self._set_up(
+            rule,
+            norm_type,
+            eps,
+            model,
+            check_version=check_version,
+            replace_clip=replace_clip,
+            **options,
+        )
+        if self.model is not None:
+            Clipper(self.model)  # This raises for anything that is not a model.
+
+    def _set_up(
+        self,
+        rule: Any,
+        norm_type: float | str | None,
+        eps: float | None,
+        model: Any,
+        *,
+        check_version: bool,
+        replace_clip: bool,
+        **options: Any,
+    ) -> None:
+        """Does not walk the model, which may be only half built while it is unpickled."""
+        if not (isinstance(check_version, bool) and isinstance(replace_clip, bool)):
+            raise TypeError("check_version and replace_clip must be True or False, without quotes.")
         self.target: Any = None
         self.report: Report | None = None
         self.rule = rule
+        self.norm_type = norm_type
+        self.eps = eps
         self.model = materialize_iterator(model, "model=")
-        self.options = {**options, "groups": [_listed(each) for each in options.get("groups", ())]}
+        groups = [_with_listed_params(group) for group in options.get("groups", ())]
+        self.options: dict[str, Any] = {**options, "groups": groups}
         self.fields: dict[str, Any] = {}
         self.traces = bool(options.get("trace"))
-        parts = rule if isinstance(rule, list | tuple) else [rule]
-        self.wants_limit = any(isinstance(p, str | Mapping) and Rule.wants_limit(p) for p in parts)
-        self.norm_type, self.eps = norm_type, eps
-        if not (isinstance(check_version, bool) and isinstance(replace_clip, bool)):
-            raise TypeError("check_version and replace_clip must be True or False, without quotes")
-        self._check_version, self._replace_clip = check_version, replace_clip
-        self._stock_clips: list[StockClip] = []
+        self.wants_limit = _wants_limit(rule)
+        self._check_version = check_version
+        self._replace_clip = replace_clip
         self._patches = Patches(owner=self)
-        measuring = self._framework_rule(None, "norm", 2.0)  # This checks norm_type and eps.
-        if rule is None:
-            rule = measuring
-        self._clippers = Clippers(functools.partial(_with_cap, rule, self.wants_limit))
         self._warned: set[str] = set()
         self._has_replaced_limit = False
-        self._has_loaded = self._expects_state = False  # Since the last step.
-        trial: dict[str, Any] = {**self.options, "log": None}
-        engine = Clipper([], _with_cap(rule, self.wants_limit, math.inf), **trial)._engine
-        self.keeps_limit = self.rule is None or (engine.only_skips() and not self.wants_limit)
+        # These two say what has happened since the last step.
+        self._has_loaded = False
+        self._expects_state = False
+
+        measuring_rule = self._framework_rule(None, "norm", 2.0)  # This checks norm_type and eps.
+        if rule is None:
+            rule = measuring_rule
+        rule_for = functools.partial(_with_cap, rule, wants_limit=self.wants_limit)
+        self._clippers = Clippers(rule_for)
+        trial_options: dict[str, Any] = {**self.options, "log": None}
+        trial = Clipper([], rule_for(math.inf), **trial_options)  # This checks all other settings.
+        only_skips = trial._engine.only_skips() and not self.wants_limit
+        self.keeps_limit = self.rule is None or only_skips
         if not self.keeps_limit and (norm_type is not None or eps is not None):
             raise ValueError(
-                "norm_type= and eps= go with the framework's limit, which this rule replaces; set "
-                "them on the rule"
+                "norm_type= and eps= go with the framework's limit, which this rule replaces, so "
+                "set them on the rule."
             )
-        Clipper([] if self.model is None else self.model)
 
     # Clipping.
 
     def clipper(self, key: str, default_model: Any, **layout_keywords: Any) -> Clipper:
-        """The Clipper for `key`. The first call makes it, and restores its saved state.
+        """Returns the Clipper for `key`. The first call makes it, and restores its saved state.
 
         Args:
-            key: Names one set of parameters, in checkpoints too.
-            default_model: The framework's model or parameters, unless the user gave `model=`.
-            **layout_keywords: Keywords of `Clipper`, such as `layout` and `name`. They are read by
-                the first call alone, and the user's keywords win.
+            key: The name of one set of parameters. Checkpoints store it.
+            default_model: The framework's model or parameters. The user's `model` replaces it.
+            **layout_keywords: Keywords of `Clipper`, such as `layout` and `name`. Only the first
+                call reads them, and the user's keywords take precedence.
+
+        Raises:
+            ValueError: A keyword does not fit the model, or the saved state does not fit.
+
+        Example:
+            >>> attachment, model = gradclip.Attachment(), torch.nn.Linear(3, 1)
+            >>> attachment.clipper("main", model) is attachment.clipper("main", model)
+            True
         """
+        clippers = self._clippers
         model = default_model if self.model is None else self.model
-        return self._clippers.get(key, model, {**layout_keywords, **self.options})
+        clipper = clippers.live.get(key)
+        if clipper is None:
+            clipper = clippers.make(key, model, {**layout_keywords, **self.options})
+        elif _is_same_model(model, clippers.models[key]):
+            return clipper
+        else:
+            clipper.model = model
+        clippers.models[key] = list(model) if type(model) is list else model
+        return clipper
 
     def prepare(
         self,
@@ -120,18 +188,33 @@ class Attachment:
         layout_keywords: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> PendingClip:
-        """`Clipper.prepare`, by the user's rule or else by the framework's limit. Sets `report`.
+        """Calls `Clipper.prepare`, with the user's rule or the framework's limit. Sets `report`.
 
         Args:
-            key: As in `clipper`; so are `default_model` and `layout_keywords`.
-            optimizer: As in `Clipper.prepare`; so are the other `keywords`.
-            limit: The framework's limit. 0 and anything below turn it off. With None, that of an
+            key: As for `clipper`.
+            default_model: As for `clipper`.
+            optimizer: As for `Clipper.prepare`.
+            limit: The framework's limit. A limit of 0 or less is off. With None, the limit of an
                 earlier call in this step still holds.
-            algorithm: The framework's: "norm" or "value", as text or as an enum's member.
-            norm_type: The framework's, unless the user gave one.
+            algorithm: The framework's algorithm, "norm" or "value", as text or an enum's member.
+            norm_type: The framework's order of the norm. The user's `norm_type` replaces it.
+            layout_keywords: As for `clipper`.
+            **keywords: Further keywords of `Clipper.prepare`.
+
+        Returns:
+            The decided step, whose gradients have not been written yet.
+
+        Raises:
+            RuntimeError: Somebody has replaced the framework's clip, or `Clipper.prepare` raises.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> model(torch.ones(3)).backward()
+            >>> round(gradclip.Attachment().prepare("main", model, limit=1.0).hand_off(), 3)
+            0.5
         """
-        self._choose_rule(key, limit, algorithm, norm_type, keywords)
-        clipper = self._for_a_step(key, default_model, layout_keywords)
+        self._complete_keywords(keywords, key, limit, algorithm, norm_type)
+        clipper = self._clipper_for_step(key, default_model, layout_keywords)
         pending = clipper.prepare(optimizer, **keywords)
         self.report = pending.report
         return pending
@@ -148,152 +231,235 @@ class Attachment:
         layout_keywords: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> Report:
-        """`Clipper.step`, with the arguments of `prepare`. Sets `report`."""
-        self._choose_rule(key, limit, algorithm, norm_type, keywords)
-        clipper = self._for_a_step(key, default_model, layout_keywords)
+        """Calls `Clipper.step`, with the user's rule or the framework's limit. Sets `report`.
+
+        Args:
+            key: As for `prepare`. So are the other named arguments.
+            **keywords: Further keywords of `Clipper.step`.
+
+        Returns:
+            The step's report.
+
+        Raises:
+            RuntimeError: Somebody has replaced the framework's clip, or `Clipper.step` raises.
+
+        Example:
+            >>> model = torch.nn.Linear(3, 1)
+            >>> optimizer = torch.optim.SGD(model.parameters())
+            >>> model(torch.ones(3)).backward()
+            >>> gradclip.Attachment().step("main", model, optimizer, limit=1.0).clipped
+            True
+        """
+        self._complete_keywords(keywords, key, limit, algorithm, norm_type)
+        clipper = self._clipper_for_step(key, default_model, layout_keywords)
         self.report = clipper.step(optimizer, **keywords)
         return self.report
 
-    def _choose_rule(
-        self, key: str, limit: Any, algorithm: Any, norm_type: Any, keywords: dict[str, Any]
+    def _complete_keywords(
+        self,
+        keywords: dict[str, Any],
+        key: str,
+        limit: float | None,
+        algorithm: object,
+        norm_type: float | str,
     ) -> None:
-        """Completes `keywords` with the rule and the fields."""
-        given = keywords.get("fields")  # Not copied, since a closure may still add its loss.
+        """Adds the fields to a call's keywords, and applies the framework's limit."""
+        # The fields are not copied, because a closure may still add its loss.
+        given = keywords.get("fields")
         keywords["fields"] = self.fields if given is None else ChainMap(given, self.fields)
         if self.keeps_limit:
             if limit is not None or norm_type != 2:
                 keywords.setdefault("rule", self._framework_rule(limit, algorithm, norm_type))
-        elif limit is None or limit == math.inf:  # An infinite limit only asks for the norm.
-            pass
-        elif self.wants_limit:
-            self._clippers.set_cap(key, float(limit) if limit > 0 else math.inf)
+            return
+        if limit is None or limit == math.inf:  # An infinite limit only asks for the norm.
+            return
+        if self.wants_limit:
+            cap = float(limit) if limit > 0 else math.inf
+            if cap != self._clippers.caps.get(key, math.inf):
+                self._clippers.set_cap(key, cap)
         elif limit > 0 and not self._has_replaced_limit:
             self._has_replaced_limit = True
             self.warn_once(f"{self.rule!r} replaces the limit of {limit}")
 
-    def _framework_rule(self, limit: float | None, algorithm: Any, norm_type: float | str) -> Rule:
-        """A limit of None, 0 or less only measures."""
-        order = norm_type if self.norm_type is None else self.norm_type
-        held = 0.0 if limit is None or float(limit) < 0 else float(limit)
-        return _from_settings(held, algorithm, order, 1e-6 if self.eps is None else self.eps)
+    def _framework_rule(
+        self, limit: float | None, algorithm: object, norm_type: float | str
+    ) -> Rule:
+        """Returns the rule for the framework's settings. Without a limit, it only measures."""
+        if self.norm_type is not None:
+            norm_type = self.norm_type
+        eps = 1e-6 if self.eps is None else self.eps
+        if limit is None or float(limit) < 0:
+            limit = 0.0
+        return _rule_from_settings(float(limit), algorithm, norm_type, eps)
 
-    def _for_a_step(self, key: str, model: Any, keywords: Mapping[str, Any] | None) -> Clipper:
-        for clip in self._stock_clips:
+    def _clipper_for_step(
+        self, key: str, default_model: object, layout_keywords: Mapping[str, Any] | None
+    ) -> Clipper:
+        for clip in self._patches.stock_clips:
             clip.check()
-        clipper = self.clipper(key, model, **keywords or {})
+        clipper = self.clipper(key, default_model, **layout_keywords or {})
         if self._expects_state and not self._has_loaded and clipper.state_dict()["learned"]:
             self.warn_once(
-                "the optimizer has been resumed, but not the rule, which starts afresh. Attach "
-                "before loading; if the checkpoint has no place for the rule's state, save and "
-                "load the handle beside it"
+                "The optimizer has been resumed, but not the rule, which starts afresh. Attach "
+                "before loading. If the checkpoint has no place for the rule's state, save and "
+                "load the handle beside it."
             )
         self._has_loaded = self._expects_state = False
         return clipper
 
     def note(self, inputs: Any = None, /, **fields: Any) -> None:
-        """`Clipper.note`, for each Clipper that has been made."""
+        """Calls `Clipper.note` on each Clipper that has been made. `Handle.note` describes it."""
         if self.traces:
-            for clipper in self._clippers.live():
+            for clipper in self._clippers.live.values():
                 clipper.note(inputs, **fields)
 
     def recent(self) -> dict[str, Any]:
-        """What all Clippers have done since the last call, for a logger that samples steps.
+        """Returns what all Clippers have done since the last call, for a logger that samples steps.
 
-        The keys are those of `Clipper.totals`: the counts "steps", "skipped" and "clipped", and
-        "largest_norm", which is None if no norm was finite.
+        Returns:
+            The counts ``steps``, ``skipped`` and ``clipped``, as in `Clipper.totals`, and
+            ``largest_norm``, which is None if no norm was finite.
+
+        Example:
+            >>> gradclip.Attachment().recent()
+            {'steps': 0, 'skipped': 0, 'clipped': 0, 'largest_norm': None}
         """
         return self._clippers.take_recent()
 
     def warn_once(self, message: str) -> None:
-        """Warns, unless this attachment has already said the same."""
+        """Gives a UserWarning, unless this attachment has already given the same message."""
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(f"gradclip: {message}", stacklevel=2)
 
-    # Changing a framework's objects. No class is ever changed.
+    # Refusing a framework. Call these before changing anything.
 
-    def require(self, target: Any, *names: str) -> None:
-        """Raises RuntimeError, and names the attribute, unless `target` has all of `names`."""
+    def require(self, target: object, *names: str) -> None:
+        """Checks that the framework's object has all these attributes.
+
+        Raises:
+            RuntimeError: An attribute is missing. The message names it.
+        """
         require(target, *names)
 
     def require_version(self, distribution: str, oldest: str, newest: str) -> None:
-        """Raises RuntimeError unless the imported framework's version is in this range, or the
-        user has passed ``check_version=False``. Call it before changing anything.
+        """Checks the imported framework's version, unless the user passed ``check_version=False``.
 
-        Only major and minor count: ``require_version("megatron-core", "0.16", "0.21")`` takes
-        0.21.3 too.
+        Args:
+            distribution: The name under which the framework is installed.
+            oldest: The oldest major and minor version that is served, such as ``"0.16"``.
+            newest: The newest such version. ``"0.21"`` includes 0.21.3.
+
+        Raises:
+            RuntimeError: The version is outside this range.
         """
         if self._check_version:
             require_version(distribution, oldest, newest)
 
     def require_stock_clip(
-        self, package: str | tuple[str, ...], target: Any, *names: str, final: bool = False
+        self, package: str | tuple[str, ...], target: object, *names: str, final: bool = False
     ) -> None:
-        """Raises RuntimeError if one of these methods of `target`, which will no longer run, is
-        not `package`'s own; unless the user has passed ``replace_clip=True``. Call it before
-        changing anything. A method that this version lacks is passed over.
+        """Checks that methods which will no longer run are the framework's own.
 
         Some trainers patch a class only while they train, so each step checks the class again.
-        With `final` it checks `target` too: for methods without which the clip would be lost.
+        Nothing is checked if the user has passed ``replace_clip=True``.
+
+        Args:
+            package: The top-level package, or packages, in which the framework defines them.
+            target: The framework's object.
+            *names: The methods' names. A method that this version lacks is passed over.
+            final: Each step checks `target` itself too. Use it for methods without which the clip
+                would be lost.
+
+        Raises:
+            RuntimeError: A subclass or a patch has replaced one of the methods.
         """
         if self._replace_clip:
             return
         packages = (package,) if isinstance(package, str) else package
         for name in names:
-            StockClip(target, name, packages).check()
-            for owner in (type(target), target) if final else (type(target),):
-                clip = StockClip(owner, name, packages)
-                self._stock_clips.append(clip)
-                self.on_detach(functools.partial(self._stock_clips.remove, clip))
+            on_object = StockClip(target, name, packages)
+            on_object.check()
+            self._patches.watch(StockClip(type(target), name, packages))
+            if final:
+                self._patches.watch(on_object)
 
-    def claim(self, target: Any) -> None:
-        """Detaches whichever other attachment holds `target`, so that nothing is clipped twice.
-        `add`, `wrap` and `mute` do so too."""
+    # Changing a framework's objects. No class is ever changed.
+
+    def claim(self, target: object) -> None:
+        """Detaches any other attachment that holds `target`, so that nothing is clipped twice.
+
+        `add`, `wrap` and `mute` claim their target too.
+        """
         self._patches.claim(target)
 
-    def holder(self, target: Any) -> "Attachment | None":
-        """The attachment that has claimed `target`, if any."""
+    def holder(self, target: object) -> "Attachment | None":
+        """Returns the attachment that has claimed `target`, or None."""
         holder: Attachment | None = holder_of(target)
         return holder
 
-    def set(self, target: Any, name: str, value: Any) -> None:
-        """Sets an attribute until `detach`. Raises RuntimeError if `target` has no such one."""
+    def set(self, target: object, name: str, value: object) -> None:
+        """Sets an attribute that `target` already has, until `detach`.
+
+        Raises:
+            RuntimeError: `target` has no such attribute.
+        """
         require(target, name)
         self.on_detach(functools.partial(setattr, target, name, getattr(target, name)))
         setattr(target, name, value)
 
-    def add(self, target: Any, name: str, value: Any) -> None:
-        """Gives `target` an attribute, which it need not have yet, until `detach`."""
+    def add(self, target: object, name: str, value: object) -> None:
+        """Gives `target` an attribute that it need not have yet, until `detach`."""
         self._patches.add(target, name, value)
 
-    def wrap(self, target: Any, name: str, hook: Callable[..., Any]) -> None:
+    def wrap(self, target: object, name: str, hook: Callable[..., object]) -> None:
         """Makes ``target.name(...)`` call ``hook(original, ...)``, until `detach`.
 
-        Raises RuntimeError if `target` has no such method.
+        Args:
+            target: The framework's object.
+            name: The name of one of its methods.
+            hook: A function that gets the original method, followed by the call's arguments.
+
+        Raises:
+            RuntimeError: `target` has no such method.
+
+        Example:
+            >>> attachment, model = gradclip.Attachment(), torch.nn.Identity()
+            >>> attachment.wrap(model, "forward", lambda original, x: original(x) + 1)
+            >>> model(1)
+            2
+            >>> attachment.detach()
+            >>> model(1)
+            1
         """
         self._patches.wrap(target, name, hook)
 
-    def mute(self, target: Any, name: str, result: Any = None) -> None:
+    def mute(self, target: object, name: str, result: object = None) -> None:
         """Makes ``target.name(...)`` do nothing and return `result`, until `detach`."""
         self.wrap(target, name, lambda *args, **kwargs: result)
 
     def on_copy(
-        self, target: Any, finish: Callable[..., Any], arguments: Callable[[], Any]
+        self, target: object, finish: Callable[..., object], arguments: Callable[[], Iterable[Any]]
     ) -> None:
-        """Lets a wrapped `target` be deep-copied and pickled.
+        """Lets a wrapped object be deep-copied and pickled.
 
-        The copy is ``finish(unattached_copy, *arguments())``; `finish` is a module's function.
-        Without this, copying an optimizer or the attached object itself raises TypeError, and
-        any other wrapped object is copied as the framework made it.
+        Without this, copying an optimizer or the attached object itself raises TypeError. Any other
+        wrapped object is copied as the framework made it.
+
+        Args:
+            target: An object that has been given to `wrap` or `add`.
+            finish: A function that pickles can name. It is called with a copy that has no hooks,
+                followed by the `arguments`, and returns the final copy.
+            arguments: A function that returns those further arguments, when the copy is made.
         """
         self._patches.on_copy(target, finish, arguments)
 
     def on_detach(self, undo: Callable[[], object]) -> None:
-        """Has `detach` call ``undo()``. The latest is called first."""
+        """Makes `detach` call ``undo()``. The function that was added last is called first."""
         self._patches.undo.append(undo)
 
     def undo_point(self) -> Callable[[], None]:
-        """Returns a function that undoes the changes made from now on."""
+        """Returns a function that undoes the changes made from now on, for hooks of one run."""
         return functools.partial(self._patches.undo_to, len(self._patches.undo))
 
     def detach(self) -> None:
@@ -307,23 +473,27 @@ class Attachment:
     # The state.
 
     def state_dict(self) -> dict[str, Any]:
-        """All Clippers' states, as plain values. Never communicates."""
+        """Returns the states of all Clippers, as plain values. It never communicates."""
         return self._clippers.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restores `state_dict`. A Clipper that does not exist yet gets its state when it is made.
+        """Resumes from a saved state. A Clipper that has not been made yet gets its state later.
 
-        Raises ValueError, and changes nothing, if the state is damaged or, unless `attach` was
-        given ``strict=False``, if another rule learned it.
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: The state is damaged, or another rule has learned it and the user has not
+                passed ``strict=False``. Nothing is changed then.
         """
-        if was_absent(state):  # From a checkpoint made without gradclip.
+        if was_absent(state):  # The checkpoint was made without gradclip.
             self.resume(None)
         else:
             self._clippers.load_state_dict(state)
             self._has_loaded = True
 
     def resume(self, state: Mapping[str, Any] | None) -> None:
-        """As `load_state_dict`. None, for a checkpoint that has none, warns and starts afresh."""
+        """Calls `load_state_dict`. For a checkpoint without a state, it warns and starts afresh."""
         if state is None:
             warn_afresh()
             self.reset()
@@ -332,13 +502,19 @@ class Attachment:
             self.load_state_dict(state)
 
     def expect_state(self) -> None:
-        """Says that the framework has resumed without the rule's state. The next step warns if
-        the rule learns, unless a state has been loaded since the last."""
+        """Says that the framework has resumed without the rule's state.
+
+        If the rule learns, the next step warns, unless a state has been loaded since the last step.
+        """
         self._expects_state = True
 
     def reset(self, keep_state: bool = False) -> None:
-        """Lets go of all Clippers and their models; and of their state, unless it is to be kept."""
-        self._clippers.reset(keep_state)
+        """Lets go of all Clippers and their models.
+
+        Args:
+            keep_state: The next Clipper under each key goes on from the present state.
+        """
+        self._clippers.reset(keep_state=keep_state)
 
     def save_in(self, folder: str | os.PathLike[str]) -> None:
         """Writes the state to ``gradclip.json`` in `folder`, whole or not at all."""
@@ -349,7 +525,11 @@ class Attachment:
         draft.replace(draft.with_name(_FILE))
 
     def resume_from(self, folder: str | os.PathLike[str]) -> None:
-        """As `resume`, with what `save_in` wrote in `folder`, if anything."""
+        """Calls `resume` with what `save_in` wrote in `folder`, or with None if there is no file.
+
+        Raises:
+            ValueError: The file is damaged, or its state does not fit.
+        """
         path = Path(folder, _FILE)
         try:
             state = json.loads(path.read_bytes()) if path.exists() else None
@@ -357,37 +537,108 @@ class Attachment:
             raise ValueError(f"{path} is damaged: {error}") from None
         self.resume(state)
 
-    def travel_with(self, optimizer: Any) -> None:
+    def travel_with(self, optimizer: object) -> None:
         """Puts the state into the optimizer's own `state_dict`, under `STATE_KEY`."""
+        self.wrap(optimizer, "state_dict", self._optimizer_state_dict)
+        self.wrap(optimizer, "load_state_dict", self._load_optimizer_state_dict)
+
+    def _optimizer_state_dict(
+        self, original: Callable[..., Mapping[str, Any]], *args: object, **kwargs: object
+    ) -> dict[str, Any]:
+        return {**original(*args, **kwargs), self.STATE_KEY: self.state_dict()}
+
+    def _load_optimizer_state_dict(
+        self, original: Callable[..., object], state_dict: Mapping[str, Any]
+    ) -> object:
         key = self.STATE_KEY
+        rest = {name: value for name, value in state_dict.items() if name != key}
+        if key not in state_dict and self._has_loaded:  # The user has loaded the handle.
+            return original(rest)
+        before = self.state_dict()
+        self.resume(state_dict.get(key))
+        try:
+            return original(rest)
+        except Exception:
+            self.load_state_dict(before)
+            raise
+        finally:
+            self._has_loaded = self._expects_state = False
 
-        def state_dict(original: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-            return {**original(*args, **kwargs), key: self.state_dict()}
+    # Pickles. They hold the settings and the state, but neither the hooks nor the target.
 
-        def load_state_dict(original: Any, state_dict: Mapping[str, Any]) -> Any:
-            rest = {name: value for name, value in state_dict.items() if name != key}
-            if key not in state_dict and self._has_loaded:  # The user has loaded the handle.
-                return original(rest)
-            before = self.state_dict()
-            self.resume(state_dict.get(key))
-            try:
-                return original(rest)
-            except Exception:
-                self.load_state_dict(before)
-                raise
-            finally:
-                self._has_loaded = self._expects_state = False
+    def __getstate__(self) -> dict[str, Any]:
+        keywords = {
+            "rule": self.rule,
+            "norm_type": self.norm_type,
+            "eps": self.eps,
+            "model": self.model,
+            "check_version": self._check_version,
+            "replace_clip": self._replace_clip,
+            **self.options,
+        }
+        return {
+            "version": _PICKLE_VERSION,
+            "keywords": keywords,
+            "state": dict(self.state_dict()),
+            "report": self.report,
+        }
 
-        self.wrap(optimizer, "state_dict", state_dict)
-        self.wrap(optimizer, "load_state_dict", load_state_dict)
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if "version" not in pickled:
+            pickled = old_pickles.upgrade_attachment(pickled)
+        _check_pickle_version(pickled)
+        self._set_up(**pickled["keywords"])
+        self._clippers.load_state_dict(pickled["state"])
+        self.report = pickled["report"]
+
+    @classmethod
+    def attach_copy(cls, target: _Target, pickled: Mapping[str, Any]) -> _Target:
+        """Attaches to a copy of an attached object. Give this method to `on_copy` as `finish`.
+
+        The copy's steps are not the original's, so the copy has no log.
+
+        Args:
+            target: The copy, without hooks.
+            pickled: What the original attachment's ``__getstate__`` returned.
+
+        Returns:
+            `target`, which now clips by the same rule and state.
+
+        Raises:
+            ValueError: A newer gradclip has made the pickle.
+        """
+        from gradclip import attach
+
+        _check_pickle_version(pickled)
+        keywords: dict[str, Any] = {**pickled["keywords"], "log": None}
+        attach(target, **keywords).load_state_dict(pickled["state"])
+        return target
 
 
-def _with_cap(rule: Any, wants_limit: bool, cap: float) -> Any:
-    return Rule.parse(rule, cap) if wants_limit else rule
+def _check_pickle_version(pickled: Mapping[str, Any]) -> None:
+    if pickled["version"] > _PICKLE_VERSION:
+        raise ValueError("A newer gradclip pickled this attachment. Upgrade gradclip to load it.")
 
 
-def _listed(group: Any) -> Any:
-    """Several Clippers read a group, so its params may not be a generator."""
+def _wants_limit(rule: object) -> bool:
+    rules = rule if isinstance(rule, list | tuple) else [rule]
+    return any(isinstance(each, str | Mapping) and Rule.wants_limit(each) for each in rules)
+
+
+def _with_cap(rule: Any, cap: float, *, wants_limit: bool) -> Rules:
+    """Returns the rule, with `cap` in the place of any ``auto``."""
+    rules: Rules = Rule.parse(rule, cap) if wants_limit else rule
+    return rules
+
+
+def _with_listed_params(group: object) -> object:
+    """Turns a group's generator of parameters into a list, because several Clippers read it."""
     if isinstance(group, Mapping) and isinstance(group.get("params"), Iterator):
         return {**group, "params": materialize_iterator(group["params"], "a group's params")}
     return group
+
+
+def _is_same_model(model: object, known: object) -> bool:
+    if type(model) is list and type(known) is list:
+        return len(model) == len(known) and all(map(operator.is_, model, known))
+    return model is known

@@ -1,155 +1,206 @@
-"""Lightning Fabric: `clip_gradients` clips, and each optimizer's step heeds the skip."""
+"""The adapter for Fabric. `clip_gradients` clips, and each optimizer's step heeds the skip."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from gradclip import Attachment
 from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._deepspeed.engine import EngineHooks
-from gradclip.integrations._lightning.steps import PACKAGES, Steps, check_plugin, is_lightnings
+from gradclip.integrations._driver import ClipArguments, Closure, StepMethod
+from gradclip.integrations._lightning.plugin import (
+    PACKAGES,
+    Identity,
+    PluginHooks,
+    check_plugin,
+    is_lightnings,
+)
+from gradclip.integrations._lightning.protocols import Fabric
 
-KEY = Attachment.STATE_KEY
+
+def install(attachment: Attachment, fabric: Fabric) -> None:
+    """Attaches to a Fabric, and to the optimizers that it sets up or steps."""
+    strategy = fabric.strategy
+    check_plugin(strategy.precision)
+    if is_lightnings(strategy, "XLAFSDPStrategy"):
+        raise RuntimeError(
+            "gradclip cannot clip under XLAFSDPStrategy, whose shards belong to no process group. "
+            "Shard with XLA's SPMD instead."
+        )
+    attachment.require_stock_clip(PACKAGES, fabric, "clip_gradients")
+    attachment.require_stock_clip(PACKAGES, strategy.precision, "optimizer_step")
+    attachment.require_stock_clip(PACKAGES, strategy, "clip_gradients_norm", "clip_gradients_value")
+    _FabricHooks(attachment, fabric)
 
 
-class _Hooks(Steps):
-    def __init__(self, attachment: Attachment, fabric: Any) -> None:
+class _FabricHooks(PluginHooks):
+    def __init__(self, attachment: Attachment, fabric: Fabric) -> None:
         super().__init__(attachment, fabric.strategy.precision)
         self._strategy = fabric.strategy
-        self._modules: list[Any] = []  # Those that were set up or clipped since attaching.
-        self._keys: dict[Any, str] = {}  # Optimizers are numbered in the order of their first use.
-        self._engines: dict[Any, EngineHooks] = {}
+        self._modules: list[nn.Module] = []  # Those that were set up or clipped since attaching.
+        self._keys: dict[Optimizer, str] = {}  # Optimizers are numbered in the order of first use.
+        self._engines: dict[nn.Module, EngineHooks] = {}
 
-    def setup(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        for name in ("setup", "setup_module", "setup_optimizers"):
+            attachment.wrap(fabric, name, self._setup)
+        attachment.wrap(fabric, "backward", self._backward)
+        attachment.wrap(fabric, "clip_gradients", self._clip_gradients)
+        attachment.wrap(fabric, "save", self._save)
+        attachment.wrap(fabric, "load", self._load)
+        attachment.wrap(fabric.strategy, "optimizer_step", self._optimizer_step)
+
+    # Setting up.
+
+    def _setup(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         result = original(*args, **kwargs)
-        for each in result if isinstance(result, tuple) else (result,):
-            if isinstance(each, nn.Module):
-                self._note(each)
-            elif hasattr(each, "_strategy") and not self._engines:
-                self.watch(each.optimizer)
+        wrappers = result if isinstance(result, tuple) else (result,)
+        for wrapper in wrappers:
+            if isinstance(wrapper, nn.Module):
+                self._add_module(wrapper)
+            elif _is_fabric_optimizer(wrapper) and not self._engines:
+                self._watch(_unwrapped(wrapper))
         return result
 
-    def _note(self, module: Any) -> EngineHooks | None:
-        """Gives the module's hooks, if it is a DeepSpeed engine that trains."""
+    def _add_module(self, module: nn.Module) -> EngineHooks | None:
+        """Remembers a module. Returns its hooks, if it is a DeepSpeed engine that trains."""
         inner = getattr(module, "_forward_module", module)
         if hasattr(inner, "zero_optimization") and inner.optimizer and inner not in self._engines:
             key = str(len(self._engines))
             name = f"optimizer_{key}"
-            self._engines[inner] = EngineHooks(self.attachment, inner, key, name, self.loss)
+            self._engines[inner] = EngineHooks(self._attachment, inner, key, name, self._loss)
         if not any(inner in known.modules() for known in self._modules):
             self._modules.append(inner)
         return self._engines.get(inner)
 
-    def locate(self, optimizer: Any) -> tuple[str, str | None, Any]:
+    def _identify(self, optimizer: Optimizer) -> Identity:
         if optimizer not in self._keys:
-            numbers = map(str, range(len(self._keys) + 1))
-            self._keys[optimizer] = next(n for n in numbers if n not in self._keys.values())
-            self.watch(optimizer)
+            number = 0
+            while str(number) in self._keys.values():
+                number += 1
+            self._keys[optimizer] = str(number)
+            self._watch(optimizer)
         key = self._keys[optimizer]
-        return key, f"optimizer_{key}", self._modules or parameters_of([optimizer])
+        return Identity(key, f"optimizer_{key}", self._modules or parameters_of([optimizer]))
 
-    def backward(self, original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> None:
-        self.before_backward(tensor)
+    # Clipping and stepping.
+
+    def _backward(
+        self, original: Callable[..., None], tensor: Tensor, *args: object, **kwargs: object
+    ) -> None:
+        self._before_backward(tensor)
         original(tensor, *args, **kwargs)
 
-    def clip_gradients(
+    def _clip_gradients(
         self,
-        _: Any,
-        module: Any,
-        optimizer: Any,
+        _: object,
+        module: nn.Module,
+        optimizer: Optimizer,
         clip_val: float | None = None,
         max_norm: float | None = None,
         norm_type: float = 2.0,
         error_if_nonfinite: bool = False,
     ) -> Tensor | None:
         if (clip_val is None) == (max_norm is None):
-            raise ValueError("pass either clip_val or max_norm")
-        limit, algorithm = (max_norm, "norm") if clip_val is None else (clip_val, "value")
-        if (engine := self._note(module)) is not None:
-            engine.ask(limit, algorithm, norm_type)  # It clips inside its step.
+            raise ValueError("Pass either clip_val or max_norm.")
+        if clip_val is None:
+            limit, algorithm = max_norm, "norm"
+        else:
+            limit, algorithm = clip_val, "value"
+        engine = self._add_module(module)
+        if engine is not None:
+            engine.ask(limit, algorithm, norm_type)  # The engine clips inside its step.
             return None
-        self.xla.forget(_raw(optimizer))
-        self.xla.average(_raw(optimizer))
-        report = self.clip(
-            _raw(optimizer),
-            limit=limit,
-            algorithm=algorithm,
-            norm_type=norm_type,
-            error_if_nonfinite=error_if_nonfinite or None,
-        )
-        return report.norm if clip_val is None else None
 
-    def optimizer_step(self, original: Any, optimizer: Any, **kwargs: Any) -> Any:
-        if (latest := getattr(self._strategy, "_deepspeed_engine", None)) is None:
+        optimizer = _unwrapped(optimizer)
+        if self._xla is not None:
+            self._xla.forget(optimizer)
+        settings = ClipArguments(limit=limit, algorithm=algorithm, norm_type=norm_type)
+        if error_if_nonfinite:
+            settings["error_if_nonfinite"] = True
+        report = self._clip(optimizer, settings)
+        return report.norm if algorithm == "norm" else None
+
+    def _optimizer_step(self, original: StepMethod, optimizer: Optimizer, **kwargs: Any) -> object:
+        latest_engine = getattr(self._strategy, "_deepspeed_engine", None)
+        if latest_engine is None:
             return self._step_without_deepspeed(optimizer, **kwargs)
-        self._note(latest)
+        self._add_module(latest_engine)
         output = original(optimizer, **kwargs)
-        for hooks in self._engines.values():
-            if hooks.take_report() is not None:
-                hooks.ask(None)  # A call to clip_gradients holds for one step.
+        for engine in self._engines.values():
+            if engine.take_report() is not None:
+                engine.ask(None)  # A call to `clip_gradients` holds for one step.
         return output
 
-    def _step_without_deepspeed(self, optimizer: Any, closure: Any = None, **kwargs: Any) -> Any:
-        def evaluate() -> Any:
-            loss = closure()
-            self.xla.average(optimizer)
-            return loss
+    def _step_without_deepspeed(
+        self, optimizer: Optimizer, closure: Closure | None = None, **kwargs: object
+    ) -> object:
+        self._loss.close()
+        if self._xla is not None:
+            closure = self._xla.average_before_step(optimizer, closure)
+        result = self._step(optimizer, optimizer.step, closure, **kwargs)
+        if self._xla is not None:
+            self._xla.end_step()
+        return result.output
 
-        self.loss.close()
-        if closure is None:
-            self.xla.average(optimizer)
-        output = self.step(optimizer, optimizer.step, closure and evaluate, **kwargs)
-        self.xla.end_step()
-        return output
+    # Checkpoints. One without an optimizer neither carries nor restores the rule's state.
 
-    def save(
-        self, original: Any, path: Any, state: dict[str, Any], *args: Any, **kwargs: Any
+    def _save(
+        self,
+        original: Callable[..., None],
+        path: object,
+        state: Mapping[str, object],
+        *args: object,
+        **kwargs: object,
     ) -> None:
-        if optimizers := _optimizers(state):
-            keys = {name: self._keys[o] for name, o in optimizers.items() if o in self._keys}
-            state = {**state, KEY: {**self.attachment.state_dict(), "optimizers": keys}}
+        optimizers = _optimizers_in(state)
+        if optimizers:
+            keys = {}
+            for name, optimizer in optimizers.items():
+                if optimizer in self._keys:
+                    keys[name] = self._keys[optimizer]
+            own_state = {**self._attachment.state_dict(), "optimizers": keys}
+            state = {**state, Attachment.STATE_KEY: own_state}
         original(path, state, *args, **kwargs)
 
-    def load(self, original: Any, path: Any, state: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def _load(
+        self,
+        original: Callable[..., dict[str, Any]],
+        path: object,
+        state: object = None,
+        *args: object,
+        **kwargs: object,
+    ) -> dict[str, Any]:
         rest = original(path, state, *args, **kwargs)
-        if optimizers := _optimizers(state):
-            saved = rest.pop(KEY, None)
-            self.attachment.resume(saved)
-            # After resuming, the optimizers may come into use in another order.
-            keys = (saved or {}).get("optimizers", {})
-            known = {o: keys[name] for name, o in optimizers.items() if name in keys}
-            others = {o: key for o, key in self._keys.items() if key not in known.values()}
-            self._keys = {**others, **known}
-            for optimizer in known:
-                self.watch(optimizer)
+        optimizers = _optimizers_in(state)
+        if optimizers:
+            own_state = rest.pop(Attachment.STATE_KEY, None)
+            self._attachment.resume(own_state)
+            if own_state:
+                self._restore_keys(optimizers, own_state.get("optimizers", {}))
         return rest
 
-
-def _raw(optimizer: Any) -> Any:
-    return optimizer.optimizer if hasattr(optimizer, "_strategy") else optimizer
-
-
-def _optimizers(state: Any) -> dict[str, Any]:
-    """A checkpoint without any neither carries nor restores the rule's state."""
-    items = state.items() if isinstance(state, Mapping) else ()
-    return {name: _raw(value) for name, value in items if hasattr(value, "param_groups")}
+    def _restore_keys(self, optimizers: dict[str, Optimizer], keys: Mapping[str, str]) -> None:
+        """Gives the optimizers their saved keys, since they may come into use in another order."""
+        restored = {each: keys[name] for name, each in optimizers.items() if name in keys}
+        others = {each: key for each, key in self._keys.items() if key not in restored.values()}
+        self._keys = {**others, **restored}
+        for optimizer in restored:
+            self._watch(optimizer)
 
 
-def install(attachment: Attachment, fabric: Any) -> None:
-    check_plugin(fabric.strategy.precision)
-    if is_lightnings(fabric.strategy, "XLAFSDPStrategy"):
-        raise RuntimeError(
-            "gradclip cannot clip under XLAFSDPStrategy, whose shards belong to no process group. "
-            "Shard with XLA's SPMD instead"
-        )
-    attachment.require_stock_clip(PACKAGES, fabric, "clip_gradients")
-    attachment.require_stock_clip(PACKAGES, fabric.strategy.precision, "optimizer_step")
-    clips = ("clip_gradients_norm", "clip_gradients_value")
-    attachment.require_stock_clip(PACKAGES, fabric.strategy, *clips)
-    hooks = _Hooks(attachment, fabric)
-    for name in ("setup", "setup_module", "setup_optimizers"):
-        attachment.wrap(fabric, name, hooks.setup)
-    for name in ("backward", "clip_gradients", "save", "load"):
-        attachment.wrap(fabric, name, getattr(hooks, name))
-    attachment.wrap(fabric.strategy, "optimizer_step", hooks.optimizer_step)
+def _is_fabric_optimizer(obj: object) -> bool:
+    return hasattr(obj, "_strategy")
+
+
+def _unwrapped(optimizer: Any) -> Optimizer:
+    """Returns the raw optimizer, whether or not Fabric has wrapped it."""
+    raw: Optimizer = optimizer.optimizer if _is_fabric_optimizer(optimizer) else optimizer
+    return raw
+
+
+def _optimizers_in(state: object) -> dict[str, Optimizer]:
+    if not isinstance(state, Mapping):
+        return {}
+    return {name: _unwrapped(each) for name, each in state.items() if hasattr(each, "param_groups")}

@@ -69,8 +69,15 @@ class Run:
         return [line for line in lines if "step" in line]
 
 
-@pytest.mark.parametrize("prepared", [True, False])
-@pytest.mark.parametrize("rule", [None, "autoclip(percentile=100) + norm(1)", "norm(auto)"])
+@pytest.mark.parametrize(
+    ("rule", "prepared"),
+    [
+        (None, True),
+        (None, False),
+        ("autoclip(percentile=100) + norm(1)", True),
+        ("norm(auto)", True),
+    ],
+)
 def test_measuring_and_then_clipping_is_one_step(rule, prepared, tmp_path):
     run = Run(rule=rule, prepared=prepared, log=tmp_path / "log")
     for _ in range(2):
@@ -193,71 +200,98 @@ def test_an_unprepared_optimizer_skips_too():
     assert run.moved == [0.6, 0.8, 0, 0] and run.handle.report.step == 2
 
 
+def refused_as_unprepared():
+    return pytest.raises(RuntimeError, match=r"accelerator.prepare.*Prepare its optimizer")
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 64}, {"parts": 2}])
 @pytest.mark.parametrize("first_is_prepared", [False, True])
-def test_a_rule_reaches_an_unprepared_optimizer(first_is_prepared):
-    run = Run(2, prepared=False, rule="norm(1)")
+def test_a_rule_with_an_unprepared_optimizer_is_refused(first_is_prepared, options):
+    run = Run(2, prepared=False, rule="norm(1)", **options)
     if first_is_prepared:
         run.optimizers[0] = run.accelerator.prepare(run.optimizers[0])
-    for second in (math.nan, 3.0):
-        run.backward([3.0, 4.0], [second, 4.0])
-        run.step()
-    assert run.moved == [1.2, 1.6, 0.6, 0.8]
-    run.handle.detach()
     assert not _global_optimizer_pre_hooks
-
-
-@pytest.mark.parametrize("by_keyword", [False, True])
-def test_a_closure_on_an_unprepared_optimizer_must_clip(by_keyword):
-    run = Run(prepared=False, rule="norm(auto)")
-    (optimizer,) = run.optimizers
-
-    def step(closure):
-        optimizer.zero_grad()
-        return optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
-
-    with pytest.raises(RuntimeError, match=r"accelerator.prepare.*to a closure"):
-        step(lambda: run.backward([3.0, 4.0]))
+    with refused_as_unprepared(), run.accelerator.accumulate(run.model):
+        run.backward([3.0, 4.0], [3.0, 4.0])
+        run.step()
     assert run.moved == [0, 0, 0, 0]
-    assert step(lambda: run.backward([3.0, 4.0]) or run.clip(1)) == 5
-    assert run.moved == [0.6, 0.8, 0, 0]
 
 
-def test_a_rule_reaches_a_layer_that_is_unfrozen_later():
+def test_an_unprepared_optimizer_is_refused_in_a_plain_backward_pass_until_detach():
     run = Run(prepared=False, rule="norm(1)")
-    weights = run.optimizers[0].param_groups[0]["params"]
-    for weight in weights:
-        weight.requires_grad_(False)
-    run.handles.append(gradclip.attach(run.accelerator, rule="norm(1)"))
-    run.accelerator.backward(torch.ones((), requires_grad=True) * 2)
-    for weight in weights:
-        weight.requires_grad_(True)
+    with refused_as_unprepared():
+        sum(run.model).sum().backward()
+    run.handle.detach()
+    sum(run.model).sum().backward()
+
+
+def test_an_unprepared_optimizer_is_refused_inside_its_closure():
+    run = Run(prepared=False, rule="norm(1)")
+    with refused_as_unprepared():
+        run.optimizers[0].step(lambda: run.backward([3.0, 4.0]))
+    assert run.moved == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("joins_prepared_optimizer", [False, True])
+def test_a_layer_that_is_unfrozen_later(joins_prepared_optimizer):
+    run = Run(2, prepared=False, rule="norm(1)")
+    run.model[1].requires_grad_(False)
+    run.optimizers = [run.accelerator.prepare(run.optimizers[0])]
+    run.backward([3.0, 4.0])
+    run.step()
+    run.model[1].requires_grad_(True)
+    if joins_prepared_optimizer:
+        run.optimizers[0].add_param_group({"params": [run.model[1]]})
+        run.backward([0.0, 0.0], [3.0, 4.0])
+        run.step()
+        assert run.moved == [0.6, 0.8, 0.6, 0.8]
+    else:
+        with refused_as_unprepared():
+            run.backward([0.0, 0.0], [3.0, 4.0])
+
+
+def test_a_prepared_teacher_without_gradients_needs_no_optimizer():
+    run = Run(rule="norm(1)")
+    teacher = run.accelerator.prepare(nn.Linear(2, 2))
+    with torch.no_grad():
+        teacher(torch.ones(2))
     run.backward([3.0, 4.0])
     run.step()
     assert run.moved == [0.6, 0.8, 0, 0]
 
 
-def test_an_unprepared_optimizer_under_a_scaler_must_be_clipped():
-    run = Run(scale=64, prepared=False, rule="norm(1)")
-    run.backward([3.0, 4.0])
-    with pytest.raises(RuntimeError, match=r"accelerator.prepare.*under a scaler"):
-        run.accelerator.scaler.step(run.optimizers[0])
-    assert run.moved == [0, 0, 0, 0]
+@pytest.mark.parametrize("scale", [None, 64])
+def test_a_step_of_the_raw_optimizer_ends_the_step_and_heeds_the_skip(scale):
+    run = Run(scale=scale)
+    raw, scaler = run.optimizers[0].optimizer, run.accelerator.scaler
+    for step, first in enumerate((3.0, math.nan, 3.0), start=1):
+        raw.zero_grad(set_to_none=False)
+        run.backward([first, 4.0])
+        run.clip(1)
+        if scaler is None:
+            raw.step()
+        else:
+            scaler.step(raw)
+            scaler.update()
+        assert (run.handle.report.step, run.handle.report.skipped) == (step, step == 2)
+    assert run.moved == [1.2, 1.6, 0, 0]
 
 
-def test_an_unprepared_optimizer_that_steps_while_others_accumulate():
-    run = Run(prepared=False, parts=2, rule="norm(1)")
-    with run.accelerator.accumulate(run.model):
-        run.backward([6.0, 8.0])
-        run.step()
-    assert run.moved == [0.6, 0.8, 0, 0]
+def test_a_step_of_the_optimizer_inside_a_users_wrapper_ends_the_step():
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            super().__init__(inner.param_groups, {})
+            self.inner = inner
 
-
-def test_a_rule_that_nothing_applies_warns():
-    run, weight = Run(prepared=False, rule="norm(1)"), torch.ones((), requires_grad=True)
-    with pytest.warns(UserWarning, match="no optimizer went through") as caught:
-        for _ in range(20):
-            run.accelerator.backward(weight * 2)
-    assert len(caught) == 1
+    run = Run(prepared=False)
+    inner = run.optimizers[0]
+    run.accelerator.prepare(Wrapper(inner))
+    for first in (3.0, math.nan, 3.0):
+        inner.zero_grad(set_to_none=False)
+        run.backward([first, 4.0])
+        run.clip(1)
+        inner.step()
+    assert run.moved == [1.2, 1.6, 0, 0] and run.handle.report.step == 3
 
 
 @pytest.mark.parametrize("scale", [None, 64])
