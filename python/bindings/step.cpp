@@ -46,6 +46,7 @@ void bind_call_options(nb::module_& module) {
       .def_rw("error_if_nonfinite", &CallOptions::error_if_nonfinite)
       .def_rw("fused_step", &CallOptions::fused_step)
       .def_rw("zeroes_rejected", &CallOptions::zeroes_rejected)
+      .def_rw("is_traced", &CallOptions::is_traced)
       .def_rw("same_step", &CallOptions::same_step)
       .def_rw("changed", &CallOptions::changed)
       .def_rw("ended", &CallOptions::ended)

@@ -198,7 +198,7 @@ Decision Engine::decide(std::shared_ptr<const Plan> plan, Gradients gradients,
   // While a graph is being captured, the host may not ask whether earlier reports have arrived.
   if (decision.is_captured()) return decision;
   if (measured.is_forecast) unlearned_ = decision.report;
-  poll(/*logs_open_step=*/false);
+  if (!options.is_traced) poll(/*logs_open_step=*/false);
   return decision;
 }
 

@@ -59,6 +59,9 @@ struct CallOptions {
   bool fused_step = false;
   // Gradients that a rule rejects become zeros, since the caller may step the optimizer anyway.
   bool zeroes_rejected = false;
+  // The caller adds a trace to the report after the decision. Warnings name what the trace has
+  // found, so the decision gives none, and the caller calls `poll` afterwards.
+  bool is_traced = false;
 
   // If a step is open, this call continues it. Otherwise the call ends that step and begins
   // another.

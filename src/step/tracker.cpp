@@ -90,6 +90,8 @@ StepCounts StepTracker::counts_with(const StepRecord& step) const {
 // Gives the warnings, and records the error, that a step calls for.
 void StepTracker::announce(const Entry& entry, const StepCounts& after) {
   const StepRecord& step = entry.report->read();
+  const std::string hidden_origin = describe_hidden_origin(step);
+  if (!hidden_origin.empty()) warn("origin", hidden_origin);
   std::string error;
   if (!step.error.empty()) {
     error = "Step " + std::to_string(step.step) + " was not taken: " + step.error;

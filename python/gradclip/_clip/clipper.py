@@ -78,8 +78,9 @@ class Clipper:
         name: A name that is written in each line of the log.
         strict: The default for `load_state_dict`'s argument of the same name.
         trace: Measure each micro-batch's own gradient on each rank, so that the report can name
-            the `culprits` of a spike. It may be a function that returns more fields for a batch.
-            All ranks must agree on whether to trace.
+            the `culprits` of a spike, and probe the model's blocks for the `origin` of a NaN. It
+            may be a function that returns more fields for a batch. All ranks must agree on whether
+            to trace.
         save_inputs: A folder in which a culprit's rank saves that micro-batch's inputs.
         max_saved_inputs: The largest number of files that all ranks together save there.
 
@@ -387,12 +388,16 @@ class Clipper:
     def note(self, inputs: Any = None, /, **fields: Any) -> None:
         """Describes the coming micro-batch, so that the report can identify it if it is a culprit.
 
-        The fields of several calls add up. Without ``trace=``, this does nothing.
+        The first call after a backward pass begins a micro-batch, which may have several backward
+        passes. The fields of several calls add up. Without ``trace=``, this does nothing.
 
         Args:
             inputs: The batch, for `save_inputs` and for a `trace` function. By default the batch is
                 what the model is called with.
             **fields: Numbers, text, tensors, or lists of these. The host does not wait for them.
+                ``tokens`` is the number of tokens that the loss sums over, so that a long document
+                is not blamed for its length. ``loss`` is checked for NaN, and by itself begins no
+                micro-batch.
 
         Raises:
             TypeError: A field has another type.
@@ -446,6 +451,7 @@ class Clipper:
         settings = self._settings
         call = _native.CallOptions()
         call.zeroes_rejected = True
+        call.is_traced = self._tracer is not None
         if options.steps_now and self._may_learn and self._covers_optimizers(options):
             call.fused_step = are_fused(options.optimizers)
         if options.error_if_nonfinite is None:

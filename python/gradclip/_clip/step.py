@@ -227,6 +227,8 @@ class PendingClip:
         self._keep_decision(found, plan, call, arguments, earlier)
         if clipper._tracer is not None:
             self._trace(found, plan, arguments, is_first_decision=self._step is not earlier)
+            if not self._decision.is_captured:
+                clipper._engine.poll(logs_open_step=False)
         clipper._emit_warnings()
 
     def _continue_open_step(self, found: ParamsAndGrads, call: _native.CallOptions) -> Step | None:
