@@ -24,7 +24,7 @@ endif()
 
 file(GLOB engine CONFIGURE_DEPENDS
   src/api/*.cpp src/plan/*.cpp src/reduce/*.cpp src/step/*.cpp src/rules/*.cpp src/state/*.cpp
-  src/diagnose/*.cpp src/log/*.cpp)
+  src/backward/*.cpp src/diagnose/*.cpp src/log/*.cpp)
 add_library(gradclip STATIC
   src/core/partial_norm.cpp src/core/view.cpp
   src/core/overlap.cpp src/core/runs.cpp src/cpu/pieces.cpp

@@ -43,6 +43,10 @@ void add_record(Json& json, const StepRecord& record, bool logged) {
   const std::size_t shown = logged ? std::min(names.size(), kMostLoggedNames) : names.size();
   json["nonfinite"] = std::vector(names.begin(), names.begin() + std::ptrdiff_t(shown));
   if (record.skipped()) json["skip_reason"] = record.skip_reason;
+  if (record.in_backward) {
+    json["applied_norm"] = record.in_backward->applied_norm;
+    if (record.skipped()) json["already_stepped"] = record.in_backward->already_stepped;
+  }
   if (logged && !names.empty()) {
     json["nonfinite_count"] = names.size();
     json["parameter_count"] = record.parameter_count;

@@ -34,9 +34,17 @@ struct ReplicaMismatch {
   std::vector<int> ranks;
 };
 
+// What a step that was clipped during the backward pass adds to its report.
+struct InBackwardStats {
+  double applied_norm = 0;  // The norm of the gradients that the optimizer received.
+  // In a skipped step, the number of gradients that the optimizer had already received.
+  std::int64_t already_stepped = 0;
+};
+
 // The report, and what only the engine reads.
 struct StepRecord : StepStats {
   std::vector<AfterWrites> after;
+  std::optional<InBackwardStats> in_backward;
   bool per_parameter = false;
   bool no_gradients = false;  // On this rank.
   std::vector<std::string> warnings;

@@ -99,6 +99,21 @@ class Report:
         return _finite_or_none(self._source.factor)
 
     @property
+    def applied_norm(self) -> float | None:
+        """Under `clip_in_backward`, the norm of the gradients that the optimizer received."""
+        value: float | None = self.as_dict().get("applied_norm")
+        return value
+
+    @property
+    def already_stepped(self) -> int | None:
+        """In a step that `clip_in_backward` skips, how many gradients the optimizer already had.
+
+        Those gradients were finite and clipped. The optimizer received zeros for all the others.
+        """
+        value: int | None = self.as_dict().get("already_stepped")
+        return value
+
+    @property
     def nonfinite(self) -> list[str]:
         """The names of the parameters whose gradients hold a NaN or an infinity, in model order."""
         return self._source.nonfinite
@@ -221,6 +236,7 @@ class Report:
         """
         values = self.as_dict()
         flat = {key: values[key] for key in ("grad_norm", "limit", "factor", "clipped", "skipped")}
+        flat["applied_norm"] = values.get("applied_norm")
         flat["noise_scale"] = values.get("noise_scale")
         for name, group in values.get("groups", {}).items():
             flat.update({f"{key}/{name}": value for key, value in group.items()})
