@@ -40,7 +40,16 @@ class PythonTrace : public TraceSource {
 
 void bind_report(nb::module_& module) {
   using namespace nb::literals;
+  nb::class_<ParameterSketch>(module, "ParameterSketch")
+      .def(nb::init<std::string, std::vector<std::int64_t>, std::vector<double>>(), "name"_a,
+           "shape"_a, "values"_a);
   nb::class_<ReportSource>(module, "Report")
+      .def(
+          "set_sketches",
+          [](ReportSource& self, std::string precision, std::vector<ParameterSketch> parameters) {
+            self.record.sketches = Sketches{std::move(precision), std::move(parameters)};
+          },
+          "precision"_a, "parameters"_a)
       .def_prop_ro("step", [](const ReportSource& self) { return self.record.step; })
       .def_prop_ro("norm", [](ReportSource& self) { return self.read().norm; })
       .def_prop_ro("skip_reason", [](ReportSource& self) { return self.read().skip_reason; })

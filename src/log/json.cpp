@@ -26,6 +26,14 @@ Json object_of(const NamedNumbers& numbers) {
   return object;
 }
 
+Json json_of(const Sketches& sketches) {
+  Json parameters = Json::array();
+  for (const auto& [name, shape, values] : sketches.parameters) {
+    parameters.push_back({{"name", name}, {"shape", shape}, {"values", values}});
+  }
+  return {{"precision", sketches.precision}, {"parameters", std::move(parameters)}};
+}
+
 void add_group(Json& json, const GroupStats& group) {
   json["grad_norm"] = group.norm;
   json["limit"] = group.limit;
@@ -139,6 +147,7 @@ std::string report_json(const StepRecord& record) { return record_text({}, recor
 std::string log_json(const StepRecord& record, const std::string& name) {
   std::string text = record_text({{"version", kLogVersion}}, record, true);
   if (!name.empty()) add_member(text, "name", text_of(name));
+  if (record.sketches) add_member(text, "sketches", text_of(json_of(*record.sketches)));
   return text;
 }
 

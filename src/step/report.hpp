@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 
+#include "diagnose/sketches.hpp"
 #include "diagnose/trace.hpp"
 #include "gradclip/report.hpp"
 #include "reduce/buffers.hpp"
@@ -45,6 +46,7 @@ struct InBackwardStats {
 struct StepRecord : StepStats {
   std::vector<AfterWrites> after;
   std::optional<InBackwardStats> in_backward;
+  std::optional<Sketches> sketches;
   bool per_parameter = false;
   bool no_gradients = false;  // On this rank.
   std::vector<std::string> warnings;

@@ -47,6 +47,7 @@ void Step::start_record(const ReducedNorms& measured, StepRecord& record) {
   const StepRecord& earlier = latest_.report->record;
   record.replica_mismatches = earlier.replica_mismatches;
   record.trace = earlier.trace;
+  record.sketches = earlier.sketches;  // The gradients may have been clipped since.
 }
 
 // A later value takes the place of an earlier value with the same name.
