@@ -7,6 +7,7 @@ DEVICE ?= cuda
 RESULTS ?= build/gpu/results
 OTHER_ARCH ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 BIN := .venv/bin
+F := tests/frameworks
 INSTALL := $(BIN)/uv pip install --quiet --excludes requirements/excluded.txt
 CONFIGURE := cmake -S . --log-level=WARNING -DGRADCLIP_WERROR=$(WERROR) -DGRADCLIP_TESTS=ON
 BUILD := cmake --build
@@ -84,8 +85,8 @@ test-hosts: .venv/test.done .venv/gradclip.done
 	$(BIN)/pytest -q tests/hosts
 
 test-heavy: .venv/test.done .venv/heavy.done .venv/gradclip.done
-	$(BIN)/pytest -q --disable-warnings tests/heavy --ignore-glob='*deepspeed*' --ignore-glob='*newest*'
-	$(BIN)/pytest -q --disable-warnings --noconftest tests/heavy/test_deepspeed_*.py
+	$(BIN)/pytest -q --disable-warnings $(F)/megatron $(F)/torchtitan --ignore-glob='*newest*'
+	$(BIN)/pytest -q --disable-warnings $(F)/deepspeed/slow
 
 # $(call beside,NAME) puts the packages of requirements/NAME.txt in front of .venv's.
 beside = PYTHONPATH=$(subst $() ,:,$(addprefix $(CURDIR)/build/env/,$(1)))
@@ -93,27 +94,27 @@ PYTEST := $(BIN)/pytest -q --disable-warnings
 
 test-versions: .venv/heavy.done .venv/gradclip.done \
 		$(patsubst %,build/env/%.done,megatron-oldest megatron-newest recipes trl verl)
-	$(call beside,megatron-oldest) $(PYTEST) tests/heavy/test_megatron.py \
+	$(call beside,megatron-oldest) $(PYTEST) $(F)/megatron/test_megatron.py \
 		-k "(layout and tp+pp) or (pass_between and chained) or refusals"
-	$(call beside,megatron-newest) $(PYTEST) tests/heavy/test_megatron_newest.py \
-		tests/heavy/test_megatron.py -k "newest or refusals"
-	$(call beside,trl recipes) $(PYTEST) tests/pinned/test_poisoned_rows.py tests/pinned/test_recipes.py
-	$(call beside,verl) $(PYTEST) -p no:huggingface_hub tests/pinned/test_verl_plugin.py
+	$(call beside,megatron-newest) $(PYTEST) $(F)/megatron/test_megatron_newest.py \
+		$(F)/megatron/test_megatron.py -k "newest or refusals"
+	$(call beside,trl recipes) $(PYTEST) $(F)/recipes
+	$(call beside,verl) $(PYTEST) -p no:huggingface_hub $(F)/verl/test_verl_plugin.py
 
 OLD_DEEPSPEEDS := 0.15.0 0.18.0 0.19.9
 
 test-pinned: build/env/torchrec/gradclip.done build/env/xla/gradclip.done \
 		$(OLD_DEEPSPEEDS:%=build/env/deepspeed-%.done) \
 		build/env/axolotl.done .venv/test.done .venv/gradclip.done
-	PYTHONPATH=build/env/axolotl $(BIN)/pytest -q tests/pinned/test_axolotl.py
-	build/env/torchrec/bin/pytest -q tests/pinned/test_torchrec*.py tests/python/frameworks/transformers
-	build/env/xla/bin/pytest -q tests/pinned/test_xla.py tests/pinned/test_habana.py \
-		tests/python/frameworks/test_resuming.py \
+	PYTHONPATH=build/env/axolotl $(BIN)/pytest -q $(F)/axolotl
+	build/env/torchrec/bin/pytest -q $(F)/torchrec/test_torchrec*.py $(F)/transformers
+	build/env/xla/bin/pytest -q $(F)/xla/test_xla.py $(F)/habana \
+		$(F)/common/test_resuming.py \
 		tests/python/local/test_cases.py tests/python/local/test_errors.py \
 		tests/python/clipper/test_step.py tests/python/ranks/test_layouts.py -k "not billion and not the_31"
-	build/env/xla/bin/pytest -q tests/pinned/test_xla_frameworks.py
+	build/env/xla/bin/pytest -q $(F)/xla/test_xla_frameworks.py
 	for version in $(OLD_DEEPSPEEDS); do $(call beside,deepspeed-$$version) \
-		build/env/xla/bin/pytest -q tests/pinned/test_deepspeed_versions.py || exit 1; done
+		build/env/xla/bin/pytest -q $(F)/deepspeed/old_versions || exit 1; done
 
 build/tools/bin/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/tools --channel conda-forge actionlint
@@ -155,20 +156,20 @@ gpu-sim: gpu-sim-kernels gpu-sim-frameworks gpu-sim-trainers
 gpu-sim-kernels: .venv/test.done build/gpu-sim.done
 	$(BUILD) build/python --target sim_tests
 	build/python/tests/gpu_sim/sim_tests --gtest_brief=1
-	$(ON_STAND_IN) tests/gpu_sim
-	$(ON_STAND_IN) -m any_device tests/python --ignore=tests/python/frameworks -k "$(NOT_HUGE)"
+	$(ON_STAND_IN) tests/gpu_sim $(wildcard $(F)/*/simulated_gpu)
+	$(ON_STAND_IN) -m any_device tests/python -k "$(NOT_HUGE)"
 	GRADCLIP_CUDA_KERNELS=0 $(ON_STAND_IN) -m any_device tests/python/local \
 		tests/python/clipper/test_step.py tests/python/clipper/test_rules.py \
 		-k "$(NOT_HUGE) and not test_ties"
 
 gpu-sim-frameworks: .venv/test.done build/gpu-sim.done build/env/torchrec-optim.done
 	PYTHONPATH=$(CURDIR)/build/env/torchrec-optim $(ON_STAND_IN) -m any_device \
-		tests/python/frameworks tests/pinned/test_torchrec_optimizer.py
+		$(addprefix $(F)/,accelerate common deepspeed lightning optimizers transformers) $(F)/torchrec/test_torchrec_optimizer.py
 
 gpu-sim-trainers: .venv/heavy.done build/gpu-sim.done build/env/megatron-newest.done build/env/verl.done
-	$(ON_STAND_IN) -m any_device tests/heavy/test_megatron.py tests/heavy/test_torchtitan.py
-	$(call beside,megatron-newest) $(ON_STAND_IN) -m any_device tests/heavy/test_megatron_newest.py
-	$(call beside,verl) $(ON_STAND_IN) -p no:huggingface_hub tests/pinned/test_verl_engines.py
+	$(ON_STAND_IN) -m any_device $(F)/megatron/test_megatron.py $(F)/torchtitan/test_torchtitan.py
+	$(call beside,megatron-newest) $(ON_STAND_IN) -m any_device $(F)/megatron/test_megatron_newest.py
+	$(call beside,verl) $(ON_STAND_IN) -p no:huggingface_hub $(F)/verl/test_verl_engines.py
 
 gpu-check:
 	$(PYTHON) tests/gpu_check.py --device $(DEVICE) --results $(RESULTS)

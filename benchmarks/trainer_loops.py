@@ -139,7 +139,8 @@ def deepspeed(limit: float, attach: Attach, mark: Mark, stage: int, offload: boo
 def _from_the_tests(name: str) -> Any:
     """They know how to make these trainers run on a CPU. Their models get 2,048 features here."""
     tests = Path(__file__).parent.parent / "tests"
-    sys.path += {str(tests / "heavy"), str(tests / "support")} - set(sys.path)
+    folders = ("frameworks/megatron", "frameworks/torchtitan", "support")
+    sys.path += {str(tests / folder) for folder in folders} - set(sys.path)
     runs = import_module(name)
     vars(runs)["WIDTH"] = 2048
     return runs

@@ -35,12 +35,11 @@ PARTS = ("build", "kernels", "sanitizer", "ranks", "adapters", "portable", "timi
 # Where the tests are. Nothing else in this file names a test's path.
 GPU_TESTS = "tests/python/test_gpu.py"
 TEST_FOLDERS = {
-    "kernels": ["tests/python"],  # Without the files that "ranks" and "adapters" take.
+    "kernels": ["tests/python"],  # Without the files that "ranks" takes.
     "ranks": ["tests/python/ranks"],
-    "adapters": ["tests/python/frameworks", "tests/heavy"],
+    "adapters": ["tests/frameworks"],
     "portable": ["tests/python/local", "tests/python/clipper"],
 }
-WITHOUT_CONFTEST = "tests/heavy/*deepspeed*"  # As in `make test-heavy`.
 NOT_HUGE = "not billion and not the_31"
 
 PYTEST = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--continue-on-collection-errors"]
@@ -284,8 +283,6 @@ def file_jobs(paths, trial, portable=False, obstacle=""):
         if portable:
             name, command = f"{name}, portable", ["env", "GRADCLIP_CUDA_KERNELS=0", *command]
             filters.append("not test_ties")  # That path promises no last bit.
-        if path.match(WITHOUT_CONFTEST):
-            command.append("--noconftest")
         jobs.append(Job(name, [*command, "-k", " and ".join(filters)], obstacle))
     return jobs
 
@@ -294,7 +291,7 @@ def jobs_by_part(device, trial):
     """Returns the parts that can run side by side, the most important first."""
     adapters = marked_files("adapters")
     ranks = marked_files("ranks")
-    others = [path for path in marked_files("kernels") if path not in adapters + ranks]
+    others = [path for path in marked_files("kernels") if path not in ranks]
     on_both_paths = marked_files("portable")
     no_gpu = "" if device == "cuda" else "it needs a GPU"
     return {

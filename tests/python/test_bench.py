@@ -145,7 +145,6 @@ def test_the_check_tests_first_and_times_only_the_kernels(
 
 def test_the_checks_list_of_tests_is_current(gpu_check):
     assert (gpu_check.ROOT / gpu_check.GPU_TESTS).is_file()
-    assert any(gpu_check.ROOT.glob(gpu_check.WITHOUT_CONFTEST))
     for folders in gpu_check.TEST_FOLDERS.values():
         assert all(any((gpu_check.ROOT / folder).rglob("test_*.py")) for folder in folders)
     assert all(gpu_check.jobs_by_part("cpu", trial=True).values())

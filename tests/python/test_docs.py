@@ -47,9 +47,9 @@ def test_a_page(page, tmp_path, monkeypatch, capsys):
             home = {
                 "py": f"examples/frameworks/with_{page.stem}.py",
                 "cpp": f"examples/cpp/{'mpi_training' if 'Clipper' in code else 'vector'}.cpp",
-                "yaml": "tests/pinned/test_axolotl.py"
+                "yaml": "tests/frameworks/axolotl/test_axolotl.py"
                 if "axolotl" in code
-                else "tests/python/frameworks/lightning/test_lightning_logs.py",
+                else "tests/frameworks/lightning/test_lightning_logs.py",
             }
             assert all(line in (ROOT / home[language]).read_text() for line in code.splitlines())
     for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):

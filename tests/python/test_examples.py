@@ -17,7 +17,7 @@ from scripts import ROOT, output_of
 @pytest.mark.parametrize("name", ["lightning", "fabric", "transformers", "accelerate"])
 def test_frameworks_in_one_process(name, capsys):
     AcceleratorState._reset_state(reset_partial_state=True)
-    runpy.run_path(ROOT / "examples" / "frameworks" / f"with_{name}.py")
+    runpy.run_path(str(ROOT / "examples" / "frameworks" / f"with_{name}.py"))
     assert "'clipped': True" in capsys.readouterr().out
 
 

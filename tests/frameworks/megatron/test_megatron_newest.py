@@ -1,9 +1,7 @@
 """What later versions of Megatron-Core have added. It needs requirements/megatron-newest.txt."""
 
 import pytest
-import rough_run
 import torch
-from rough_run import STEPS, assert_weights, lines_of, our_warnings
 from test_megatron import (
     alone,
     assert_follows_stock,
@@ -15,6 +13,9 @@ from test_megatron import (
     start,
     together,
 )
+
+import rough_run
+from rough_run import STEPS, assert_weights, lines_of, our_warnings
 
 DETACHED_HEADS = {"mtp_num_layers": 1, "mtp_detach_heads": True}
 MUON = {"optimizer": "muon", "lr": 0.02, "muon_fp32_matmul_prec": "highest"}

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import trainer_imports  # isort: skip  # noqa: F401
 
 import numpy
-import shared_groups
 import torch
 from megatron.core import process_groups_config
 from megatron.core.dist_checkpointing import strategies
@@ -21,6 +20,7 @@ from megatron.core.transformer import multi_token_prediction
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
+import shared_groups
 from exact import DEVICE
 
 _SET_STATES = DistributedOptimizer._set_main_param_and_optimizer_states

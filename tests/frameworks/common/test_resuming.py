@@ -179,7 +179,7 @@ def test_a_rules_own_tensors_and_lists(carry):
 
 
 def test_a_version_1_checkpoint(tmp_path):
-    state = json.loads((Path(__file__).parents[1] / "clipper/state_v1.json").read_text())
+    state = json.loads((Path(__file__).parents[2] / "python/clipper/state_v1.json").read_text())
     state["rules"] = "ZClip + AutoClip + AdaGC"
     del state["learned"]["0/3"]
     dcp.save({"clipper": state}, checkpoint_id=tmp_path)

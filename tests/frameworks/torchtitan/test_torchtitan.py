@@ -5,14 +5,14 @@ import math
 import runpy
 
 import pytest
-import rough_run
 import torch
 import torch.distributed as dist
-from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, on_any_device, our_warnings
 
 import gradclip
+import rough_run
 from exact import exact_norm
 from ranks import assert_same_on_all_ranks, on_ranks
+from rough_run import NAN, RULE, SPIKE, STEPS, assert_weights, lines_of, on_any_device, our_warnings
 from scripts import ROOT
 
 alone, together = on_ranks(1, pool="torchtitan"), on_ranks(4, pool="torchtitan")

@@ -52,7 +52,7 @@ def test_a_wrong_setting_ends_the_process():
 
 
 def test_the_example_of_the_docs():
-    page = Path(__file__).parents[2] / "docs/frameworks/verl.md"
+    page = Path(__file__).parents[3] / "docs/frameworks/verl.md"
     (line,) = [line for line in page.read_text().splitlines() if "critic: {" in line]
     by_role = keywords_by_role(line.split("'")[1])
     assert by_role == {

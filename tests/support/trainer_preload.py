@@ -1,3 +1,5 @@
+"""Importing this makes the fork server import Megatron and torchtitan once, for all ranks."""
+
 import multiprocessing
 import os
 from pathlib import Path

@@ -3,13 +3,13 @@
 import sys
 from types import SimpleNamespace
 
-import shared_groups
 import torch
 import torch.distributed as dist
 import torchtitan.trainer
 from torch.distributed.fsdp import FSDPModule
 from torchtitan.models.common.attention import VarlenInnerAttention
 
+import shared_groups
 from exact import DEVICE
 
 

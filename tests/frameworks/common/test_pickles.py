@@ -6,7 +6,6 @@ import pickle
 
 import lightning
 import pytest
-import torch
 from accelerate import Accelerator
 
 import accelerated

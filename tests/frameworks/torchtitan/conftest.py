@@ -1,0 +1,1 @@
+import trainer_preload  # noqa: F401
