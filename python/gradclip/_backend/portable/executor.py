@@ -1,4 +1,4 @@
-"""The Executor of include/gradclip/executor.hpp, which documents each pass."""
+"""Implements the Executor of include/gradclip/executor.hpp, which documents each pass."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,26 +9,38 @@ from torch import Tensor
 
 from gradclip._backend.portable import checks, devices, measuring, partial_norm, rows, writing
 
-_Pieces = Sequence[tuple[int, int, int, int, int]]
+# The fields of each `rows.RowPiece`, as the engine passes them.
+_RowPieces = Sequence[tuple[int, int, int, int, int]]
 
 
 class TorchExecutor:
-    """Some of a list's tensors, by index, all on `device`. Methods pass over other indices.
+    """Makes the engine's passes over the tensors that lie on one device.
 
-    Raises TypeError or RuntimeError if a tensor cannot be read, or written where that is asked. No
-    method fails for such a reason afterwards.
+    The engine names each tensor by its index in the call's list. The methods ignore an index whose
+    tensor this executor does not hold. python/bindings/portable_executor.cpp calls them by name,
+    with positional arguments.
+
+    Args:
+        tensors: The tensors on `device`, by index.
+        device: Their device.
+        writable: Whether the tensors may be written.
+
+    Raises:
+        TypeError: A tensor has an unsupported type, dtype or layout.
+        RuntimeError: A tensor's memory has been freed, or tensors to be written overlap. No method
+            fails for any of these reasons later.
     """
 
     def __init__(self, tensors: dict[int, Tensor], device: torch.device, writable: bool) -> None:
-        lazy = devices.is_lazy(device)
+        on_lazy_device = devices.is_lazy(device)
         for tensor in tensors.values():
-            checks.check_readable(tensor, lazy)
+            checks.check_readable(tensor, on_lazy_device=on_lazy_device)
         dtypes = {tensor.dtype for tensor in tensors.values()}
         self.has_float64 = not dtypes.isdisjoint(writing.FLOAT64_TYPES)
         self.has_complex = any(dtype.is_complex for dtype in dtypes)
         self.has_float16 = not dtypes.isdisjoint(writing.FLOAT16_TYPES)
         self._device = device
-        self._reads = {i: tensor for i, tensor in tensors.items() if tensor.numel() > 0}
+        self._reads = {index: tensor for index, tensor in tensors.items() if tensor.numel() > 0}
         self._writes = checks.distinct_for_writing(self._reads, device) if writable else {}
 
     def measure(
@@ -41,52 +53,64 @@ class TorchExecutor:
         parts: Tensor | None,
         alone: bool,
     ) -> None:
-        """`alone` promises that only `decide`, told the same, will read `total`."""
-        tensors = [self._reads.get(i) for i in indices]
+        """Adds the tensors to the partial norm `total`. MeasureRequest describes the arguments.
+
+        `alone` promises that nothing but `decide` will read `total`, and that it is told so too.
+        """
+        tensors = [self._reads.get(index) for index in indices]
         summary = None
         if any(tensor is not None for tensor in tensors):
             summary = measuring.measure(tensors, order, peak, parts, self._device)
-        if partial_norm.is_private(alone, order, self._device):
-            partial_norm.write_private(total, summary, flags_only)
+        if partial_norm.is_private(order, self._device, alone=alone):
+            partial_norm.write_private(total, summary, flags_only=flags_only)
         else:
-            partial_norm.add(total, summary, order, flags_only)
+            partial_norm.add(total, summary, order, flags_only=flags_only)
 
     def scale(self, indices: list[int], factor: float | Tensor) -> None:
-        """A tensor `factor` is a pair from `decide` or `factor_for_norm`."""
-        if tensors := self._to_write(indices):
-            with self._writing():
+        """Multiplies the tensors by a number, or by a pair from `decide` or `factor_for_norm`."""
+        tensors = self._tensors_to_write(indices)
+        if tensors:
+            with self._write_mode():
                 writing.scale(tensors, factor, self._device)
 
     def clamp(self, indices: list[int], limit: float) -> None:
-        """The caller has checked `has_complex`."""
-        with self._writing():
-            writing.clamp(self._to_write(indices), limit, self._device)
+        """Clamps the tensors to [-limit, limit]. The caller has checked that none is complex."""
+        with self._write_mode():
+            writing.clamp(self._tensors_to_write(indices), limit, self._device)
 
-    def row_squares(self, pieces: _Pieces, sums: Tensor) -> None:
-        for tensor, piece in _held(pieces, self._reads):
+    def row_squares(self, pieces: _RowPieces, sums: Tensor) -> None:
+        """Adds each row's sum of squares to its entry in `sums`."""
+        for tensor, piece in _pieces_of(self._reads, pieces):
             rows.add_squares(tensor, piece, sums)
 
-    def scale_rows(self, pieces: _Pieces, factors: Tensor) -> None:
-        rounded = functools.cache(lambda dtype: writing.factor_for(dtype, factors))
-        with self._writing():
-            for tensor, piece in _held(pieces, self._writes):
-                rows.scale(tensor, piece, rounded(tensor.dtype))
+    def scale_rows(self, pieces: _RowPieces, factors: Tensor) -> None:
+        """Multiplies each row by its entry in `factors`."""
+        factors_for = functools.cache(lambda dtype: writing.factor_for(dtype, factors))
+        with self._write_mode():
+            for tensor, piece in _pieces_of(self._writes, pieces):
+                rows.scale(tensor, piece, factors_for(tensor.dtype))
 
     def copy(self, index: int) -> "TorchExecutor | None":
+        """Returns an executor over a copy of one tensor, or None if this one does not hold it."""
         if index not in self._reads:
             return None
         return TorchExecutor({index: self._reads[index].clone()}, self._device, writable=True)
 
-    def _writing(self) -> AbstractContextManager[object]:
-        """torch writes to an inference tensor only in inference mode."""
-        needed = any(tensor.is_inference() for tensor in self._writes.values())
-        return torch.inference_mode() if needed else nullcontext()
+    def _write_mode(self) -> AbstractContextManager[object]:
+        """Returns inference mode if a tensor needs it. torch writes inference tensors only then."""
+        if any(tensor.is_inference() for tensor in self._writes.values()):
+            return torch.inference_mode()
+        return nullcontext()
 
-    def _to_write(self, indices: list[int]) -> list[Tensor]:
-        return [self._writes[i] for i in indices if i in self._writes]
+    def _tensors_to_write(self, indices: list[int]) -> list[Tensor]:
+        return [self._writes[index] for index in indices if index in self._writes]
 
 
-def _held(pieces: _Pieces, tensors: dict[int, Tensor]) -> Iterator[tuple[Tensor, rows.RowPiece]]:
-    for piece in map(rows.RowPiece._make, pieces):
+def _pieces_of(
+    tensors: dict[int, Tensor], pieces: _RowPieces
+) -> Iterator[tuple[Tensor, rows.RowPiece]]:
+    """Yields each non-empty piece that belongs to one of `tensors`, with that tensor."""
+    for fields in pieces:
+        piece = rows.RowPiece(*fields)
         if piece.tensor in tensors and piece.rows > 0 and piece.begin != piece.end:
             yield tensors[piece.tensor], piece

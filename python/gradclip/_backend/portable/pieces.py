@@ -1,4 +1,8 @@
-"""Regroups tensors, so that operators need few launches and little scratch memory."""
+"""Regroups tensors, so that operators need few launches and little scratch memory.
+
+A piece is a view of a tensor that is small enough to copy. A batch is a list of small tensors that
+are copied together.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,27 +14,32 @@ from torch._subclasses.fake_tensor import FakeTensor
 from gradclip._backend.portable import devices
 
 PIECE_SIZE = 2**22
-"""The most elements that are copied at once: 32 MiB in float64."""
+"""The largest number of elements that are copied at once. They take 32 MiB in float64."""
 
 
 def piece_size(tensor: Tensor) -> int:
-    """A complex element is two numbers, and its magnitude a third."""
-    return PIECE_SIZE // 4 if tensor.is_complex() else PIECE_SIZE
+    """Returns the largest number of this tensor's elements that are copied at once."""
+    if tensor.is_complex():  # Each element is two numbers, and its magnitude is a third.
+        return PIECE_SIZE // 4
+    return PIECE_SIZE
 
 
-def cut(tensor: Tensor, dim: int = 0) -> Iterator[tuple[int, Tensor]]:
-    """Views of at most `piece_size` elements, each with the index in dimension 0 where it starts.
+def split(tensor: Tensor, dim: int = 0) -> Iterator[tuple[int, Tensor]]:
+    """Yields views of at most `piece_size` elements, each with its first index in dimension 0.
 
-    A tensor stays whole where its copies take no memory, or a compiler will remove them.
+    A tensor stays whole if its copies take no memory, or if a compiler will remove them. `dim` is
+    for the recursion, which splits the next dimension if even one row is too large.
     """
-    most = piece_size(tensor)
-    if tensor.numel() <= most or _is_symbolic(tensor):
+    max_size = piece_size(tensor)
+    if tensor.numel() <= max_size or _is_symbolic(tensor):
         yield 0, tensor
         return
     length = tensor.shape[dim]
-    step = max(most // (tensor.numel() // length), 1)
-    for start in range(0, length, step):
-        for _, piece in cut(tensor.narrow(dim, start, min(step, length - start)), dim + 1):
+    row_size = tensor.numel() // length
+    rows_per_piece = max(max_size // row_size, 1)
+    for start in range(0, length, rows_per_piece):
+        rows = tensor.narrow(dim, start, min(rows_per_piece, length - start))
+        for _, piece in split(rows, dim + 1):
             yield start, piece
 
 
@@ -38,18 +47,18 @@ def _is_symbolic(tensor: Tensor) -> bool:
     return tensor.is_meta or isinstance(tensor, FakeTensor) or devices.is_lazy(tensor.device)
 
 
-def packs(tensors: Iterable[Tensor], most: int) -> Iterator[list[Tensor]]:
-    """Consecutive tensors, in lists of at most `most` elements. A larger tensor comes alone."""
-    pack: list[Tensor] = []
+def batches(tensors: Iterable[Tensor], max_size: int) -> Iterator[list[Tensor]]:
+    """Yields consecutive tensors, in lists of at most `max_size` elements or of one tensor."""
+    batch: list[Tensor] = []
     size = 0
     for tensor in tensors:
-        if pack and size + tensor.numel() > most:
-            yield pack
-            pack, size = [], 0
-        pack.append(tensor)
+        if batch and size + tensor.numel() > max_size:
+            yield batch
+            batch, size = [], 0
+        batch.append(tensor)
         size += tensor.numel()
-    if pack:
-        yield pack
+    if batch:
+        yield batch
 
 
 def by_dtype(tensors: Iterable[Tensor]) -> dict[torch.dtype, list[Tensor]]:
@@ -59,23 +68,25 @@ def by_dtype(tensors: Iterable[Tensor]) -> dict[torch.dtype, list[Tensor]]:
     return groups
 
 
-def fusable(tensor: Tensor) -> Tensor | None:
-    """The same numbers as one real, contiguous tensor, or None if they have gaps between them.
+def fusable_view(tensor: Tensor) -> Tensor | None:
+    """Returns a real, contiguous view of all the tensor's numbers, or None if there is none.
 
-    One tensor with gaps, or of another dtype, makes a `_foreach` operator take its whole list
-    tensor by tensor.
+    A `_foreach` operator needs such views. If one tensor of its list has gaps, or another dtype,
+    the operator falls back to one launch for each tensor.
     """
     if not devices.is_plain(tensor):
         return None
     if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+        if tensor.is_conj():  # `view_as_real` refuses the conj bit, which does not matter here.
+            tensor = tensor.conj()
+        tensor = torch.view_as_real(tensor)
     if not tensor.is_contiguous():
         tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
     return tensor if tensor.is_contiguous() else None
 
 
-def unwrapped(value: Tensor) -> Tensor:
-    """A subclass's result as a plain tensor."""
+def as_plain_tensor(value: Tensor) -> Tensor:
+    """Copies the result of an operator on a tensor subclass into a plain tensor."""
     if type(value) is Tensor or isinstance(value, FakeTensor):
         return value
     if value.device.type == "cpu" and value.dim() == 0:
