@@ -1,37 +1,45 @@
-"""One state for all pipeline stages, for checkpoints that can be loaded under another split."""
+"""Merges the states of all pipeline stages, so that a checkpoint loads under any pipeline split."""
 
 import json
-from typing import Any
 
 import torch.distributed as dist
 
 from gradclip import Attachment
 
 
-def state_of_all_stages(attachment: Attachment, pipeline_group: Any) -> str:
-    """The attachment's state as JSON, with every stage's parameters in it.
+def state_of_all_stages(attachment: Attachment, pipeline_group: dist.ProcessGroup | None) -> str:
+    """Returns the attachment's state as JSON, with the parameters of every stage in it.
 
-    All ranks of `pipeline_group`, which may be None, must call this.
+    All ranks of `pipeline_group` must call this function.
     """
-    states = [dict(attachment.state_dict())]
+    own_state = dict(attachment.state_dict())
+    states: list[object] = [own_state]
     if pipeline_group is not None and pipeline_group.size() > 1:
-        mine, states = states[0], states * pipeline_group.size()
-        dist.all_gather_object(states, mine, pipeline_group)
-    return json.dumps(_union(states))
+        states = [None] * pipeline_group.size()
+        dist.all_gather_object(states, own_state, pipeline_group)
+    return json.dumps(_merge(states))
 
 
 def resume_from_json(attachment: Attachment, text: str | None) -> None:
-    """Loads such a state. None stands for a checkpoint that was made without gradclip."""
+    """Loads a state from JSON. `text` is None for a checkpoint that was made without gradclip."""
+    if text is None:
+        attachment.resume(None)
+        return
     try:
-        state = None if text is None else json.loads(text)
+        state = json.loads(text)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"this checkpoint's gradclip state is damaged: {error}") from None
+        raise ValueError(f"This checkpoint's gradclip state is damaged: {error}") from None
     attachment.resume(state)
 
 
-def _union(values: list[Any]) -> Any:
-    """Stages differ only in the parameters' names, which are keys."""
-    if not isinstance(values[0], dict):
-        return values[0]
-    keys = dict.fromkeys(key for value in values for key in value)
-    return {key: _union([value[key] for value in values if key in value]) for key in keys}
+def _merge(states: list[object]) -> object:
+    """Returns the union of nested dicts.
+
+    The stages' states differ only in the parameters' names, which are keys. So any value that is
+    not a dict is taken from the first stage that has it.
+    """
+    if not isinstance(states[0], dict):
+        return states[0]
+    dicts = [state for state in states if isinstance(state, dict)]
+    keys = dict.fromkeys(key for state in dicts for key in state)
+    return {key: _merge([state[key] for state in dicts if key in state]) for key in keys}

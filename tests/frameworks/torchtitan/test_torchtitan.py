@@ -215,7 +215,7 @@ def test_the_command_line_and_detaching(tmp_path):
 def test_the_example_in_bfloat16(tmp_path):
     example = runpy.run_path(ROOT / "examples/frameworks/with_torchtitan.py")
     config = titan().recipe(tmp_path)
-    config.training.mixed_precision_param = "bfloat16"
+    titan().compute_in_bfloat16(config)
     with titan().built(example["with_gradclip"](config)) as trainer:
         trainer.train()
     assert column(trainer, "gradclip/clipped") == [1, 1, 1]
@@ -248,11 +248,15 @@ def test_refusals(tmp_path):
     with titan().built(titan().recipe(tmp_path)) as trainer:
         optim = trainer.engine.optim
         for target, name, value, cause in (
-            (optim, "_run_update", functools.partial(optim._update), "enable_cuda_graph"),
+            (optim, "_run_update", functools.partial(optim._update), "enable_accelerator_graph"),
             (optim, "gradient_clipper", Own(None), "Own.clip_grad_norm_ has been replaced"),
             (trainer.engine, "checkpointer", object(), "default CheckpointManager"),
         ):
             with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match=cause):
                 patch.setattr(target, name, value, raising=False)
+                gradclip.attach(trainer)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("torchtitan.__version__", "0.6.0")
+            with pytest.raises(RuntimeError, match=r"torchtitan 0\.4 to 0\.5"):
                 gradclip.attach(trainer)
         assert optim._run_update == optim._update

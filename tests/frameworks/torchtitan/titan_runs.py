@@ -3,9 +3,11 @@
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import titan_patches  # noqa: F401
 import torch
+import torchtitan
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torchtitan.components.checkpointer import CheckpointManager
@@ -22,6 +24,7 @@ from torchtitan.models.qwen3 import flavors
 from torchtitan.observability.metrics import MetricsProcessor
 from torchtitan.trainer import Trainer
 
+IS_0_4 = torchtitan.__version__.startswith("0.4.")
 WIDTH, VOCABULARY, LENGTH, SEQUENCES, LAYERS = 16, 32, 8, 4, 4
 LAYOUTS = {
     "single": {},
@@ -89,7 +92,10 @@ def _model(parallelism, experts):
     model.dim = model.tok_embeddings.embedding_dim = model.lm_head.in_features = WIDTH
     model.vocab_size = model.tok_embeddings.num_embeddings = model.lm_head.out_features = VOCABULARY
     model.norm.normalized_shape = WIDTH
-    model.local_compile_regions = []
+    if IS_0_4:
+        model.local_compile_regions = []
+    else:
+        model.local_compile.regions = []
     sizes = {"n_layers": LAYERS, "dim": WIDTH, "n_heads": 2, "n_kv_heads": 2, "head_dim": 8}
     sizes |= {"rope": CosSinRoPE.Config(dim=8, max_context_length=LENGTH)}
     sizes |= {"attn_backend": "varlen", "enable_sp": True}
@@ -106,6 +112,34 @@ def _model(parallelism, experts):
     else:
         model.layers = flavors._build_qwen3_layers(**sizes, hidden_dim=WIDTH)
     return model
+
+
+def _training_settings(steps):
+    """Turns off graph capture, since the stand-in GPU cannot capture a collective."""
+    common = {
+        "num_tokens_per_microbatch_per_dp_rank": LENGTH,
+        "num_tokens_per_train_step": LENGTH * SEQUENCES,
+        "steps": steps,
+    }
+    if IS_0_4:
+        training = TrainingConfig(
+            **common,
+            max_context_length=LENGTH,
+            disable_cuda_graphs=True,
+            mixed_precision_param="float32",
+        )
+        return {"training": training}
+    return {
+        "training": TrainingConfig(**common, disable_accelerator_graphs=True),
+        "precision": torchtitan.config.PrecisionConfig(param_dtype="float32"),
+    }
+
+
+def compute_in_bfloat16(config):
+    if IS_0_4:
+        config.training.mixed_precision_param = "bfloat16"
+    else:
+        config.precision.param_dtype = "bfloat16"
 
 
 def recipe(folder, layout="single", *, experts=False, steps=3, max_norm=1.0, save_every=None):
@@ -126,14 +160,7 @@ def recipe(folder, layout="single", *, experts=False, steps=3, max_norm=1.0, sav
             lr_scheduler=LRSchedulersContainer.Config(warmup_steps=0, decay_ratio=0.0),
             max_norm=max_norm,
         ),
-        training=TrainingConfig(
-            num_tokens_per_microbatch_per_dp_rank=LENGTH,
-            num_tokens_per_train_step=LENGTH * SEQUENCES,
-            max_context_length=LENGTH,
-            steps=steps,
-            disable_cuda_graphs=True,  # The stand-in cannot capture a collective.
-            mixed_precision_param="float32",
-        ),
+        **_training_settings(steps),
         checkpointer=save_every
         and CheckpointManager.Config(interval=save_every, last_save_model_only=False),
     )
@@ -177,7 +204,13 @@ def built(config):
     _clear_sharding_prop_cache()
     trainer = config.build()
     trainer.logged = []
-    trainer.metrics_processor.logger.log = lambda metrics, step: trainer.logged.append(metrics)
+    logger = SimpleNamespace(
+        log=lambda metrics, step: trainer.logged.append(metrics), close=lambda: None
+    )
+    if IS_0_4:
+        trainer.metrics_processor.logger = logger
+    else:
+        trainer.metrics_processor.loggers = [logger]
     for name, parameter in _parameters(trainer).items():
         generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
         start = 0.3 * torch.randn(parameter.shape, generator=generator) + ("norm" in name)
