@@ -224,10 +224,11 @@ def test_megatrons_own_check_for_nan():
 
 @alone
 def test_the_recipe_for_slime(tmp_path):
-    """slime calls the hook before each step, and asserts that the step has succeeded."""
+    """slime calls the hook before each step, and asserts that the step has succeeded. A batch with
+    a rare reward is a spike, which must be clipped and not skipped."""
     page, recipe = (ROOT / "docs/frameworks/megatron.md").read_text(), {}
     exec(re.search(r"## slime.*?```python\n(.*?)```", page, re.DOTALL)[1], recipe)
-    run = start(dtype=torch.bfloat16, distributed=True)
+    run = start(dtype=torch.bfloat16, distributed=True, clip_grad=10.0)
     run.model[0].role = "actor"
     with our_warnings(), contextlib.chdir(tmp_path):
         for step, loss_factor in ((1, 1), (2, 1000), (3, 1)):
@@ -237,10 +238,14 @@ def test_the_recipe_for_slime(tmp_path):
             assert not run.optimizer.prepare_grads()
             its_own_norm = run.optimizer.get_grad_norm()
             assert run.optimizer.step()[:2] == (True, pytest.approx(its_own_norm, rel=1e-5))
-            unchanged = all(map(torch.equal, before.values(), run.weights().values()))
-            assert unchanged == (step == 2)
+            assert not all(map(torch.equal, before.values(), run.weights().values()))
+        before = run.weights()
+        run.backward(4, torch.nan)
+        assert run.optimizer.step()[0]
+        assert all(map(torch.equal, before.values(), run.weights().values()))
     lines = lines_of(tmp_path / "actor.jsonl", run.optimizer.clip_handle)
-    assert [line.get("skip_reason") for line in lines] == [None, "SkipAbove", None]
+    assert [line.get("skip_reason") for line in lines] == [None, None, None, "nonfinite"]
+    assert [(line["limit"], line["clipped"]) for line in lines[:2]] == [(10, False), (10, True)]
 
 
 @together

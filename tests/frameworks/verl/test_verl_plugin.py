@@ -19,7 +19,9 @@ print(EngineRegistry.new.__module__)
 """
 WITHOUT_IT = """
 import sys, verl
-print(*sorted(name for name in sys.modules if name.startswith("gradclip")))
+# The empty stand-ins for the module names in old pickles have no spec, and import nothing.
+ours = {name: module for name, module in sys.modules.items() if name.startswith("gradclip")}
+print(*sorted(name for name, module in ours.items() if module.__spec__))
 assert not any(type(finder).__module__.startswith("gradclip") for finder in sys.meta_path)
 """
 
@@ -35,6 +37,7 @@ def test_without_the_setting_only_the_entry_point_is_imported():
     assert done.returncode == 0, done.stderr
     assert done.stdout.split() == [
         "gradclip",
+        "gradclip._pickles",
         "gradclip.integrations",
         "gradclip.integrations.verl",
     ]
@@ -62,7 +65,7 @@ def test_the_example_of_the_docs():
             "trace": True,
             "log": Path(f"/runs/steps.{role}.jsonl"),
         }
-        for role, rule in (("actor", "skipspikes"), ("critic", "zclip"))
+        for role, rule in (("actor", "norm(auto)"), ("critic", "norm(5)"))
     }
 
 
