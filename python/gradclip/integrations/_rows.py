@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from gradclip import Attachment, Rule
 
 
 def needs_rows(attachment: Attachment) -> bool:
-    """Whether the user's rule, or that of one of their groups, needs row norms."""
-    groups = attachment.options["groups"]
-    return _needs_rows([attachment.rule, *(group.get("rule") for group in groups)])
+    """Returns whether the user's rule, or the rule of one of their groups, needs row norms."""
+    rules_of_groups = [group.get("rule") for group in attachment.options["groups"]]
+    return _rule_needs_rows([attachment.rule, *rules_of_groups])
 
 
-def _needs_rows(rule: Any) -> bool:
+def _rule_needs_rows(rule: object) -> bool:
     if isinstance(rule, str | Mapping):
-        return _needs_rows(Rule.parse(rule, math.inf))
+        return _rule_needs_rows(Rule.parse(rule, math.inf))
     if isinstance(rule, list | tuple):
-        return any(map(_needs_rows, rule))
+        return any(_rule_needs_rows(each) for each in rule)
     return isinstance(rule, Rule) and rule.needs.row_norms

@@ -1,57 +1,82 @@
-"""Where DeepSpeed keeps this rank's piece of each parameter's gradient, by the parameter's id.
+"""Finds this rank's gradients in each of DeepSpeed's optimizer wrappers.
 
-Padding is left out: its zeros would be the norm of order -inf.
+Each function returns this rank's shard of each gradient, under the id of the gradient's parameter.
+ZeRO's padding is left out, because its zeros would change the norm of order -inf.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from gradclip.integrations._deepspeed.protocols import (
+    BF16Optimizer,
+    FP16Optimizer,
+    ZeroStage2Optimizer,
+    ZeroStage3Optimizer,
+    ZeroStage3Parameter,
+)
 
 
-def half_gradients(optimizer: Any) -> dict[int, Tensor]:
-    return {id(p): p.grad for group in optimizer.fp16_groups for p in group if p.grad is not None}
-
-
-def bf16_gradients(optimizer: Any) -> dict[int, Tensor]:
-    return {
-        id(parameter): optimizer.fp32_groups_gradients[i][j]
-        for i, group in enumerate(optimizer.bf16_groups)
-        for j, parameter in enumerate(group)
-        if optimizer.fp32_groups_has_gradients[i][j]
-    }
-
-
-def stage_2_gradients(optimizer: Any) -> dict[int, Tensor]:
-    gradients: dict[int, Tensor] = {}
-    for i, parameters in enumerate(optimizer.params_in_partition):
-        if optimizer.cpu_offload:
-            flat = optimizer.single_partition_of_fp32_groups[i].grad
-            places = (optimizer.grad_position[optimizer.get_param_id(p)] for p in parameters)
-            pieces = [flat[first : first + size] for _, _, first, size in places]
-        else:
-            pieces = [g for g in optimizer.averaged_gradients[i] if not hasattr(g, "_zero_padding")]
-        gradients.update(zip(map(id, parameters), pieces, strict=False))
+def fp16_gradients(optimizer: FP16Optimizer) -> dict[int, Tensor]:
+    gradients = {}
+    for parameters in optimizer.fp16_groups:
+        for parameter in parameters:
+            if parameter.grad is not None:
+                gradients[id(parameter)] = parameter.grad
     return gradients
 
 
-def stage_3_groups(optimizer: Any) -> list[Any]:
-    """The ranks over which each of its `fp16_groups` is cut. Older versions have one for all."""
-    the_same = [optimizer.dp_process_group] * len(optimizer.fp16_groups)
-    return getattr(optimizer, "sub_group_process_groups", the_same)
+def bf16_gradients(optimizer: BF16Optimizer) -> dict[int, Tensor]:
+    gradients = {}
+    for group_index, parameters in enumerate(optimizer.bf16_groups):
+        for index, parameter in enumerate(parameters):
+            if optimizer.fp32_groups_has_gradients[group_index][index]:
+                gradients[id(parameter)] = optimizer.fp32_groups_gradients[group_index][index]
+    return gradients
 
 
-def stage_3_gradients(optimizer: Any) -> dict[int, Tensor]:
+def stage_2_gradients(optimizer: ZeroStage2Optimizer) -> dict[int, Tensor]:
     gradients: dict[int, Tensor] = {}
-    groups = stage_3_groups(optimizer)
-    for i, parameters in enumerate(optimizer.fp16_groups):
+    for group_index, parameters in enumerate(optimizer.params_in_partition):
+        if optimizer.cpu_offload:
+            flat = optimizer.single_partition_of_fp32_groups[group_index].grad
+            shards = []
+            for parameter in parameters:
+                _, _, start, size = optimizer.grad_position[optimizer.get_param_id(parameter)]
+                shards.append(flat[start : start + size])
+        else:
+            padded = optimizer.averaged_gradients[group_index]
+            shards = [shard for shard in padded if not hasattr(shard, "_zero_padding")]
+        # zip also leaves out any padding at the end that is not marked.
+        gradients.update(zip(map(id, parameters), shards, strict=False))
+    return gradients
+
+
+def stage_3_process_groups(optimizer: ZeroStage3Optimizer) -> list[ProcessGroup]:
+    """Returns the process group that shards each sub-group. Older versions have one for all."""
+    one_for_all = [optimizer.dp_process_group] * len(optimizer.fp16_groups)
+    return getattr(optimizer, "sub_group_process_groups", one_for_all)
+
+
+def stage_3_gradients(optimizer: ZeroStage3Optimizer) -> dict[int, Tensor]:
+    gradients: dict[int, Tensor] = {}
+    process_groups = stage_3_process_groups(optimizer)
+    for group_index, group in enumerate(optimizer.fp16_groups):
+        parameters = cast("list[ZeroStage3Parameter]", group)
+        shards: Sequence[Tensor]
         if optimizer.offload_optimizer:
             sizes = [parameter.partition_numel() for parameter in parameters]
-            pieces = optimizer.fp32_partitioned_groups_flat[i].grad[: sum(sizes)].split(sizes)
+            flat = optimizer.fp32_partitioned_groups_flat[group_index].grad
+            shards = flat[: sum(sizes)].split(sizes)
         else:
-            pieces = optimizer.averaged_gradients[i]
-        rank = groups[i].rank()
-        for parameter, piece in zip(parameters, pieces, strict=True):
-            size = piece.numel()
-            real = parameter.ds_numel - rank * size
-            gradients[id(parameter)] = piece if real >= size else piece[: max(real, 0)]
+            shards = optimizer.averaged_gradients[group_index]
+        rank = process_groups[group_index].rank()
+        for parameter, shard in zip(parameters, shards, strict=True):
+            shard_size = shard.numel()
+            elements_left = parameter.ds_numel - rank * shard_size
+            if elements_left < shard_size:
+                shard = shard[: max(elements_left, 0)]
+            gradients[id(parameter)] = shard
     return gradients

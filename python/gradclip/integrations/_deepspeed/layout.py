@@ -1,108 +1,158 @@
 """Which ranks hold which gradients under DeepSpeed: ZeRO, experts, tensor shards and stages."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import cast
 
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 
 from gradclip import Sharding
+from gradclip.integrations._deepspeed.protocols import Engine, ExpertParameter
 
 _EXPERT_NUMBER = re.compile(r"(?<=\bdeepspeed_experts\.)\d+")
 
 
-def check_supported(engine: Any) -> None:
-    optimizer, parameters = engine.optimizer, list(engine.module.parameters())
+def check_supported(engine: Engine) -> None:
+    """Raises RuntimeError if the engine uses a feature under which gradclip cannot clip."""
+    feature = _unsupported_feature(engine)
+    if feature is not None:
+        raise RuntimeError(f"gradclip cannot clip under DeepSpeed with {feature}.")
+
+
+def _unsupported_feature(engine: Engine) -> str | None:
+    """Returns the first such feature. Most of these attributes exist in only some versions."""
+    optimizer = engine.optimizer
+    if optimizer is None:
+        return "an engine without an optimizer"
     folding = getattr(engine, "_autoep_folding_spec", None)
-    obstacles = {
-        "an engine without an optimizer": optimizer is None,
-        "AutoEP folded with tensor parallelism": folding is not None and folding.tp_size > 1,
-        "a fused QKV weight whose key and value rows are on all tensor-parallel ranks": any(
-            hasattr(p, "_ds_replicated_kv_reducer") for p in parameters
-        ),
-        "Muon, which replaces gradients by updates": any(
-            getattr(p, "use_muon", False) for p in parameters
-        ),
-        "ZenFlow": getattr(engine, "zenflow", False),
-        "Apex's amp": hasattr(engine, "amp_enabled") and engine.amp_enabled(),
-        "gradients offloaded to NVMe": getattr(optimizer, "swap_optimizer", False),
-        "torch_autocast in fp16": getattr(engine, "torch_autocast_z0_gradscaler", None)
-        or getattr(optimizer, "torch_autocast_gradscaler", None),
-    }
-    for obstacle, present in obstacles.items():
-        if present:
-            raise RuntimeError(f"gradclip cannot clip under DeepSpeed with {obstacle}")
+    if folding is not None and folding.tp_size > 1:
+        return "AutoEP folded with tensor parallelism"
+    parameters = list(engine.module.parameters())
+    if any(hasattr(parameter, "_ds_replicated_kv_reducer") for parameter in parameters):
+        return "a fused QKV weight whose key and value rows are on all tensor-parallel ranks"
+    if any(getattr(parameter, "use_muon", False) for parameter in parameters):
+        return "Muon, which replaces gradients by updates"
+    if getattr(engine, "zenflow", False):
+        return "ZenFlow"
+    if hasattr(engine, "amp_enabled") and engine.amp_enabled():
+        return "Apex's amp"
+    if getattr(optimizer, "swap_optimizer", False):
+        return "gradients offloaded to NVMe"
+    scaler_without_zero = getattr(engine, "torch_autocast_z0_gradscaler", None)
+    if scaler_without_zero or getattr(optimizer, "torch_autocast_gradscaler", None):
+        return "torch_autocast in fp16"
+    return None
 
 
 class EngineLayout:
-    """What a Clipper needs to know of an engine.
+    """Describes an engine's parameters, and the ranks that hold them, for a Clipper.
 
     Args:
-        partitions: The parameters of DeepSpeed's optimizer wrapper, each with the group over which
-            ZeRO cuts its gradient, or None.
+        engine: The engine.
+        zero_groups: The parameters that DeepSpeed's optimizer wrapper clips. Each maps to the
+            process group over which ZeRO shards its gradient, or to None without ZeRO.
 
     Attributes:
-        model: The module, or with DeepSpeed's `MoE` layers its named parameters.
-        parameters: Those to clip, if the optimizer has more than the module.
-        keywords: For the Clipper.
-        cuts_rows: Whether some rank holds only a part of a gradient.
+        model: The engine's module. If it has `MoE` layers whose experts lie on several ranks, this
+            is a dict of named parameters, which includes the other ranks' experts.
+        parameters: The parameters to clip, if the optimizer has some that the module lacks.
+        keywords: The Clipper's keywords that describe the layout.
+        splits_rows: Whether some rank holds only a shard of a gradient.
     """
 
-    def __init__(self, engine: Any, partitions: dict[Tensor, Any]) -> None:
+    def __init__(self, engine: Engine, zero_groups: Mapping[Tensor, ProcessGroup | None]) -> None:
         from deepspeed.utils import bwc
 
         module, mpu = engine.module, engine.mpu
-        self._partitions = partitions
-        self._tensor_group = None
+        self._zero_groups = zero_groups
+        self._tensor_parallel_group: ProcessGroup | None = None
         if bwc.bwc_tensor_model_parallel_world_size(mpu) > 1:
-            self._tensor_group = bwc.bwc_tensor_model_parallel_group(mpu)
-        self._tied = dict(getattr(module, "get_tied_weights_and_groups", list)())
+            self._tensor_parallel_group = bwc.bwc_tensor_model_parallel_group(mpu)
+        self._tied_groups = _groups_of_tied_weights(module)
         self._shardings: dict[Tensor, Sharding] = {}
-        named = dict(self._with_all_experts(module))
-        own = set(module.parameters())
-        outside = [parameter for parameter in partitions if parameter not in own]
-        for parameter in outside:
-            self._describe(parameter, parameter)
-        self.model = named if len(named) > len(own) else module
-        self.parameters = [*named.values(), *outside] if outside else None
-        self.keywords: dict[str, Any] = {"layout": self._shardings.get} if self._shardings else {}
+
+        named = dict(self._name_and_record_parameters(module))
+        in_module = set(module.parameters())
+        only_in_optimizer = [parameter for parameter in zero_groups if parameter not in in_module]
+        for parameter in only_in_optimizer:
+            self._record_sharding(parameter, like=parameter)
+
+        self.model: nn.Module | dict[str, Tensor] = module
+        if len(named) > len(in_module):
+            self.model = named
+        self.parameters: list[Tensor] | None = None
+        if only_in_optimizer:
+            self.parameters = [*named.values(), *only_in_optimizer]
+
+        self.keywords: dict[str, object] = {}
+        if self._shardings:
+            self.keywords["layout"] = self._shardings.get
         if bwc.bwc_pipeline_parallel_world_size(mpu) > 1:
             self.keywords["sharded_over"] = bwc.bwc_pipeline_parallel_group(mpu)
-        self.cuts_rows = any(s.sharded_over and not s.whole for s in self._shardings.values())
+        self.splits_rows = any(
+            sharding.sharded_over and not sharding.whole for sharding in self._shardings.values()
+        )
 
-    def _with_all_experts(self, module: nn.Module) -> Iterator[tuple[str, Tensor]]:
-        """Each rank numbers its experts from 0. Here they get the numbers that DeepSpeed's
-        checkpoints use, and other ranks' experts get stand-ins without memory or gradient, so that
-        every expert has its own name, norm and state on all ranks."""
+    def _name_and_record_parameters(self, module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        """Yields the module's named parameters, with all ranks' experts, and records each sharding.
+
+        Each rank numbers its own experts from 0. Here they get the numbers that DeepSpeed's
+        checkpoints use. Another rank's expert gets a placeholder that has no memory and no
+        gradient. So every expert has its own name, norm and state, which are the same on all ranks.
+        """
         for name, parameter in module.named_parameters():
-            group, number = _expert_group(parameter), _EXPERT_NUMBER.search(name)
-            if group is None or number is None:
-                yield name, self._describe(parameter, parameter)
+            expert_group = _expert_parallel_group(parameter)
+            number = _EXPERT_NUMBER.search(name)
+            if expert_group is None or number is None:
+                self._record_sharding(parameter, like=parameter)
+                yield name, parameter
                 continue
-            before, after = name[: number.start()], name[number.end() :]
-            count = len(module.get_submodule(before.rstrip(".")))  # type: ignore[arg-type]
-            for rank in range(group.size()):
-                held = parameter
-                if rank != group.rank():
-                    held = nn.Parameter(parameter.new_zeros(()).expand(parameter.shape))
-                self._describe(held, parameter, on_one_rank=True)
-                yield f"{before}{rank * count + int(number[0])}{after}", held
+            prefix, suffix = name[: number.start()], name[number.end() :]
+            local_experts = cast(nn.ModuleList, module.get_submodule(prefix.rstrip(".")))
+            for rank in range(expert_group.size()):
+                if rank == expert_group.rank():
+                    expert = parameter
+                else:
+                    expert = nn.Parameter(parameter.new_zeros(()).expand(parameter.shape))
+                self._record_sharding(expert, like=parameter, is_single_expert=True)
+                global_number = rank * len(local_experts) + int(number[0])
+                yield f"{prefix}{global_number}{suffix}", expert
 
-    def _describe(self, held: Tensor, like: Tensor, on_one_rank: bool = False) -> Tensor:
-        marks = (getattr(like, mark, False) for mark in ("model_parallel", "tensor_model_parallel"))
-        cuts = [self._partitions.get(like), self._tensor_group if any(marks) else None]
-        groups = tuple(group for group in (*cuts, _expert_group(like)) if group is not None)
-        if groups or like in self._tied:
-            whole = on_one_rank and len(groups) == 1
-            self._shardings[held] = Sharding(groups or None, self._tied.get(like), whole)
-        return held
+    def _record_sharding(
+        self, parameter: Tensor, *, like: Tensor, is_single_expert: bool = False
+    ) -> None:
+        """Records that `parameter` is sharded in the way that DeepSpeed shards `like`."""
+        candidates = [self._zero_groups.get(like)]
+        if getattr(like, "model_parallel", False) or getattr(like, "tensor_model_parallel", False):
+            candidates.append(self._tensor_parallel_group)
+        candidates.append(_expert_parallel_group(like))
+        groups = tuple(group for group in candidates if group is not None)
+        if groups or like in self._tied_groups:
+            self._shardings[parameter] = Sharding(
+                sharded_over=groups or None,
+                replicated_over=self._tied_groups.get(like),
+                # An expert lies whole on one rank, unless a second group shards it further.
+                whole=is_single_expert and len(groups) == 1,
+            )
 
 
-def _expert_group(parameter: Tensor) -> Any:
-    """The ranks that hold other experts of the same layer, if there are any."""
-    if getattr(parameter, "allreduce", True):
+def _groups_of_tied_weights(module: nn.Module) -> dict[Tensor, ProcessGroup]:
+    """Returns each tied weight of a `PipelineModule`, with the stages that hold its replicas."""
+    get_tied_weights = getattr(module, "get_tied_weights_and_groups", None)
+    if get_tied_weights is None:
+        return {}
+    return dict(get_tied_weights())
+
+
+def _expert_parallel_group(parameter: Tensor) -> ProcessGroup | None:
+    """Returns the ranks that hold the other experts of this parameter's layer, if there are any."""
+    if getattr(parameter, "allreduce", True):  # DeepSpeed sets this to False on experts.
         return None
     from deepspeed.utils import groups
 
-    group = groups._get_expert_parallel_group(parameter.group_name)  # type: ignore[attr-defined]
-    return group if group.size() > 1 else None
+    group_name = cast(ExpertParameter, parameter).group_name
+    group: ProcessGroup = groups._get_expert_parallel_group(group_name)
+    if group.size() == 1:
+        return None
+    return group

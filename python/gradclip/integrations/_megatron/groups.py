@@ -1,44 +1,62 @@
-"""The parameters that Megatron-Core clips by a norm of their own, as groups of the Clipper."""
+"""Turns the parameters that Megatron-Core clips by a separate norm into groups of the Clipper."""
 
-from typing import Any
+import math
+from collections.abc import Mapping
 
 from torch import Tensor
 
 from gradclip import Attachment, Rule
+from gradclip.integrations._megatron.protocols import ModelConfig, OptimizerConfig
+
+# The group of multi-token prediction heads, under `mtp_detach_heads`. The name is Megatron's.
+DETACHED_HEADS = "mtp"
 
 
 def separate_groups(
-    attachment: Attachment, named: dict[str, Tensor], model_config: Any, optimizer_config: Any
-) -> list[dict[str, Any]]:
-    """They follow from the settings, so that a stage without such parameters has them too."""
-    indexer_limit = getattr(optimizer_config, "dsa_indexer_clip_grad", None)
-    if indexer_limit is not None:  # Megatron then clips detached heads with the rest.
-        members = [each for name, each in named.items() if "indexer" in name.split(".")[:-1]]
-        rule = _by_norm(attachment, max(indexer_limit, 0))
-        return [{"name": "indexer", "params": members, "rule": rule}]
+    attachment: Attachment,
+    named_parameters: Mapping[str, Tensor],
+    model_config: ModelConfig,
+    optimizer_config: OptimizerConfig,
+) -> list[dict[str, object]]:
+    """Returns the groups in the form that a Clipper's ``groups=`` takes.
 
-    members = [each for each in named.values() if getattr(each, "grad_norm_group", None)]
+    Which groups exist follows from the settings alone. So all pipeline stages have the same groups,
+    even a stage that has none of their parameters.
+    """
+    indexer_limit = getattr(optimizer_config, "dsa_indexer_clip_grad", None)
+    if indexer_limit is not None:  # Megatron then clips detached heads with the rest of the model.
+        indexers = [
+            parameter
+            for name, parameter in named_parameters.items()
+            if "indexer" in name.split(".")[:-1]
+        ]
+        rule: object = attachment._framework_rule(indexer_limit, "norm", 2.0)
+        return [{"name": "indexer", "params": indexers, "rule": rule}]
+
+    marked = [parameter for parameter in named_parameters.values() if norm_group_of(parameter)]
     if getattr(model_config, "mtp_detach_heads", False) and model_config.mtp_num_layers:
-        rule_of_heads = _like_the_main_rule(attachment, max(optimizer_config.clip_grad, 0))
-        return [{"name": "mtp", "params": members, "rule": rule_of_heads}]
-    declared = {group.get("name") for group in attachment.options["groups"]}
-    if any(each.grad_norm_group not in declared for each in members):  # type: ignore[attr-defined]
+        rule = _same_rule_as_model(attachment, max(optimizer_config.clip_grad, 0))
+        return [{"name": DETACHED_HEADS, "params": marked, "rule": rule}]
+
+    users_groups = {group.get("name") for group in attachment.options["groups"]}
+    if any(norm_group_of(parameter) not in users_groups for parameter in marked):
         raise RuntimeError(
             "gradclip cannot clip under Megatron with a grad_norm_group that mtp_detach_heads did "
-            "not set, since other stages cannot know of it. Give attach's groups= one of that name"
+            "not set, because the other stages cannot know of it. Pass a group of that name in "
+            "attach's groups=."
         )
     return []
 
 
-def _by_norm(attachment: Attachment, limit: float) -> Rule:
-    order = 2.0 if attachment.norm_type is None else attachment.norm_type
-    eps = 1e-6 if attachment.eps is None else attachment.eps
-    return Rule.from_settings(limit, "norm", order, eps)
+def norm_group_of(parameter: Tensor) -> str | None:
+    """Returns the name under which Megatron takes a separate norm for this parameter, if any."""
+    return getattr(parameter, "grad_norm_group", None)
 
 
-def _like_the_main_rule(attachment: Attachment, limit: float) -> Any:
+def _same_rule_as_model(attachment: Attachment, limit: float) -> object:
+    """Returns the rule that clips the rest of the model, given Megatron's limit."""
     if attachment.keeps_limit:
-        return _by_norm(attachment, limit)
+        return attachment._framework_rule(limit, "norm", 2.0)
     if attachment.wants_limit:
-        return Rule.parse(attachment.rule, limit or float("inf"))
+        return Rule.parse(attachment.rule, limit or math.inf)
     return attachment.rule

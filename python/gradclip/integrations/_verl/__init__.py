@@ -1,1 +1,1 @@
-"""The adapter for verl."""
+"""The adapter for verl. The plugin in gradclip/integrations/verl.py starts it."""

@@ -1,26 +1,81 @@
-"""verl's FSDP and Megatron engines. gradclip clips in their `optimizer_step`."""
+"""Hooks verl's FSDP and Megatron engines, which clip in their `optimizer_step`."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, cast
 
-from torch import Tensor
+from torch import Tensor, nn
+from torch.amp import GradScaler
+from torch.optim import Optimizer
 from verl.utils import tensordict_utils
 from verl.utils.metric.utils import AggregationType, Metric
 
 from gradclip import Attachment, Handle, attach
 from gradclip.integrations._losses import StepLoss
 from gradclip.integrations._objects import is_a
+from gradclip.integrations._verl.setting import Keywords
 
 # The columns in which verl's trainers say where a sample comes from.
 _SAMPLE_COLUMNS = ("uid", "index", "data_source")
+# What `forward_step` returns: the loss to run backward from, and a dict of further outputs.
+_ForwardResult = tuple[Tensor, Mapping[str, object]]
 
 
-def attach_to_new_engines(registry: Any, keywords_by_role: dict[str, dict[str, Any]]) -> None:
-    """Has `registry.new` attach to each engine that trains. Reference models stay as they are."""
-    make = registry.new
+class _EngineConfig(Protocol):
+    """An engine's own settings."""
 
-    def new(model_type: str, backend: str, *args: Any, **kwargs: Any) -> Any:
-        engine = make(model_type, backend, *args, **kwargs)
+    forward_only: bool  # True for a model that does not train, such as a reference policy.
+
+
+class _OptimizerConfig(Protocol):
+    """The `optim` section of a role's config."""
+
+    clip_grad: float
+
+
+class _Engine(Protocol):
+    """Any of verl's engines. It has `module` and `optimizer` once `initialize` has run."""
+
+    engine_config: _EngineConfig
+
+    @property
+    def module(self) -> object: ...
+
+    @property
+    def optimizer(self) -> object: ...
+
+
+class _FSDPEngine(_Engine, Protocol):
+    """verl's `FSDPEngine`, which serves the strategies fsdp and fsdp2."""
+
+    module: nn.Module
+    optimizer: Optimizer
+    optimizer_config: _OptimizerConfig
+    scaler: GradScaler | None
+    _qat_enabled: bool  # Whether it does quantization-aware training.
+
+
+class _EngineRegistry(Protocol):
+    """verl's class `EngineRegistry`, whose static method `new` builds every engine."""
+
+    new: Callable[..., _Engine]
+
+
+class _MicroBatch(Protocol):
+    """A TensorDict, with one column for each property of the samples."""
+
+    def __contains__(self, name: str, /) -> bool: ...
+
+    def items(self) -> Iterable[tuple[str, object]]: ...
+
+
+def attach_to_new_engines(
+    registry: _EngineRegistry, keywords_by_role: Mapping[str, Keywords]
+) -> None:
+    """Makes the registry attach gradclip to each engine that trains."""
+    build_engine = registry.new
+
+    def new(model_type: str, backend: str, *args: object, **kwargs: object) -> _Engine:
+        engine = build_engine(model_type, backend, *args, **kwargs)
         if not engine.engine_config.forward_only:
             role = "critic" if model_type == "value_model" else "actor"
             _attach_once_initialized(engine, keywords_by_role[role])
@@ -29,72 +84,85 @@ def attach_to_new_engines(registry: Any, keywords_by_role: dict[str, dict[str, A
     registry.new = staticmethod(new)
 
 
-def _attach_once_initialized(engine: Any, keywords: dict[str, Any]) -> None:
+def _attach_once_initialized(engine: _Engine, keywords: Keywords) -> None:
+    """Hooks the engine's `initialize`, which builds the model and the optimizer."""
     attachment = Attachment(**keywords)
     is_megatron = is_a(engine, "verl", "MegatronEngine")
-    stepping_class = next(
-        kind.__name__
-        for kind in type(engine).__mro__
-        if kind.__module__.startswith("verl.") and "optimizer_step" in vars(kind)
-    )
-    if stepping_class not in ("FSDPEngine", "MegatronEngine"):
-        raise RuntimeError(
-            f"gradclip cannot clip under verl's {type(engine).__name__}, which has an "
-            "optimizer_step of its own. Use the strategy fsdp, fsdp2 or megatron, or unset "
-            "GRADCLIP_VERL"
-        )
+    _check_optimizer_step_is_known(engine)
     if is_megatron and attachment.traces:
         raise ValueError(
             "gradclip cannot trace under verl's Megatron engine, which accumulates its gradients "
-            "in main_grad. Take trace out of GRADCLIP_VERL, or use the strategy fsdp or fsdp2"
+            "in main_grad. Take trace out of GRADCLIP_VERL, or use the strategy fsdp or fsdp2."
         )
 
     def initialize(original: Callable[[], None]) -> None:
         """Each call builds a new model and optimizer, so the rule starts afresh too."""
-        undo_install()
+        undo_hooks()
         attachment.reset()
         original()
-        handle: Handle = attachment
+        handle: Handle
         if is_megatron:
             handle = attach(engine.optimizer, model=engine.module, **keywords)
             attachment.on_detach(handle.detach)
-            _survive_skips(attachment, engine, handle)
+            _allow_skipped_steps(attachment, engine, handle)
         else:
-            _install_fsdp(attachment, engine)
+            handle = attachment
+            _hook_fsdp_engine(attachment, cast(_FSDPEngine, engine))
         _add_metrics(attachment, engine, handle)
 
     attachment.wrap(engine, "initialize", initialize)
-    undo_install = attachment.undo_point()
+    undo_hooks = attachment.undo_point()  # This leaves the hook on `initialize` in place.
 
 
-def _install_fsdp(attachment: Attachment, engine: Any) -> None:
+def _check_optimizer_step_is_known(engine: _Engine) -> None:
+    """Looks at verl's own classes. A user's override is checked later, as a replaced clip."""
+    defining_class = next(
+        cls
+        for cls in type(engine).__mro__
+        if cls.__module__.startswith("verl.") and "optimizer_step" in vars(cls)
+    )
+    if defining_class.__name__ not in ("FSDPEngine", "MegatronEngine"):
+        raise RuntimeError(
+            f"gradclip cannot clip under verl's {type(engine).__name__}, which has an "
+            "optimizer_step of its own. Use the strategy fsdp, fsdp2 or megatron, or unset "
+            "GRADCLIP_VERL."
+        )
+
+
+def _hook_fsdp_engine(attachment: Attachment, engine: _FSDPEngine) -> None:
     attachment.require_stock_clip("verl", engine, "optimizer_step")
     attachment.require(engine, "scaler", "_qat_enabled")
-    attachment.clipper("0", engine.module).is_sharded()  # So that a bad layout fails now.
-    loss = StepLoss()
+    # This raises for a bad layout now, and not at the first step.
+    attachment.clipper("0", engine.module).is_sharded()
+    step_loss = StepLoss()
 
     def forward_step(
-        original: Any, micro_batch: Any, loss_function: Any, forward_only: bool
-    ) -> Any:
+        original: Callable[..., _ForwardResult],
+        micro_batch: _MicroBatch,
+        loss_function: object,
+        forward_only: bool,
+    ) -> _ForwardResult:
         if attachment.traces and not forward_only:
             _note_samples(attachment, micro_batch)
         result = original(micro_batch, loss_function=loss_function, forward_only=forward_only)
         if not forward_only:
-            loss.add(result[0])
-            attachment.note(loss=result[1]["loss"])
+            loss, outputs = result
+            step_loss.add(loss)
+            attachment.note(loss=outputs["loss"])
         return result
 
-    def optimizer_step(_: Any) -> float:
+    def optimizer_step(original: object) -> float:
         report = attachment.step(
             "0",
             engine.module,
             engine.optimizer,
             limit=engine.optimizer_config.clip_grad,
             scaler=engine.scaler,
-            fields=loss.fields,
+            fields=step_loss.fields,
         )
-        loss.close()
-        # verl waits for the norm anyway, and Ray ends its workers without notice.
+        step_loss.close()
+        # Ray ends its workers without notice, so the log is completed after every step. That adds
+        # no wait, because verl reads the norm anyway.
         attachment.clipper("0", engine.module).flush()
         if report.skipped:
             engine.optimizer.zero_grad()
@@ -109,7 +177,8 @@ def _install_fsdp(attachment: Attachment, engine: Any) -> None:
     attachment.travel_with(engine.optimizer)
 
 
-def _note_samples(attachment: Attachment, micro_batch: Any) -> None:
+def _note_samples(attachment: Attachment, micro_batch: _MicroBatch) -> None:
+    """Tells the tracer which samples are in the micro-batch, and what to save of a culprit."""
     names = [name for name in _SAMPLE_COLUMNS if name in micro_batch]
     fields = {name: tensordict_utils.get(micro_batch, name) for name in names}
     if attachment.options.get("save_inputs") is None:
@@ -117,42 +186,50 @@ def _note_samples(attachment: Attachment, micro_batch: Any) -> None:
         return
     inputs = dict(fields)
     for name, column in micro_batch.items():
-        if not isinstance(column, Tensor):
-            continue
-        if not column.is_nested:
-            inputs[name] = column
-        elif column.dim() == 2:  # torch.load refuses nested tensors by default.
-            inputs[name] = list(column.unbind())
-        else:
-            inputs[name] = column.values()
+        if isinstance(column, Tensor):
+            inputs[name] = _without_nesting(column)
     attachment.note(inputs, **fields)
 
 
-def _survive_skips(attachment: Attachment, engine: Any, handle: Handle) -> None:
-    """The Megatron engine raises NotImplementedError when its optimizer has taken no step."""
+def _without_nesting(column: Tensor) -> Tensor | list[Tensor]:
+    """Converts a nested tensor, which `torch.load` refuses by default, to plain tensors."""
+    if not column.is_nested:
+        return column
+    if column.dim() == 2:
+        return list(column.unbind())
+    return column.values()
+
+
+def _allow_skipped_steps(attachment: Attachment, engine: _Engine, handle: Handle) -> None:
+    """Catches the NotImplementedError that the Megatron engine raises after a skipped step."""
 
     def optimizer_step(original: Callable[[], float]) -> float:
-        earlier = handle.report
+        earlier_report = handle.report
         try:
             return original()
         except NotImplementedError:
             report = handle.report
-            if report is None or report is earlier or not report.skipped:
-                raise
+            if report is None or report is earlier_report or not report.skipped:
+                raise  # The error has some other cause.
             return float(report.norm)
 
     attachment.wrap(engine, "optimizer_step", optimizer_step)
 
 
-def _add_metrics(attachment: Attachment, engine: Any, handle: Handle) -> None:
-    def train_batch(original: Any, *args: Any, **kwargs: Any) -> Any:
+def _add_metrics(attachment: Attachment, engine: _Engine, handle: Handle) -> None:
+    """Adds gradclip's metrics to those that the engine returns for each mini-batch."""
+
+    def train_batch(
+        original: Callable[..., dict[str, Any]], *args: object, **kwargs: object
+    ) -> dict[str, Any]:
         outputs = original(*args, **kwargs)
         metrics = outputs.get("metrics", {})
-        # The RL trainers reduce a loss's `Metric`s to numbers. The SFT trainer, whose loss has
-        # none, would hand the ranks' lists to its loggers.
-        if handle.report is not None and any(isinstance(m, Metric) for m in metrics.values()):
+        # The RL trainers reduce each `Metric` to a number. The SFT trainer, whose loss has no
+        # `Metric`, would pass the ranks' lists to its loggers, so it gets no metrics.
+        is_rl_trainer = any(isinstance(value, Metric) for value in metrics.values())
+        if is_rl_trainer and handle.report is not None:
             for name, value in handle.report.metrics().items():
-                if name != "grad_norm":
+                if name != "grad_norm":  # verl logs the norm itself.
                     metrics[f"gradclip/{name}"] = Metric(AggregationType.MEAN, value)
         return outputs
 
