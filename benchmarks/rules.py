@@ -24,9 +24,13 @@ from gradclip._cli.bench.timing import print_header, print_row
 
 STEPS, LENGTH = 400, 48
 POISONED_STEPS = range(130, STEPS - 30, 30)
+# These two rows are no rules. They scale each gradient as it arrives, with a limit of 1.
+IN_BACKWARD, PER_TENSOR = "clip_in_backward(1)", "each tensor by itself (1)"
 RULES = [
     "none",
     "norm(1)",
+    IN_BACKWARD,
+    PER_TENSOR,
     "value(0.01)",
     "skipabove(10) + norm(1)",
     "skipspikes + norm(1)",
@@ -134,6 +138,23 @@ COLUMNS = {
 }
 
 
+def _clipper_for(model: Any, rule: str) -> gradclip.Clipper:
+    """Returns the Clipper that steps the optimizer. It only measures if hooks do the clipping."""
+    if rule == IN_BACKWARD:
+        gradclip.clip_in_backward(model, 1.0, max_skips=None)
+    elif rule == PER_TENSOR:
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.register_post_accumulate_grad_hook(_clip_by_itself)
+    else:
+        return gradclip.Clipper(model, rule, max_skips=None)
+    return gradclip.Clipper(model, max_skips=None)
+
+
+def _clip_by_itself(parameter: Tensor) -> None:
+    gradclip.clip_grad_norm_(parameter, 1.0)
+
+
 def _trained(task: Task, rule: str, seed: int, steps: int, is_poisoned: bool) -> Any:
     torch.manual_seed(seed)
     model, draw = task.model(), torch.Generator().manual_seed(seed)
@@ -141,7 +162,7 @@ def _trained(task: Task, rule: str, seed: int, steps: int, is_poisoned: bool) ->
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 20, 1 - step / steps)
     )
-    clipper = gradclip.Clipper(model, rule, max_skips=None)
+    clipper = _clipper_for(model, rule)
     for step in range(steps):
         is_bad = is_poisoned and step in POISONED_STEPS
         task.loss(model, draw, is_poisoned=is_bad, is_test=False).backward()
@@ -170,14 +191,18 @@ def _cell(losses: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, choices=range(2, 100), metavar="N")
-    seeds = range(1, parser.parse_args().seeds + 1)
+    parser.add_argument("--rules", nargs="+", default=RULES, help="the rows to run")
+    parser.add_argument("--processes", type=int, help="the default is one for each core")
+    arguments = parser.parse_args()
+    seeds = range(1, arguments.seeds + 1)
     print_header("rule", *COLUMNS)
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(arguments.processes, mp_context=context) as pool:
         runs = {
             (rule, name): [pool.submit(_test_loss, rule, COLUMNS[name], seed) for seed in seeds]
-            for rule, name in product(RULES, COLUMNS)
+            for rule, name in product(arguments.rules, COLUMNS)
         }
-        for rule in RULES:
+        for rule in arguments.rules:
             cells = (_cell([run.result() for run in runs[rule, name]]) for name in COLUMNS)
             print_row(f"`{rule}`", *cells)
 

@@ -42,6 +42,8 @@ struct Scalar {
   double value = 1;
   Buffer on_device{};
   bool divides = false;  // For the CUDA executor: `on_device` is DeviceDecision::divisor.
+  // For the CUDA executor: a factor of 0 on the device also turns NaN and inf into zeros.
+  bool zero_clears = false;
 };
 
 // Buffers on their way to the host.

@@ -78,7 +78,9 @@ class CudaExecutor final : public Executor {
     if (factor.divides) {
       how = {.divisor = numbers.data<float>()};
     } else if (numbers) {
-      how = {1, numbers.data<double>(), numbers.size > 1 ? 2 : 1};
+      how = {.on_device = numbers.data<double>(),
+             .count = numbers.size > 1 ? 2 : 1,
+             .zero_clears = factor.zero_clears};
     }
     scale_by(*queue_, select(writes_, tensors), how);
   }

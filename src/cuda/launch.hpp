@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/budget_kernels.hpp"
 #include "cuda/measure_kernels.hpp"
 #include "cuda/message_kernels.hpp"
 #include "cuda/row_kernels.hpp"
@@ -38,6 +39,8 @@ void wait_for(const Queue& queue);
   template void launch(const Queue&, const Merge<double>&, std::int64_t);       \
   template void launch(const Queue&, const Finish&, std::int64_t);              \
   template void launch(const Queue&, const Decide&, std::int64_t);              \
+  template void launch(const Queue&, const Admit&, std::int64_t);               \
+  template void launch(const Queue&, const LearnShares&, std::int64_t);         \
   template void launch(const Queue&, const Scale&, std::int64_t);               \
   template void launch(const Queue&, const Clamp&, std::int64_t);               \
   template void launch(const Queue&, const RowSquares&, std::int64_t);          \

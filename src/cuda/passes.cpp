@@ -127,6 +127,12 @@ void finish(const Queue& queue, const std::int64_t* total, const Question& quest
 }
 // NOLINTEND(readability-non-const-parameter)
 
+void admit(const Queue& queue, const Admit& kernel) { submit(queue, kernel, 1); }
+
+void learn_shares(const Queue& queue, const Budget& budget) {
+  submit(queue, LearnShares{budget}, 1);
+}
+
 void scale_by(const Queue& queue, std::span<const View> views, const Factor& factor) {
   if (factor.count == 0 && factor.known == 1 && factor.divisor == nullptr) return;
   Scale kernel{{}, factor};

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "cuda/budget_kernels.hpp"
 #include "cuda/write_kernels.hpp"
 #include "gradclip/cpu.hpp"
 #include "gradclip/cuda.hpp"
@@ -31,5 +32,9 @@ std::int64_t row_scratch_words(std::span<const RowView> views);
 void row_squares(const Queue& queue, std::span<const RowView> views, std::int64_t* scratch,
                  double* sums);
 void scale_rows(const Queue& queue, std::span<const RowView> views, const double* factors);
+
+// These two keep the budget of a clip during the backward pass. Each is one launch.
+void admit(const Queue& queue, const Admit& kernel);
+void learn_shares(const Queue& queue, const Budget& budget);
 
 }  // namespace gradclip::cuda

@@ -32,6 +32,7 @@ struct Factor {
   const double* on_device = nullptr;
   int count = 0;
   const float* divisor = nullptr;
+  bool zero_clears = false;  // As in Scalar.
 };
 
 struct Scale {
@@ -45,6 +46,9 @@ struct Scale {
     if (factor.divisor != nullptr) return divide(block, *factor.divisor);
     double wide = factor.known;
     for (int i = 0; i < factor.count; ++i) wide *= factor.on_device[i];
+    if (wide == 0 && factor.zero_clears) {
+      return update(table, block, [](auto /*format*/, std::uint32_t /*word*/) { return 0U; });
+    }
     with_multiplier(wide, [&](auto multiply) { update(table, block, multiply); });
   }
 

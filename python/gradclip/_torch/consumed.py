@@ -19,8 +19,9 @@ from gradclip._torch.tensors import is_capturing, is_in_backward_pass
 _MOVES_WITHOUT_HOOKS = 2
 
 _CURE = (
-    "Step the optimizer after the clip, and not during the backward pass. If only some parameters "
-    "step during the backward pass, give gradclip only the others."
+    "To clip for an optimizer that steps during the backward pass, use gradclip.clip_in_backward "
+    "in place of this call. Or step the optimizer after the clip. If only some parameters step "
+    "during the backward pass, you can also give gradclip only the others."
 )
 
 
@@ -119,8 +120,8 @@ def _refuse_at_first_sight(
     if offloads or any(map(_is_torchao_offload, hooks)):
         raise RuntimeError(
             "torchao's CPUOffloadOptimizer copies each gradient to the CPU during the backward "
-            "pass, and steps by that copy, so a later clip would have no effect. Use an optimizer "
-            "that reads the gradients when it steps."
+            "pass, and steps by that copy, so a later clip would have no effect. Use "
+            "gradclip.clip_in_backward, which clips each gradient before it is copied."
         )
     missing = [parameter for parameter, grad in grads.items() if grad is None]
     if missing and is_in_backward_pass():
