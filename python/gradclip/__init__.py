@@ -15,6 +15,7 @@ _MODULES = {
     "AdaGC": "_rules",
     "Attachment": "integrations._attachment.attachment",
     "AutoClip": "_rules",
+    "BackwardClipper": "_clip.in_backward",
     "Clipper": "_clip.clipper",
     "Handle": "integrations._attachment.handle",
     "Norm": "_rules",
@@ -38,6 +39,7 @@ _MODULES = {
     "clip_grad_value_": "_clip.functions",
     "clip_grads_with_norm_": "_clip.functions",
     "find_nonfinite": "_clip.nonfinite",
+    "clip_in_backward": "_clip.in_backward",
     "get_total_norm": "_clip.functions",
     "load_inputs": "_clip.trace.saved_inputs",
     "register_adapter": "integrations._attach",
@@ -54,6 +56,8 @@ if TYPE_CHECKING:
     from gradclip._clip.functions import scale_gradients_ as scale_gradients_
     from gradclip._clip.nonfinite import find_nonfinite as find_nonfinite
     from gradclip._clip.origin import Origin as Origin
+    from gradclip._clip.in_backward import BackwardClipper as BackwardClipper
+    from gradclip._clip.in_backward import clip_in_backward as clip_in_backward
     from gradclip._clip.report import Report as Report
     from gradclip._clip.step import PendingClip as PendingClip
     from gradclip._clip.trace.saved_inputs import load_inputs as load_inputs

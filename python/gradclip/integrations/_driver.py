@@ -297,7 +297,8 @@ class StepDriver:
         if is_shared and is_in_backward_pass():
             raise RuntimeError(
                 "These optimizers step during the backward pass, before all gradients exist, so "
-                "they cannot share one norm. Step them afterwards, or attach to each by itself."
+                "they cannot share an exact norm. Use gradclip.clip_in_backward in place of "
+                "attach, or step them after the backward pass."
             )
         pending = self._attachment.prepare(**arguments, same_step=True)
         self._clips[arguments["key"]] = _HeldClip(pending, arguments)
