@@ -19,6 +19,7 @@ from gradclip import Attachment, PendingClip, Report
 from gradclip._torch import frames
 from gradclip._torch.optimizers import parameters_of
 from gradclip._torch.tensors import is_in_backward_pass, local_tensor
+from gradclip.integrations._attachment.own_writes import decision_stands, keeping_decisions
 from gradclip.integrations._loss_scale import step_after_overflows_too, without_scaler_notes
 from gradclip.integrations._objects import has_stepped
 
@@ -150,7 +151,12 @@ class StepDriver:
         """Unscales and clips. Later clips under the same key continue the step until it ends."""
         pending = self._attachment.prepare(**arguments, same_step=True)
         self._clips[arguments["key"]] = _HeldClip(pending, arguments)
-        pending.apply()
+        others = [held.pending for held in self._clips.values() if held.pending is not pending]
+        if others:
+            with keeping_decisions(others):
+                pending.apply()
+        else:
+            pending.apply()
         return pending
 
     def defer_clip_to_step(self, settings: ClipArguments) -> None:
@@ -162,6 +168,13 @@ class StepDriver:
 
     def has_open_clips(self) -> bool:
         return any(held.pending.is_open for held in self._clips.values())
+
+    def open_clip(self, key: str) -> ClipArguments | None:
+        """Returns the arguments of the clip that is open under this key, or None."""
+        held = self._clips.get(key)
+        if held is None or not held.pending.is_open:
+            return None
+        return held.arguments
 
     def _open_keys(self, optimizer: Optimizer) -> list[str]:
         keys = []
@@ -277,11 +290,13 @@ class StepDriver:
         """Checks the gradients of each clip again, and steps unless one of the clips skips."""
         *earlier, last = clips
         skipping = []
-        for pending, _ in earlier:
-            report = pending.refresh().apply()
+        for index, (pending, _) in enumerate(earlier):
+            if not decision_stands(pending, optimizer):
+                with keeping_decisions(held.pending for held in clips[index + 1 :]):
+                    pending.refresh().apply()
             pending.close()
-            if report.skipped:
-                skipping.append(report)
+            if pending.report.skipped:
+                skipping.append(pending.report)
         if not skipping:
             return self._decide_and_step(optimizer, take_step, last.arguments | changes)
         last.pending.refresh().step(lambda _: None, only=optimizer, update_scaler=False)

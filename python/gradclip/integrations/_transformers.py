@@ -79,12 +79,14 @@ class _TrainerHooks:
             note_batches(attachment, trainer, self._note)
         if hasattr(trainer, "gaudi_config"):
             attachment.set(trainer.gaudi_config, "use_fused_clip_norm", False)
+        self._unhook_accelerator = attachment.undo_point()
         self._accelerator_hooks = AcceleratorHooks(attachment, trainer.accelerator, self)
 
     def _create_accelerator(self, original: Callable[[], None]) -> None:
         """Each trial of a hyperparameter search gets a new Accelerator, and starts afresh."""
-        original()
         self._attachment.reset()
+        self._unhook_accelerator()
+        original()
         accelerator = self._trainer.accelerator
         self._accelerator_hooks = AcceleratorHooks(self._attachment, accelerator, self)
 
@@ -92,6 +94,9 @@ class _TrainerHooks:
         self._accelerator_hooks.note(inputs, **fields)
 
     # Clipping.
+
+    def model(self) -> nn.Module:
+        return self._trainer.model_wrapped
 
     def limit(self) -> float:
         return max(self._trainer.args.max_grad_norm or 0, 0)

@@ -37,7 +37,7 @@ class GradClip(Hooks, Callback):  # type: ignore[misc]
         >>> module.layer = torch.nn.Linear(3, 1)
         >>> options = {"accelerator": "cpu", "max_steps": 1, "barebones": True}
         >>> trainer = pl.Trainer(gradient_clip_val=1.0, callbacks=[callback], **options)
-        >>> trainer.fit(module, [torch.ones(3)])
+        >>> trainer.fit(module, torch.utils.data.DataLoader([torch.ones(3)]))
         >>> callback.report.grad_norm, callback.report.limit
         (2.0, 1.0)
     """

@@ -62,6 +62,7 @@ class GradClipCallback(TrainerCallback):  # type: ignore[misc]
         has_other_trainer = attachment.target is not None and attachment.target is not trainer
         if has_other_trainer or state.is_hyper_param_search:
             attachment.reset()
+        attachment.release()
         attachment.target = trainer
         try:
             install(attachment, trainer)
@@ -74,5 +75,6 @@ class GradClipCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
-        """Detaches from the Trainer. The rule's state is kept, in case it trains again."""
+        """Detaches from the Trainer. The rule's state is kept for the same model."""
         self._attachment.detach()
+        self._attachment.release()

@@ -117,3 +117,23 @@ def test_a_clip_while_ranks_accumulate_changes_nothing(kind):
     run = prepared(kind, steps=2)
     data = collated(samples()[run[0].process_index :: 2], 1)
     assert_matches(train(*run, data=data), accelerated.weights(run[2], kind), reference())
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp2"])
+@on_ranks(2, pool="deepspeed")
+def test_layers_that_are_clipped_apart_report_the_norm_before_clipping(kind):
+    accelerator, handle, model, optimizer = prepared(kind)
+    net, plain = accelerator.unwrap_model(model), Net()
+    accelerator.backward(model(**batches(accelerator.process_index, 2)[0])["loss"])
+    plain(**batches()[0])["loss"].backward()
+    reports, expected = [], []
+    for name in ("first", "second"):
+        accelerator.clip_grad_norm_(getattr(net, name).parameters(), LIMIT)
+        reports.append(handle.report)
+        expected.append(torch.nn.utils.clip_grad_norm_(getattr(plain, name).parameters(), LIMIT))
+    optimizer.step()
+    sgd(plain.parameters()).step()
+    assert handle.report is reports[-1] and handle.recent()["clipped"] == 2
+    norms = [each.grad_norm for each in reports]
+    weights = {name: weight.detach().cpu() for name, weight in plain.named_parameters()}
+    assert_matches(norms, accelerated.weights(model, kind), ([x.item() for x in expected], weights))

@@ -117,6 +117,42 @@ def test_each_layer_has_its_own_limit(scale):
     assert run.moved == [0.6, 0.8, 1.2, 1.6]
 
 
+@pytest.mark.parametrize("scale", [None, 64])
+@pytest.mark.parametrize("rule", [None, "autoclip(percentile=0) + norm(auto)"])
+def test_subsets_that_are_clipped_apart_keep_their_norms(rule, scale, tmp_path):
+    run = Run(scale=scale, rule=rule, log=tmp_path / "log")
+    for _ in range(2):
+        run.backward([12.0, 0.0], [3.0, 4.0])
+        assert [run.clip(1, slice(1)), run.clip(1, slice(1, 2))] == [12, 5]
+        run.step()
+        assert run.handle.report.grad_norm == 5
+    assert run.moved == [2, 0, 1.2, 1.6]
+    assert [line["grad_norm"] for line in run.log(tmp_path / "log")] == [12, 5, 12, 5]
+
+
+def test_a_clip_of_all_and_then_of_a_subset_keeps_the_first_norm(tmp_path):
+    run = Run(log=tmp_path / "log")
+    for _ in range(2):
+        run.backward([12.0, 0.0], [3.0, 4.0])
+        assert [run.clip(6.5), run.clip(1, slice(1))] == pytest.approx([13, 6])
+        run.step()
+    assert run.moved == [2, 0, 3, 4]
+    assert [line["grad_norm"] for line in run.log(tmp_path / "log")] == pytest.approx([13, 6] * 2)
+
+
+@pytest.mark.parametrize("edit_comes_last", [False, True])
+@pytest.mark.parametrize(("factor", "moved"), [(1e6, [1, 0, 0.6, 0.8]), (math.nan, [0, 0, 0, 0])])
+def test_an_edit_of_one_of_two_subsets_is_noticed(factor, moved, edit_comes_last):
+    run = Run()
+    run.backward([12.0, 0.0], [3.0, 4.0])
+    run.clip(1, slice(1))
+    calls = [lambda: run.model[0].grad.mul_(factor), lambda: run.clip(1, slice(1, 2))]
+    for call in reversed(calls) if edit_comes_last else calls:
+        call()
+    run.step()
+    assert run.moved == moved
+
+
 @pytest.mark.parametrize("optimizers", [1, 2])
 @pytest.mark.parametrize(("late", "moved"), [(1e6, [0, 0, 1, 0]), (math.nan, [0, 0, 0, 0])])
 def test_a_backward_pass_after_the_clip(late, moved, optimizers):
@@ -248,6 +284,14 @@ def test_a_layer_that_is_unfrozen_later(joins_prepared_optimizer):
     else:
         with refused_as_unprepared():
             run.backward([0.0, 0.0], [3.0, 4.0])
+
+
+def test_a_rule_with_nothing_prepared_is_refused():
+    accelerated.reset("single")
+    accelerator, weight = Accelerator(cpu=True), torch.zeros(2, requires_grad=True)
+    gradclip.attach(accelerator, rule="norm(1)")
+    with refused_as_unprepared():
+        accelerator.backward(weight.sum())
 
 
 def test_a_prepared_teacher_without_gradients_needs_no_optimizer():

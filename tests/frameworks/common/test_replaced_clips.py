@@ -9,13 +9,14 @@ from accelerate import Accelerator
 from lightning.fabric.strategies import SingleDeviceStrategy
 from lightning.pytorch.plugins import Precision
 
+import accelerated
 import gradclip
 from fitting import QUIET, loader
 from gradclip.integrations.lightning import GradClip
 from gradclip.integrations.transformers import GradClipCallback
 from hf_trainers import InOrder, results, trainer_for
 from lightning_modules import Plain
-from training import LIMIT, Net, assert_matches, batches, reference, samples
+from training import LIMIT, Net, assert_matches, batches, reference, samples, sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore:gradclip skipped")
 
@@ -74,6 +75,56 @@ def test_a_patch_that_comes_after_attach(replace_clip, tmp_path, monkeypatch):
         with refused("Accelerator.clip_grad_norm_"):
             trainer.train()
         assert_unmoved(trainer.model)
+
+
+def torchs_clip(parameters, limit):
+    return torch.nn.utils.clip_grad_norm_(parameters, limit)
+
+
+@pytest.mark.parametrize("replace_clip", [False, True])
+@pytest.mark.parametrize("on", ["accelerator", "trainer"])
+def test_a_patch_on_the_object_that_comes_after_attach(on, replace_clip, tmp_path):
+    trainer = trainer_for("single", tmp_path)
+    gradclip.attach(trainer, replace_clip=replace_clip)
+    if on == "accelerator":
+        trainer.accelerator.clip_grad_norm_ = torchs_clip
+    else:
+        trainer._clip_grad_norm = lambda model: torchs_clip(model.parameters(), LIMIT)
+    with refused("clip_grad_norm_?"):
+        trainer.train()
+    assert_unmoved(trainer.model)
+
+
+@pytest.mark.parametrize("passes_on", [False, True])
+def test_patches_on_an_accelerator_in_the_users_loop(passes_on):
+    accelerated.reset("single")
+    accelerator, net = Accelerator(cpu=True), Net()
+    handle = gradclip.attach(accelerator)
+    model, optimizer = accelerator.prepare(net, sgd(net.parameters()))
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        clip = getattr(accelerator, name) if passes_on else torchs_clip
+        setattr(accelerator, name, lambda *args, clip=clip: clip(*args))
+    accelerator.backward(model(**batches()[0])["loss"])
+    accelerator.clip_grad_norm_(model.parameters(), LIMIT)
+    if passes_on:
+        optimizer.step()
+        assert handle.report.grad_norm == pytest.approx(reference()[0][0])
+    else:
+        with refused("Accelerator.clip_grad_norm_"):
+            optimizer.step()
+        assert_unmoved(net)
+
+
+def test_a_patch_on_an_attached_fabric():
+    fabric, net = lightning.Fabric(accelerator="cpu"), Net()
+    gradclip.attach(fabric)
+    model, optimizer = fabric.setup(net, sgd(net.parameters()))
+    fabric.clip_gradients = lambda model, _, max_norm: torchs_clip(model.parameters(), max_norm)
+    fabric.backward(model(**batches()[0])["loss"])
+    fabric.clip_gradients(model, optimizer, max_norm=LIMIT)
+    with refused("Fabric.clip_gradients"):
+        optimizer.step()
+    assert_unmoved(net)
 
 
 def test_a_wrapper_around_gradclips_own_clip_is_called(tmp_path):

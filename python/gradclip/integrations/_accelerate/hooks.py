@@ -20,6 +20,7 @@ from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Ac
 from gradclip.integrations._accelerate.unprepared import UnpreparedCheck
 from gradclip.integrations._driver import ClipArguments, Closure, StepDriver, StepMethod, StepResult
 from gradclip.integrations._loss_scale import ScalerUpdates
+from gradclip.integrations._objects import is_a
 from gradclip.integrations._xla import XlaSteps
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ _LAYOUT_OPTIONS = (
 
 class TrainerHooks(Protocol):
     """What the adapter asks of a trainer that clips and steps through the Accelerator."""
+
+    def model(self) -> nn.Module:
+        """Returns the model that the trainer trains. It does not always prepare that model."""
 
     def limit(self) -> float:
         """Returns the trainer's limit, for a step before which nobody has clipped."""
@@ -82,10 +86,6 @@ class AcceleratorHooks:
         self._attachment = attachment
         self._accelerator = accelerator
         self._trainer = trainer
-        self._driver = StepDriver(attachment, self._arguments_for)
-        self._scaler_updates = ScalerUpdates()
-        self._accumulated_loss: Tensor | float = 0.0
-        self._engine: EngineHooks | None = None
 
         kind = accelerator.distributed_type.value
         self._is_deepspeed = kind == "DEEPSPEED"
@@ -103,10 +103,35 @@ class AcceleratorHooks:
         attachment.wrap(accelerator, "backward", self._backward)
         for name in ("prepare", "prepare_model", "prepare_optimizer"):
             attachment.wrap(accelerator, name, self._prepare)
+        attachment.wrap(accelerator, "free_memory", self._free_memory)
         self._own_clip = accelerator.clip_grad_norm_
+        self._unhook_prepared = attachment.undo_point()
+        self._begin_run()
+
+    # Preparing. A run lasts until `free_memory`, which a Trainer calls whenever it starts to train.
+
+    def _begin_run(self) -> None:
+        self._driver = StepDriver(self._attachment, self._arguments_for)
+        self._scaler_updates = ScalerUpdates()
+        self._accumulated_loss: Tensor | float = 0.0
+        self._engine: EngineHooks | None = None
+        self._report_before_run = self._attachment.report
         self._hook_prepared()
 
-    # Preparing.
+    def _free_memory(self, original: Callable[..., object], *objects: object) -> object:
+        """Lets go of the run's models and optimizers, as Accelerate does."""
+        self._scaler_updates.before_backward()
+        self._attachment.release()
+        self._unhook_prepared()
+        if self._xla is not None:
+            self._xla = XlaSteps()
+        if self._unprepared is not None:
+            self._unprepared.close()
+        # Accelerate collects garbage, so nothing here may refer to the old run by then.
+        self._driver, self._engine = StepDriver(self._attachment, self._arguments_for), None
+        result = original(*objects)
+        self._begin_run()
+        return result
 
     def _prepare(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         prepared = original(*args, **kwargs)
@@ -120,6 +145,7 @@ class AcceleratorHooks:
         attachment = self._attachment
         for wrapper in self._accelerator._optimizers:
             if attachment.holder(wrapper) is not attachment:
+                _refuse_step_in_backward(_unwrapped(wrapper))
                 attachment.require(wrapper, "_is_overflow")
                 attachment.wrap(wrapper, "step", partial(self._step, wrapper))
                 attachment.wrap(wrapper, "zero_grad", partial(self._zero_grad, wrapper))
@@ -141,6 +167,13 @@ class AcceleratorHooks:
             vars(wrapper)["__has_overflow__"] = True
             vars(wrapper.optimizer).setdefault("overflow", False)
 
+    def _models(self) -> list[nn.Module]:
+        """Returns the models that give the parameters their names and their layout."""
+        models = list(self._accelerator._models)
+        if not models and self._trainer is not None:
+            return [self._trainer.model()]  # It has wrapped the model itself, or in an earlier run.
+        return models
+
     def _optimizers(self) -> list[Optimizer]:
         """Returns the raw optimizers that have been prepared. Their order gives their keys."""
         return [_unwrapped(each) for each in self._accelerator._optimizers]
@@ -159,7 +192,7 @@ class AcceleratorHooks:
         self._driver.before_backward()
         result = original(loss, **kwargs)
         if self._unprepared is not None:
-            self._unprepared.check()
+            self._unprepared.after_backward()
         return result
 
     def _log_loss(self, loss: Tensor, *, is_divided: bool) -> None:
@@ -177,7 +210,8 @@ class AcceleratorHooks:
         if not attachment.traces:
             return
         optimizers = self._optimizers()
-        if not self._is_deepspeed and attachment.report is None and len(optimizers) == 1:
+        is_first_step = attachment.report is self._report_before_run
+        if is_first_step and not self._is_deepspeed and len(optimizers) == 1:
             # It is clear which Clipper will step, and it must see the first backward pass.
             arguments = self._arguments_for(optimizers[0])
             attachment.clipper(arguments["key"], arguments["default_model"])
@@ -192,9 +226,11 @@ class AcceleratorHooks:
             return False  # Whoever has wrapped that method expects it to be called.
         if self._is_deepspeed or accelerator._optimizers != [wrapper]:
             return False
-        trained = {id(each) for each in model.parameters() if each.requires_grad}
-        stepped = {id(each) for each in parameters_of([wrapper.optimizer]) if each.requires_grad}
-        if trained != stepped or self._driver.has_open_clips():
+        stepped = parameters_of([wrapper.optimizer])
+        if (
+            _trained_ids(model.parameters()) != _trained_ids(stepped)
+            or self._driver.has_open_clips()
+        ):
             return False
         self._driver.defer_clip_to_step({"limit": self._limit()})
         return True
@@ -247,7 +283,8 @@ class AcceleratorHooks:
 
         The key has ``index:start`` for each such optimizer. `start` is the position of the clip's
         first parameter in that optimizer, or 0 if the clip has all that the optimizer trains.
-        Checkpoints store the key, so freezing a layer must not change it.
+        Checkpoints store the key, so freezing a layer must not change it. If two clips of one step
+        begin at the same parameter but differ, the later key ends in a plus sign.
         """
         prepared = self._optimizers()
         without_optimizer = {id(each): each for each in parameters}
@@ -268,13 +305,22 @@ class AcceleratorHooks:
                 without_optimizer.pop(id(parameter), None)
 
         key = ",".join(places)
+        while self._is_open_for_others(key, parameters):
+            key += "+"
         name = None
-        if is_subset:
+        if is_subset or key.endswith("+"):
             name = f"optimizer {key}"
         elif len(reached) < len(prepared):
             name = f"optimizer {key.replace(':0', '')}".strip()
         unprepared = [each for each in without_optimizer.values() if each.grad is not None]
         return _Selection(self._arguments(key, name, reached, parameters), is_subset, unprepared)
+
+    def _is_open_for_others(self, key: str, parameters: list[Tensor]) -> bool:
+        """Returns whether this step already has a clip of other parameters under this key."""
+        earlier = self._driver.open_clip(key)
+        if earlier is None or not key:
+            return False
+        return _trained_ids(earlier["parameters"]) != _trained_ids(parameters)
 
     def _arguments_for(self, optimizer: Optimizer) -> ClipArguments:
         """Returns the clip of all of one optimizer's parameters, by the trainer's limit."""
@@ -290,7 +336,7 @@ class AcceleratorHooks:
     ) -> ClipArguments:
         return {
             "key": key,
-            "default_model": list(self._accelerator._models) or parameters,
+            "default_model": self._models() or parameters,
             "optimizer": optimizers,
             "layout_keywords": {"name": name},
             "parameters": parameters,
@@ -407,7 +453,24 @@ def _check_accelerator(attachment: Attachment, accelerator: Accelerator) -> None
         raise RuntimeError(f"gradclip cannot attach to Accelerate's {kind} mode. Use a Clipper.")
     if kind == "XLA" and accelerator.scaler is not None:
         raise RuntimeError("gradclip cannot clip on XLA under a GradScaler. Use bf16.")
+    stop_checking = attachment.undo_point()
     attachment.require_stock_clip("accelerate", accelerator, "clip_grad_norm_", "clip_grad_value_")
+    if kind == "DEEPSPEED":  # It steps before those methods are called, so later patches are idle.
+        stop_checking()
+
+
+def _refuse_step_in_backward(optimizer: Optimizer) -> None:
+    """Raises RuntimeError for the optimizers whose own `step` does nothing."""
+    if is_a(optimizer, "transformers", "LayerWiseDummyOptimizer"):
+        cure = "Choose the same optimizer without '_layerwise'."
+    elif is_a(optimizer, "lomo_optim", "Lomo") or is_a(optimizer, "lomo_optim", "AdaLomo"):
+        cure = "Choose another optimizer, or use LOMO's own clipping without gradclip."
+    else:
+        return
+    raise RuntimeError(
+        f"{type(optimizer).__name__} moves the weights during the backward pass, before the norm "
+        f"is known, so gradclip could neither clip nor skip a step. {cure}"
+    )
 
 
 def _unwrapped(wrapper: AcceleratedOptimizer) -> Optimizer:
@@ -416,6 +479,10 @@ def _unwrapped(wrapper: AcceleratedOptimizer) -> Optimizer:
     if isinstance(optimizer, type(wrapper)):
         return _unwrapped(optimizer)
     return optimizer
+
+
+def _trained_ids(parameters: Iterable[Tensor]) -> set[int]:
+    return {id(each) for each in parameters if each.requires_grad}
 
 
 def _as_list(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -31,7 +31,9 @@ class UnpreparedCheck:
                     self._parameters[f"{name!r} of prepared model {index}"] = parameter
         trained = [each for each in self._parameters.values() if each.requires_grad]
         if trained:  # The user may call `loss.backward()`, and not `accelerator.backward`.
-            self._hook = trained[-1].register_post_accumulate_grad_hook(lambda _: self.check())
+            self._hook = trained[-1].register_post_accumulate_grad_hook(
+                lambda _: self._check_gradients()
+            )
 
     def close(self) -> None:
         """Lets go of the parameters."""
@@ -40,7 +42,17 @@ class UnpreparedCheck:
         self._hook = None
         self._parameters = {}
 
-    def check(self) -> None:
+    def after_backward(self) -> None:
+        """Raises RuntimeError if this pass's gradients may go to an unprepared optimizer."""
+        if not self._accelerator._optimizers:
+            raise RuntimeError(
+                "No optimizer has gone through accelerator.prepare, so gradclip cannot apply rule= "
+                "before the model is stepped. Prepare its optimizer before the first backward "
+                "pass, and again after accelerator.free_memory()."
+            )
+        self._check_gradients()
+
+    def _check_gradients(self) -> None:
         """Raises RuntimeError if one of the parameters has a gradient."""
         if self._first_with_gradient() is None:
             return

@@ -20,7 +20,13 @@ from gradclip._rules import Rule, Rules
 from gradclip._torch.parameters import materialize_iterator
 from gradclip.integrations._attachment import old_pickles
 from gradclip.integrations._attachment.clippers import Clippers, warn_afresh
-from gradclip.integrations._attachment.patches import Patches, StockClip, holder_of, require
+from gradclip.integrations._attachment.patches import (
+    LatePatches,
+    Patches,
+    StockClip,
+    holder_of,
+    require,
+)
 from gradclip.integrations._attachment.versions import require_version
 
 _Target = TypeVar("_Target")
@@ -362,7 +368,8 @@ class Attachment:
         """Checks that methods which will no longer run are the framework's own.
 
         Some trainers patch a class only while they train, so each step checks the class again.
-        Nothing is checked if the user has passed ``replace_clip=True``.
+        These checks are left out if the user has passed ``replace_clip=True``. In either case, a
+        step raises if a method that `wrap` has hooked is bypassed by a later patch on `target`.
 
         Args:
             package: The top-level package, or packages, in which the framework defines them.
@@ -374,9 +381,10 @@ class Attachment:
         Raises:
             RuntimeError: A subclass or a patch has replaced one of the methods.
         """
+        packages = (package,) if isinstance(package, str) else package
+        self._patches.watch(LatePatches(self._patches, target, names, packages))
         if self._replace_clip:
             return
-        packages = (package,) if isinstance(package, str) else package
         for name in names:
             on_object = StockClip(target, name, packages)
             on_object.check()
@@ -515,6 +523,21 @@ class Attachment:
             keep_state: The next Clipper under each key goes on from the present state.
         """
         self._clippers.reset(keep_state=keep_state)
+
+    def release(self) -> None:
+        """Lets go of all Clippers and their models, at the end of a run that another may follow.
+
+        If the next run trains any layer that this run trained, its rules go on from their present
+        state. A new model starts afresh, unless a state is loaded for it.
+
+        Example:
+            >>> attachment, model = gradclip.Attachment(), torch.nn.Linear(3, 1)
+            >>> attachment.prepare("main", model).close()
+            >>> attachment.release()
+            >>> attachment.prepare("main", torch.nn.Linear(3, 1)).report.step
+            1
+        """
+        self._clippers.release()
 
     def save_in(self, folder: str | os.PathLike[str]) -> None:
         """Writes the state to ``gradclip.json`` in `folder`, whole or not at all."""

@@ -2,8 +2,11 @@
 
 import math
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from torch import Tensor, nn
 
 from gradclip._clip.checkpoints import State
 from gradclip._clip.clipper import Clipper
@@ -32,6 +35,8 @@ class Clippers:
         self.models: dict[str, object] = {}
         self.caps: dict[str, float] = {}
         self._saved: dict[str, Any] = {}  # The states of Clippers that have not been made yet.
+        # After `release`, the layers or parameters on which those states were learned.
+        self._learned_on: list[weakref.ref[nn.Module | Tensor]] = []
         self._totals: dict[str, dict[str, float]] = {}  # As they were when they were last read.
         self._recent = dict.fromkeys(_COUNTS, 0)
         self._largest_norm = 0.0
@@ -45,6 +50,9 @@ class Clippers:
         clipper = Clipper(model, self._rule_for(self.caps.get(key, math.inf)), **keywords)
         clipper._is_attached = True
         self._totals[key] = clipper.totals()
+        if self._learned_on and not _has_any_of(clipper.model, self._learned_on):
+            self._saved = {}
+        self._learned_on = []
         if key in self._saved:
             self._restore(key, clipper, self._saved[key])
             del self._saved[key]
@@ -74,6 +82,14 @@ class Clippers:
         self.flush()
         self.stop_tracing()
         self.live, self.models, self._saved = {}, {}, saved
+        self._learned_on = []
+
+    def release(self) -> None:
+        if not self.live:
+            return
+        trained = [each for clipper in self.live.values() for each in _trained(clipper.model)]
+        self.reset(keep_state=True)
+        self._learned_on = [weakref.ref(each) for each in trained]
 
     # The counts.
 
@@ -117,7 +133,7 @@ class Clippers:
                 self._restore(key, clipper, before[key])
             raise
         self.flush()
-        self.live, self._saved = kept, saved
+        self.live, self._saved, self._learned_on = kept, saved, []
 
     def _restore(self, key: str, clipper: Clipper, state: Any) -> None:
         present = clipper.state_dict()
@@ -125,6 +141,32 @@ class Clippers:
             state = _fitted(state, present)
         clipper.load_state_dict(state)
         self._totals[key] = clipper.totals()  # The restored steps are not recent.
+
+
+def _trained(model: list[nn.Module | Tensor]) -> list[nn.Module | Tensor]:
+    """Returns the layers that have a trainable parameter, or such parameters without a module.
+
+    Layers outlast parameters, which sharding replaces.
+    """
+    trained: list[nn.Module | Tensor] = []
+    for item in model:
+        if isinstance(item, nn.Module):
+            for layer in item.modules():
+                if any(each.requires_grad for each in layer.parameters(recurse=False)):
+                    trained.append(layer)
+        elif item.requires_grad:
+            trained.append(item)
+    return trained
+
+
+def _has_any_of(
+    model: list[nn.Module | Tensor], references: "list[weakref.ref[nn.Module | Tensor]]"
+) -> bool:
+    ids = set(map(id, model))
+    for item in model:
+        if isinstance(item, nn.Module):
+            ids.update(map(id, item.modules()), map(id, item.parameters()))
+    return any(id(reference()) in ids for reference in references)
 
 
 def _fitted(state: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any]:

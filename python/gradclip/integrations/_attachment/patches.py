@@ -3,6 +3,7 @@
 import functools
 import types
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 _OWNER = "_gradclip_attachment"
@@ -34,18 +35,27 @@ def holder_of(target: object) -> Any:
     return vars(target).get(_OWNER)
 
 
+@dataclass
+class _Wrapped:
+    hook: Callable[..., object] | None
+    # The object's attribute during the latest call: gradclip's method, or a wrapper around it.
+    called_through: object = None
+
+
 class Patches:
     """The changes that one Attachment has made. Its methods of the same names describe these.
 
     Attributes:
         undo: The functions that undo the changes, in the order of the changes.
         stock_clips: The framework's clips that no longer run, and that nobody may replace.
+        wrapped: The methods that are wrapped now, by the object's id and the method's name.
     """
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self.undo: list[Callable[[], object]] = []
-        self.stock_clips: list[StockClip] = []
+        self.stock_clips: list[StockClip | LatePatches] = []
+        self.wrapped: dict[tuple[int, str], _Wrapped] = {}
 
     def claim(self, target: object) -> None:
         holder = holder_of(target)
@@ -77,25 +87,29 @@ class Patches:
         require(target, name)
         self.claim(target)
         original = getattr(target, name)
-        # Undoing empties this list, because somebody else's wrapper may still call `method` then.
-        hooks = [hook]
+        wrapped = self.wrapped[id(target), name] = _Wrapped(hook)
 
         @functools.wraps(getattr(original, "__func__", original))
-        def method(_: object, *args: object, **kwargs: object) -> object:
-            if not hooks:
+        def method(obj: object, *args: object, **kwargs: object) -> object:
+            if wrapped.hook is None:  # Somebody else's wrapper still calls this, after `detach`.
                 return original(*args, **kwargs)
-            return hooks[0](original, *args, **kwargs)
+            wrapped.called_through = vars(obj).get(name)
+            return wrapped.hook(original, *args, **kwargs)
+
+        def undo() -> None:
+            wrapped.hook = wrapped.called_through = None
+            self.wrapped.pop((id(target), name), None)
 
         # A learning-rate scheduler expects an optimizer's step to be a bound method.
         self.add(target, name, types.MethodType(method, target))
-        self.undo.append(hooks.clear)
+        self.undo.append(undo)
 
     def on_copy(
         self, target: object, finish: Callable[..., object], arguments: Callable[[], Iterable[Any]]
     ) -> None:
         vars(target)[_COPIER].recipe = finish, arguments
 
-    def watch(self, clip: "StockClip") -> None:
+    def watch(self, clip: "StockClip | LatePatches") -> None:
         self.stock_clips.append(clip)
         self.undo.append(functools.partial(self.stock_clips.remove, clip))
 
@@ -144,11 +158,59 @@ class StockClip:
         self._checked = method
 
 
-def _foreign_module(method: object, packages: tuple[str, ...]) -> str | None:
+class LatePatches:
+    """Notices a clip that somebody sets on the object itself, after gradclip has wrapped it.
+
+    A patch that passes the call on to gradclip's method, as a logging wrapper does, is accepted.
+    Any other patch clips by itself, so gradclip would measure gradients that are already clipped.
+    """
+
+    def __init__(
+        self, patches: Patches, target: object, names: tuple[str, ...], packages: tuple[str, ...]
+    ) -> None:
+        self._patches = patches
+        self._target = target
+        self._names = names
+        self._packages = packages
+        self._checked = self._attributes()
+
+    def _attributes(self) -> list[object]:
+        return list(map(getattr(self._target, "__dict__", {}).get, self._names))
+
+    def check(self) -> None:
+        """Raises RuntimeError if such a patch has been set since the last check."""
+        attributes = self._attributes()
+        if attributes == self._checked:
+            return
+        refusal = None
+        for name, method in zip(self._names, attributes, strict=True):
+            wrapped = self._patches.wrapped.get((id(self._target), name))
+            module = _foreign_module(method, self._packages, stop_at_gradclip=True)
+            if wrapped is None or module is None:
+                continue
+            if wrapped.called_through is method:
+                # Wrappers around the other methods may never be called, so they cannot be judged.
+                refusal = None
+                break
+            refusal = refusal or (
+                f"{type(self._target).__name__}.{name} has been replaced by code from {module} "
+                "since gradclip was attached, and that code has not called gradclip's clip. Remove "
+                "the replacement, or make it before attach and pass replace_clip=True to drop it."
+            )
+        if refusal is not None:
+            raise RuntimeError(refusal)
+        self._checked = attributes
+
+
+def _foreign_module(
+    method: object, packages: tuple[str, ...], *, stop_at_gradclip: bool = False
+) -> str | None:
     """Returns the first module outside `packages` that the method or its wrappers come from."""
     while method is not None:
         module = _defining_module(method)
         package = module.partition(".")[0]
+        if stop_at_gradclip and package == "gradclip":
+            return None
         method = getattr(method, "__wrapped__", None)
         is_harmless_wrapper = method is not None and package in _HARMLESS_PACKAGES
         if package not in packages and not is_harmless_wrapper:

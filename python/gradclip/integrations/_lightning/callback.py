@@ -114,7 +114,7 @@ class Hooks:
     def _end_fit(self) -> None:
         if self._undo_fit is not None:
             self._undo_fit()
-            self._attachment.reset(keep_state=True)
+            self._attachment.release()
             self._undo_fit = self._fit = None
 
     # Each batch.
