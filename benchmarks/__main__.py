@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import distributed, frameworks, scaling, step, tracing, trainers
+from benchmarks import distributed, frameworks, nan_causes, scaling, step, tracing, trainers
 from gradclip._cli.bench import local, run
 
 PARTS = {
@@ -12,6 +12,7 @@ PARTS = {
     "scaling": scaling.run,
     "step": step.run,
     "tracing": tracing.run,
+    "nan_causes": nan_causes.run,
     "distributed": distributed.run,
     "frameworks": frameworks.run,
 }

@@ -39,5 +39,4 @@ def test_a_sound_step_adds_no_wait(fused, scaled, tmp_path):
 
     untraced_waits, _ = run()
     assert untraced_waits == 0 or not fused
-    traced = run(trace=True, save_inputs=tmp_path / "inputs")
-    assert traced == (untraced_waits, ("layers.1", "forward", 0, 0))
+    assert run(trace=True) == (untraced_waits, ("layers.1", "forward", 0, 0))

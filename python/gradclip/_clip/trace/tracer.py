@@ -1,7 +1,6 @@
 """One Clipper's tracing: it sets the hooks, and gives each step's record to the step's report."""
 
 import os
-import weakref
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -92,9 +91,8 @@ class Tracer:
         self._probes = Probes(self._recorder)
         self._judge = Judge(options.folder, options.most_saved)
         self._watched: list[int] | None = None  # Identifies the model, parameters and device.
-        self._unread: list[_native.Report] = []  # The latest report, if it is not concluded yet.
-        if options.folder is not None:  # The last steps' inputs are saved when the program ends.
-            weakref.finalize(self, _conclude, self._unread)
+        self._saves_inputs = options.folder is not None
+        self._unread: _native.Report | None = None  # The latest, if it may not be concluded yet.
 
     def note(self, inputs: object, fields: Mapping[str, object]) -> None:
         self._recorder.note(inputs, fields)
@@ -171,8 +169,9 @@ class Tracer:
     ) -> None:
         """Adds the trace to the report of a step's first decision, before any write.
 
-        In a single process it does not wait for a GPU, unless the step is known to be skipped.
-        Several ranks conclude the trace at once, because reading a report must not communicate.
+        In a single process it does not wait for a GPU, unless the step is known to be skipped or
+        may have inputs to save. Several ranks conclude the trace at once, and so wait, because
+        reading a report must not communicate.
 
         Args:
             loss_scale: The loss scale of the step's backward passes.
@@ -211,18 +210,13 @@ class Tracer:
             weights=self._weights,
             modules=self._probes.names,
         )
-        previous = self._unread.pop() if self._unread else None
-        report.set_trace(PendingTrace(self._judge, step, previous))
-        self._unread.append(report)
+        report.set_trace(PendingTrace(self._judge, step, self._unread))
+        self._unread = report
         self.has_traced = True
         is_known_to_skip = report.is_on_host and bool(report.skip_reason)
-        if groups or is_known_to_skip or not step.values.can_arrive_later:
-            _conclude(self._unread)
-
-
-def _conclude(reports: list[_native.Report]) -> None:
-    while reports:
-        reports.pop().read_trace()
+        if groups or self._saves_inputs or is_known_to_skip or not step.values.can_arrive_later:
+            report.read_trace()
+            self._unread = None
 
 
 def _names_of_joint_gradients(roots: list[nn.Module]) -> dict[int, str]:
