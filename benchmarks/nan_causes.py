@@ -105,7 +105,7 @@ def _place(origin: dict[str, Any] | None) -> str:
     return f"{origin['phase']} of `{origin['module']}`" if origin["module"] else origin["phase"]
 
 
-def _table_row(cause: Cause, row: dict[str, Any]) -> str:
+def table_row(cause: Cause, row: dict[str, Any]) -> str:
     title = cause.title if cause.report is None else f"{cause.title} ({cause.report})"
     expected = _place({"phase": cause.phase, "module": cause.module})
     if cause.operation is not None:
@@ -127,7 +127,7 @@ def run(rounds: int) -> Rows:
     rows = []
     for index, cause in enumerate(CAUSES):
         rows += on_ranks(2, score_on_ranks, index) if cause.rank else [score(cause)]
-        print(_table_row(cause, rows[-1]))
+        print(table_row(cause, rows[-1]))
 
     def count(key: str) -> int:
         return sum(row[key] for row in rows)

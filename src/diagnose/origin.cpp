@@ -106,11 +106,8 @@ std::optional<Origin> origin_in_backward_pass(const ProbedMicroBatch& batch, boo
   if (!sources.empty()) return origin_at(Phase::kBackward, *sources.back(), batch);
 
   if (std::ranges::none_of(batch.calls, has_nonfinite_output_gradient)) return {};
-  // The gradient was not finite when it entered the model. A loss scale can make it infinite there.
-  const bool enters_as_infinity = std::ranges::any_of(batch.calls, [](const ModuleCall& call) {
-    return std::isinf(call.output_gradient.value_or(0));
-  });
-  return Origin{.phase = is_overflow && enters_as_infinity ? Phase::kBackward : Phase::kLoss};
+  // The gradient was not finite when it entered the model. A loss scale may be enough to do that.
+  return Origin{.phase = is_overflow ? Phase::kBackward : Phase::kLoss};
 }
 
 // Lower comes first. A pipeline stage takes a NaN from the stage before it for a bad input, and a
@@ -128,9 +125,9 @@ std::tuple<bool, int, int, int, int> order_of(const Origin& origin, bool has_sta
     case Phase::kInput:
       return {false, micro_batch, 1, 0, rank};
     case Phase::kBackward:
-      return {true, micro_batch, 0, origin.position, rank};
     case Phase::kLoss:
-      return {true, micro_batch, 1, 0, -rank};
+      if (origin.module) return {true, micro_batch, 0, origin.position, rank};
+      return {true, micro_batch, origin.phase == Phase::kLoss ? 1 : 2, 0, -rank};
     default:
       return {false, micro_batch, 0, origin.position, rank};
   }

@@ -1,6 +1,7 @@
 """`trace=` is one keyword in each trainer."""
 
 import json
+import math
 
 import lightning
 import pytest
@@ -13,6 +14,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 import accelerated
 import gradclip
 import zero
+from faults import place_of
 from fitting import QUIET
 from gradclip.integrations.lightning import GradClip
 from gradclip.integrations.transformers import GradClipCallback
@@ -137,6 +139,11 @@ def test_deepspeed(stage):
     assert [(each["rank"], each["micro_batch"], [*each["fields"]]) for each in culprits] == [
         (1, 1, ["loss"])
     ]
+    for index in range(4):
+        size = math.nan if (engine.global_rank, index) == (1, 2) else 1.0
+        engine.backward(engine(torch.full((4,), size))["loss"])
+        engine.step()
+    assert place_of(handle.report.origin) == ("", "input", 1, 2)
 
 
 def test_auto_layers_under_peft():

@@ -51,7 +51,7 @@ def test_summary_and_plot(tmp_path, report):
     text = report(log, "--plot", tmp_path / "plot.PNG")
     assert "clipped: 2 (2.0%)\nskipped: 1 (1.0%)" in text
     assert f"step 98: 400, 400x its neighbours\n    grew most: {NAME!r} 400x" in text
-    assert f"step 99: non-finite, skipped\n    last non-finite: {NAME!r}" in text
+    assert f"step 99: non-finite, skipped\n    non-finite gradients: {NAME!r}" in text
     assert "suggested limit: 1 " in text
     assert (tmp_path / "plot.PNG").read_bytes().startswith(b"\x89PNG")
 

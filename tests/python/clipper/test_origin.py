@@ -26,7 +26,10 @@ def run_step(model, clipper, phase, forward=None, scaler=None):
         x = inputs(index, DEVICE) * (math.nan if is_bad and phase == "input" else 1)
         target = math.nan if is_bad and phase == "loss" else 0.0
         loss = ((forward or model)(x) - target).square().mean()
-        (scaler.scale(loss) if scaler else loss).backward()
+        if scaler is not None:
+            clipper.note(loss=loss)
+            loss = scaler.scale(loss)
+        loss.backward()
     return clipper.step(optimizer, scaler=scaler)
 
 
@@ -46,7 +49,7 @@ def test_each_phase_is_found_at_its_first_occurrence(kind):
     for phase, module in modules.items():
         report = run_step(model, clipper, phase, forward, scaler)
         assert place_of(report.origin) == (module, phase, 0, 1)
-        assert report.origin == report.as_dict()["origin"] and report.origin.fields == {"index": 1}
+        assert report.origin == report.as_dict()["origin"] and report.origin.fields["index"] == 1
     assert run_step(model, clipper, None, forward, scaler).origin is None
 
 
@@ -87,6 +90,25 @@ def test_under_a_loss_scale_only_a_forward_nan_is_announced_and_saved(tmp_path):
         assert run_step(model, clipper, "forward", scaler=scaler).skip_reason == "overflow"
         clipper.flush()
     assert torch.equal(torch.load(tmp_path / "step2-rank0-micro_batch1.pt"), inputs(1))
+
+
+def test_a_nan_that_the_loss_scale_makes_in_the_loss_is_an_ordinary_overflow(recwarn):
+    model = Model().to(DEVICE)
+    clipper = Clipper(model, trace=True)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=2.0**30)
+    output = model(inputs(0, DEVICE)).half()
+    scaler.scale(output.log_softmax(0).float().mean()).backward()
+    report = clipper.step(torch.optim.SGD(model.parameters()), scaler=scaler)
+    clipper.flush()
+    assert place_of(report.origin) == (None, "backward", 0, 0)
+    assert not [each for each in recwarn if "gradclip" in str(each.message)]
+
+
+def test_of_two_models_the_one_that_was_given_the_nan_is_named():
+    first, second = nn.Linear(4, 4).to(DEVICE), nn.Linear(4, 1).to(DEVICE)
+    clipper = Clipper([first, second], trace=True)
+    second(first(inputs(0, DEVICE) * math.nan)).sum().backward()
+    assert place_of(clipper.clip().origin) == ("0", "input", 0, 0)
 
 
 def test_a_nan_loss_with_finite_gradients():

@@ -13,12 +13,13 @@ from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
 import faults
 from exact import exact_norm
 from gradclip import Clipper, Norm, find_nonfinite
 from layout_checks import drawn, parameter
-from models import LAYOUTS, batch, loss_of, spread, transformer
+from models import LAYOUTS, Block, batch, loss_of, spread, transformer
 from ranks import assert_same_on_all_ranks, collectives, mesh, on_ranks
 
 
@@ -44,6 +45,14 @@ def blames_the_last_replica(layout, bare=False):
     assert culprit["norm"] == pytest.approx(exact_norm([p.grad for p in whole.parameters()]), 1e-4)
     assert culprit["fields"] == {"sample": 100 * (replicas - 1) + 10}
     assert not any(report["culprits"] for report in reports)
+
+    if not bare:
+        block = next(each for each in model.modules() if isinstance(each, Block))
+        size = math.nan if replica == replicas - 1 else 1.0
+        block.down.register_forward_hook(lambda *arguments: arguments[-1] * size)
+        backward(0)
+        origin = clipper.step(optimizer).origin
+        assert faults.place_of(origin) == ("1", "forward", culprit["rank"], 0)
 
 
 @pytest.mark.parametrize("layout", ["ddp", "fsdp1", "fsdp1 original", "fsdp2", "tp"])
@@ -195,12 +204,18 @@ def test_the_origin_under_pipeline_stages():
     assert step(0, None) is None
 
 
+@pytest.mark.parametrize("kind", ["mapping", "experts"])
 @on_ranks(2)
-def test_no_culprit_is_named_where_ranks_may_share_micro_batches():
-    weight = parameter(50)
-    clipper = Clipper(weight, sharded_over={weight: dist.group.WORLD}, trace=True)
+def test_no_culprit_is_named_where_ranks_may_share_micro_batches(kind):
+    if kind == "mapping":
+        weight = parameter(50)
+        clipper = Clipper(weight, sharded_over={weight: dist.group.WORLD}, trace=True)
+    else:
+        experts = DeviceMesh.from_group(dist.group.WORLD, "cpu", mesh_dim_names=("ep",))
+        weight = nn.Parameter(DTensor.from_local(torch.zeros(50), experts, [Shard(0)]))
+        clipper = Clipper(weight, trace=True)
     for size in (1, 99, 1):
-        weight.backward(torch.full((50,), float(size)))
+        weight.backward(torch.full_like(weight, size))
     report = clipper.clip()
     assert report.culprits == [] and "share micro-batches" in report.culprits_unknown
 

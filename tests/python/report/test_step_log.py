@@ -197,21 +197,41 @@ def test_a_parameter_named_log_history(tmp_path, report):
     [
         (
             {"last_nonfinite": "26.w", "nonfinite_count": 27, "parameter_count": 40},
-            "last non-finite: 26.w (27 of 40 parameters); every later parameter is finite",
+            "0.w, 1.w, 2.w, ... (27 of 40 parameters)",
         ),
-        (
-            {"last_nonfinite": "b.w", "layers": {"a": None, "b": None, "c": 1, "d": 2}},
-            "last non-finite: b.w; finite from c on",
-        ),
-        ({"nonfinite_count": 40, "parameter_count": 40}, "all 40 parameters are non-finite"),
-        ({"nonfinite": ["a", "b"]}, "last non-finite: b;"),
-        ({}, "from 0.w on; the log does not say how far"),
+        ({"nonfinite_count": 40, "parameter_count": 40}, "all 40 parameters"),
+        ({"nonfinite": ["a", "b"]}, "a, b"),
+        ({}, "0.w, 1.w, 2.w, ..."),
     ],
 )
-def test_a_nan_is_traced_to_where_the_finite_layers_end(tmp_path, report, keys, words):
+def test_the_origin_of_an_untraced_nan_is_not_guessed(tmp_path, report, keys, words):
     keys = {"nonfinite": [f"{i}.w" for i in range(20)], **keys}
     (tmp_path / "log").write_text(around(line(30, math.nan, **keys)))
-    assert f"step 30: non-finite, skipped\n    {words}" in report(tmp_path / "log")
+    text = report(tmp_path / "log")
+    assert f"step 30: non-finite, skipped\n    non-finite gradients: {words}\n" in text
+    assert "where the NaN began is not known: to measure it, train with gradclip's trace=" in text
+
+
+def test_traced_origins_are_listed_but_no_ordinary_overflow(tmp_path, report, summary):
+    def origin(phase, module):
+        return {"phase": phase, "module": module, "rank": 1, "micro_batch": 2, "fields": {"row": 7}}
+
+    overflow = {"skip_reason": "overflow", "culprits": []}
+    (tmp_path / "log").write_text(
+        around(line(30, math.nan, origin=origin("forward", "h.1"), **overflow))
+        + line(41, math.nan, origin=origin("backward", "h.2"), **overflow)
+        + line(42, 1.0, origin=origin("loss", None), culprits=[], culprits_unknown="of stages")
+        + line(43, 1.0, origin="damaged")
+    )
+    assert report(tmp_path / "log").endswith(
+        "  step 30: non-finite, skipped\n"
+        "    origin: the forward pass of h.1, rank 1, micro-batch 2; row=7\n"
+        "  step 42: 1\n"
+        "    origin: the loss, rank 1, micro-batch 2; row=7\n"
+        "    culprits were not measured: of stages\n"
+    )
+    lost = summary(tmp_path / "log")["lost_steps"]
+    assert lost[0]["origin"] == {**origin("forward", "h.1"), "parameter": None}
 
 
 def test_skips_by_reason_and_replicas_that_differ(tmp_path, report):
@@ -249,7 +269,7 @@ def test_two_clippers_that_share_a_log(tmp_path, report, summary):
     [spike] = summary(tmp_path / "log", "--key", "muon")["spikes"]
     assert (spike["step"], spike["fields"]) == (7, {"batch": "muon7"})
     assert spike["layers"] == {"b": pytest.approx(40, rel=0.01)}
-    words = "last non-finite: b.weight (1 of 3 parameters); finite from c on\n    batch=muon30"
+    words = "non-finite gradients: b.weight (1 of 3 parameters)\n    batch=muon30"
     assert words in report(tmp_path / "log", "--key", "muon")
 
 

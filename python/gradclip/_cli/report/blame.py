@@ -1,10 +1,10 @@
-"""Names the layers behind a spike or a NaN. What a step's line does not say is left out."""
+"""Names the layers that grew, or are not finite. What a step's line does not say is left out."""
 
 import statistics
 import sys
 
 from gradclip._cli.report import records
-from gradclip._cli.report.results import NonfiniteOrigin
+from gradclip._cli.report.results import NonfiniteGradients
 from gradclip._cli.report.run import Record, Run
 from gradclip._cli.report.spikes import NEIGHBOURS
 
@@ -47,27 +47,27 @@ def _growth(run: Run, index: int, key: str) -> dict[str, float]:
     return ratios
 
 
-def nonfinite_origin(record: Record) -> NonfiniteOrigin:
+def nonfinite_gradients(record: Record) -> NonfiniteGradients:
     """Returns the parameters whose gradients are not finite, and where the finite layers begin.
 
-    A NaN from a layer's backward pass reaches all earlier layers, so the last one tells the most.
+    These do not show where the NaN began. Only a traced step's `origin` does.
     """
-    origin: NonfiniteOrigin = {}
+    found: NonfiniteGradients = {}
     names = [str(name) for name in records.items(record, "nonfinite")]
     if names:
-        origin["nonfinite"] = names
+        found["nonfinite"] = names
     if 0 < len(names) < _MOST_NAMES_LOGGED:  # The list is complete.
-        origin["nonfinite_count"] = len(names)
-        origin["last_nonfinite"] = names[-1]
+        found["nonfinite_count"] = len(names)
+        found["last_nonfinite"] = names[-1]
     if count := records.count(record, "nonfinite_count"):
-        origin["nonfinite_count"] = count
+        found["nonfinite_count"] = count
     if count := records.count(record, "parameter_count"):
-        origin["parameter_count"] = count
+        found["parameter_count"] = count
     if last := records.text(record, "last_nonfinite"):
-        origin["last_nonfinite"] = last
+        found["last_nonfinite"] = last
 
     layers, finite = list(records.mapping(record, "layers")), records.norms(record, "layers")
     nonfinite_layers = [index for index, name in enumerate(layers) if name not in finite]
     if nonfinite_layers and nonfinite_layers[-1] + 1 < len(layers):
-        origin["finite_from_layer"] = layers[nonfinite_layers[-1] + 1]
-    return origin
+        found["finite_from_layer"] = layers[nonfinite_layers[-1] + 1]
+    return found

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from gradclip._cli.report import records
-from gradclip._cli.report.results import Culprit, StepData, SuspectRank
+from gradclip._cli.report.results import Culprit, Origin, StepData, SuspectRank
 from gradclip._cli.report.run import Record, Run
 
 _CHANCE = 1e-3  # A rank is suspect if chance would blame it so often in fewer runs than this.
@@ -27,7 +27,24 @@ def data_of_step(record: Record) -> StepData:
         data["only_batch"] = _for_json(only_batch)
     if "culprits" in record:
         data["culprits"] = _culprits(record)
+    if reason := records.text(record, "culprits_unknown"):
+        data["culprits_unknown"] = reason
+    origin = records.mapping(record, "origin")
+    if records.text(origin, "phase"):
+        data["origin"] = _origin(origin)
     return data
+
+
+def _origin(entry: Record) -> Origin:
+    module = entry.get("module")  # The empty name is the model itself.
+    return {
+        "phase": records.text(entry, "phase"),
+        "module": module if isinstance(module, str) else None,
+        "parameter": records.text(entry, "parameter") or None,
+        "rank": records.count(entry, "rank"),
+        "micro_batch": records.count(entry, "micro_batch"),
+        "fields": _for_json(records.mapping(entry, "fields")),
+    }
 
 
 def _for_json(fields: Record) -> Record:

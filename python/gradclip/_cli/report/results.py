@@ -19,6 +19,17 @@ class Culprit(TypedDict):
     fields: Record
 
 
+class Origin(TypedDict):
+    """Where tracing has found that a NaN or an infinity began."""
+
+    phase: str
+    module: str | None
+    parameter: str | None
+    rank: int | None
+    micro_batch: int | None
+    fields: Record
+
+
 class StepData(TypedDict, total=False):
     """What a step's line says about the data of that step."""
 
@@ -26,9 +37,11 @@ class StepData(TypedDict, total=False):
     fields_rank: int
     only_batch: Record
     culprits: list[Culprit]
+    culprits_unknown: str
+    origin: Origin
 
 
-class NonfiniteOrigin(TypedDict, total=False):
+class NonfiniteGradients(TypedDict, total=False):
     """What a step's line says about where its gradients are not finite."""
 
     nonfinite: list[str]
@@ -38,7 +51,7 @@ class NonfiniteOrigin(TypedDict, total=False):
     finite_from_layer: str
 
 
-class Event(StepData, NonfiniteOrigin):
+class Event(StepData, NonfiniteGradients):
     """A step that the report lists."""
 
     step: int

@@ -16,7 +16,17 @@ Flags: TypeAlias = NDArray[np.bool_]
 # known until it has been checked.
 Record: TypeAlias = dict[str, object]
 
-_COLUMNS = ("steps", "norms", "limits", "losses", "clipped", "skips", "mismatched", "blamed")
+_COLUMNS = (
+    "steps",
+    "norms",
+    "limits",
+    "losses",
+    "clipped",
+    "skips",
+    "mismatched",
+    "blamed",
+    "faulty",
+)
 
 
 class Rollback(TypedDict):
@@ -45,6 +55,7 @@ class Run:
         skip_reasons: The reasons for which steps were skipped.
         mismatched: Whether replicas differed in each step.
         blamed: Whether tracing found culprits in each step.
+        faulty: Whether tracing found in each step a NaN that began before the backward pass.
         has_steps: False if the log has no step numbers, so that `steps` only counts the norms.
         logs_every_step: True if the format never samples, whatever the distance between steps.
         format: The name of the file's format.
@@ -65,6 +76,7 @@ class Run:
     skip_reasons: list[str] = field(default_factory=list)
     mismatched: Flags | None = None
     blamed: Flags | None = None
+    faulty: Flags | None = None
     has_steps: bool = True
     logs_every_step: bool = False
     format: str = ""

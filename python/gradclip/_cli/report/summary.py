@@ -141,7 +141,7 @@ def _detailed_event(run: Run, index: int) -> Event:
 
 
 def _lost_event(run: Run, index: int) -> Event:
-    return {**_detailed_event(run, index), **blame.nonfinite_origin(run.record(index))}
+    return {**_detailed_event(run, index), **blame.nonfinite_gradients(run.record(index))}
 
 
 def _spikes(run: Run, findings: Findings, window: slice) -> list[Spike]:
@@ -167,12 +167,14 @@ def _spikes(run: Run, findings: Findings, window: slice) -> list[Spike]:
 
 
 def _lost_steps(run: Run, window: slice) -> list[int]:
-    """Returns the indices of skipped or non-finite steps, apart from a loss scale's overflows."""
+    """Returns the indices of skipped or non-finite steps, apart from ordinary overflows."""
     is_lost = np.isnan(run.norms[window])
     if run.skips is not None:
         is_lost |= run.skips[window] > 0
         if "overflow" in run.skip_reasons:
             is_lost &= run.skips[window] != run.skip_reasons.index("overflow")
+    if run.faulty is not None:
+        is_lost |= run.faulty[window]
     return [window.start + int(index) for index in np.flatnonzero(is_lost)]
 
 

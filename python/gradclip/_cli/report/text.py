@@ -1,5 +1,6 @@
 """Words the summary for a terminal."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ from gradclip._cli.report import advice
 from gradclip._cli.report.results import (
     Culprit,
     Event,
+    Origin,
     Replay,
     ReplicaMismatch,
     Shift,
@@ -150,12 +152,24 @@ def _other_steps(summary: Summary) -> Iterator[str]:
     lost = [event for event in summary["lost_steps"] if event["step"] not in listed]
     omitted = summary["lost_step_count"] - len(summary["lost_steps"])
     yield from _section("other skipped or non-finite steps:", lost, _event, omitted)
-    if len(lost) > _MOST_LISTED and (origins := summary["nonfinite_origins"]):
-        title = "most often the last non-finite"
+    origins = Counter(_place(event["origin"]) for event in lost if "origin" in event)
+    if len(lost) > _MOST_LISTED and origins:
+        title = "most frequent origins"
         if omitted:
             title += f", in the first {MOST_DETAILED}"
-        names = ", ".join(f"{shown(name)} ({count:,})" for name, count in origins.items())
-        yield f"{title}: {names}"
+        places = ", ".join(f"{place} ({count:,})" for place, count in origins.most_common(3))
+        yield f"{title}: {places}"
+    unexplained = [each for each in lost if each["grad_norm"] is None and "origin" not in each]
+    if any("culprits" in event for event in unexplained):
+        yield (
+            "where the NaN began is not known in steps without an origin, although they were "
+            "traced: give the Clipper the model itself, or run the batch in gradclip.find_nonfinite"
+        )
+    elif unexplained:
+        yield (
+            "where the NaN began is not known: to measure it, train with gradclip's trace=True, or "
+            "run the batch in gradclip.find_nonfinite"
+        )
 
     listed |= {event["step"] for event in lost}
     blamed = [event for event in summary["blamed_steps"] if event["step"] not in listed]
@@ -215,8 +229,8 @@ def _spike(spike: Spike) -> Iterator[str]:
 def _event(event: Event) -> Iterator[str]:
     norm = "non-finite" if event["grad_norm"] is None else f"{event['grad_norm']:.4g}"
     yield norm + _skipped(event)
-    if origin := _nonfinite_origin(event):
-        yield origin
+    if gradients := _nonfinite_gradients(event):
+        yield gradients
     yield from _data(event)
 
 
@@ -229,31 +243,58 @@ def _skipped(event: Event) -> str:
     return f", skipped by {shown(reason)}"
 
 
-def _nonfinite_origin(event: Event) -> str | None:
+def _nonfinite_gradients(event: Event) -> str | None:
+    """Says how far the NaN has spread. The order of the parameters does not show its origin."""
+    names = event.get("nonfinite", [])
     count, total = event.get("nonfinite_count"), event.get("parameter_count")
     if count and count == total:
-        return f"all {total:,} parameters are non-finite: look at the loss and the last layer"
-    if "last_nonfinite" not in event:
-        if names := event.get("nonfinite"):
-            return f"from {shown(names[0])} on; the log does not say how far"
+        return f"non-finite gradients: all {total:,} parameters"
+    if not names:
         return None
-    text = f"last non-finite: {shown(event['last_nonfinite'])}"
+    text = "non-finite gradients: " + ", ".join(map(shown, names[:_MOST_LAYERS]))
+    if max(len(names), count or 0) > _MOST_LAYERS:
+        text += ", ..."
     if count and total:
         text += f" ({count:,} of {total:,} parameters)"
-    if layer := event.get("finite_from_layer"):
-        return f"{text}; finite from {shown(layer)} on"
-    return f"{text}; every later parameter is finite"
+    return text
+
+
+def _place(origin: Origin) -> str:
+    phase, module = origin["phase"], origin["module"]
+    if origin["parameter"] is not None:
+        return f"the weight {shown(origin['parameter'])}"
+    place = f"the {shown(phase)}"
+    if phase in ("forward", "backward"):
+        place += " pass"
+    if module is None:
+        return place
+    return f"{place} of {shown(module) if module else 'the model'}"
+
+
+def _origin(origin: Origin) -> str:
+    text = f"origin: {_place(origin)}"
+    if origin["rank"] is not None:
+        text += f", rank {origin['rank']}"
+    if origin["micro_batch"] is not None:
+        text += f", micro-batch {origin['micro_batch']}"
+    if origin["fields"]:
+        text += f"; {_fields(origin['fields'])}"
+    return text
 
 
 def _data(event: Event) -> Iterator[str]:
-    """Yields the lines about a step's culprits and fields."""
+    """Yields the lines about a step's origin, culprits and fields."""
+    if "origin" in event:
+        yield _origin(event["origin"])
     culprits = event.get("culprits", [])
     yield from map(_culprit, culprits[:_MOST_CULPRITS])
     if len(culprits) > _MOST_CULPRITS:
         yield f"and {len(culprits) - _MOST_CULPRITS} more culprits"
     if "only_batch" in event:
         yield f"its only batch: {_fields(event['only_batch'])}"
-    elif "culprits" in event and not culprits:
+    elif "culprits_unknown" in event:
+        yield f"culprits were not measured: {shown(event['culprits_unknown'])}"
+    elif "culprits" in event and not culprits and "origin" not in event:
         yield "no rank or micro-batch stands out"
     if event["fields"] and "fields_rank" in event:
         yield f"on rank {event['fields_rank']}: {_fields(event['fields'])}"

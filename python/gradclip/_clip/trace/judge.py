@@ -196,11 +196,11 @@ class Judge:
             path = Path(self._folder, f"step{step.number}-rank{rank}-micro_batch{index}.pt")
             # Of several model chunks, the one that was called first has the batch itself.
             candidates = [chunk[index] for chunk in step.chunks if index < len(chunk)]
-            _save(min(candidates, key=_number_of_first_batch), path)
+            _save(min(candidates, key=_start_of), path)
 
 
-def _number_of_first_batch(micro_batch: MicroBatch) -> float:
-    return min((batch.number for batch in micro_batch.batches()), default=math.inf)
+def _start_of(micro_batch: MicroBatch) -> int:
+    return min((forward.number for forward in micro_batch.forwards()), default=0)
 
 
 def _speaks_for_replica(step: TracedStep) -> bool:

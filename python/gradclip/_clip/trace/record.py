@@ -1,5 +1,6 @@
 """What tracing keeps of one step on one rank. It holds no activation, gradient or module."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -57,7 +58,6 @@ class Call:
 class Batch:
     """What is kept of a batch: the fields from the `trace` function, and a copy for saving."""
 
-    number: int  # Batches are numbered in the order in which they were seen.
     fields: dict[str, object] = field(default_factory=dict)
     copy: InputsCopy | None = None
 
@@ -67,6 +67,7 @@ class Forward:
     """One forward pass. It counts only once a backward pass has come back to it."""
 
     root: int | None = None  # The position of its model, if the model itself was called.
+    number: int = field(default_factory=itertools.count().__next__)  # It rises with time.
     batch: Batch | None = None
     calls: list[Call] = field(default_factory=list)
     # These two are used where each call of the model is a micro-batch.
@@ -113,8 +114,9 @@ class MicroBatch:
     backwards: list[Backward] = field(default_factory=list)
 
     def forwards(self) -> list[Forward]:
-        """Returns the forward passes that its backward passes have reached, each once."""
-        return list(dict.fromkeys(each for one in self.backwards for each in one.forwards))
+        """Returns the forward passes that its backward passes have reached, oldest first."""
+        reached = {each for backward in self.backwards for each in backward.forwards}
+        return sorted(reached, key=lambda forward: forward.number)
 
     def calls(self) -> list[Call]:
         return [call for forward in self.forwards() for call in forward.calls]
@@ -128,8 +130,7 @@ class MicroBatch:
         """Returns the batch that was given to `note`, or else those that the model was given."""
         if self.batch is not None:
             return [self.batch]
-        batches = [each.batch for each in self.forwards() if each.batch is not None]
-        return sorted(batches, key=lambda batch: batch.number)
+        return [each.batch for each in self.forwards() if each.batch is not None]
 
     def all_fields(self) -> dict[str, object]:
         """Returns the fields. One that describes several calls of the model becomes a list."""

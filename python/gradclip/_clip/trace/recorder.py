@@ -8,7 +8,6 @@ Under pipeline stages the passes of several micro-batches overlap, and gradients
 not go through autograd. There each call of the model is a micro-batch, and no norm is measured.
 """
 
-import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -61,7 +60,6 @@ class Recorder:
         self._describe = describe
         self._copies_inputs = copies_inputs
         self._is_given_batches = False
-        self._batch_numbers = itertools.count()
         self._start_step()
 
     def take(self) -> list[list[MicroBatch]]:
@@ -71,6 +69,9 @@ class Recorder:
         otherwise a single list.
         """
         self._look_for_zero_grad()
+        if len(self._micro_batches) > 1:
+            # Calls of single modules, as for a chunked loss, cannot be given their micro-batch.
+            self._micro_batches.pop(None, None)
         taken = list(self._micro_batches.values())
         self._start_step()
         return taken
@@ -117,7 +118,7 @@ class Recorder:
             current.batch = self._keep_batch(inputs)
 
     def _keep_batch(self, inputs: object) -> Batch:
-        batch = Batch(next(self._batch_numbers))
+        batch = Batch()
         if self._describe is not None:
             batch.fields = copy_fields(self._describe(inputs))
         if self._copies_inputs:

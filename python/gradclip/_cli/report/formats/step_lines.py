@@ -44,6 +44,11 @@ class Step(msgspec.Struct, gc=False):
     fields: Fields | None = None
     replica_mismatches: list[object] | None = None
     culprits: list[object] | None = None
+    origin: object = None
+
+    def began_before_backward(self) -> bool:
+        """Returns whether tracing has found a NaN or infinity that no loss scale can have made."""
+        return isinstance(self.origin, dict) and self.origin.get("phase", "backward") != "backward"
 
     def belongs_to(self, name: str | None) -> bool:
         """Returns whether the Clipper of this name wrote the step. None stands for any Clipper."""

@@ -40,6 +40,7 @@ class _Columns:
         self.clipped = bytearray()
         self.mismatched = bytearray()
         self.blamed = bytearray()
+        self.faulty = bytearray()
 
     def extend(self, steps: list[Step]) -> None:
         fields = [step.fields or _NO_FIELDS for step in steps]
@@ -52,6 +53,9 @@ class _Columns:
         self.clipped.extend([step.clipped for step in steps])
         self.mismatched.extend([bool(step.replica_mismatches) for step in steps])
         self.blamed.extend([bool(step.culprits) for step in steps])
+        self.faulty.extend(
+            [step.origin is not None and step.began_before_backward() for step in steps]
+        )
 
     def _reason_index(self, step: Step) -> int:
         return self.skip_reasons.setdefault(step.skip_reason or "nonfinite", len(self.skip_reasons))
@@ -100,6 +104,7 @@ def read(path: Path, key: str | None) -> Run:
         skip_reasons=list(columns.skip_reasons),
         mismatched=np.frombuffer(columns.mismatched, bool),
         blamed=np.frombuffer(columns.blamed, bool),
+        faulty=np.frombuffer(columns.faulty, bool),
         logs_every_step=True,
         notes=notes,
     )
