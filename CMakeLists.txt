@@ -6,11 +6,14 @@ set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (i
 option(GRADCLIP_PYTHON "Build the Python module in place of the C++ package" OFF)
 option(GRADCLIP_TESTS "Build the GoogleTest suite" OFF)
 option(GRADCLIP_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
-option(GRADCLIP_GPU_SIM "Offer the stand-in GPU's targets beside the Python module" OFF)
+option(GRADCLIP_GPU_SIM "Offer the simulated GPU's targets beside the Python module" OFF)
 option(GRADCLIP_WERROR "Treat warnings, and CUDA register spills, as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
+endif()
+if(GRADCLIP_TESTS OR GRADCLIP_GPU_SIM)
+  include(cmake/ccache.cmake)
 endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
@@ -22,16 +25,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
   list(APPEND GRADCLIP_FLAGS -Wno-dangling-reference)
 endif()
 
-file(GLOB engine CONFIGURE_DEPENDS
-  src/api/*.cpp src/plan/*.cpp src/reduce/*.cpp src/step/*.cpp src/rules/*.cpp src/state/*.cpp
-  src/backward/*.cpp src/diagnose/*.cpp src/log/*.cpp)
-add_library(gradclip STATIC
-  src/core/partial_norm.cpp src/core/view.cpp
-  src/core/overlap.cpp src/core/runs.cpp src/cpu/pieces.cpp
-  src/cpu/apply.cpp src/cpu/baseline.cpp src/cpu/dispatch.cpp src/cpu/measure.cpp
-  src/cpu/task_list.cpp src/cpu/rows.cpp src/cpu/tally.cpp
-  src/cuda/executor.cpp src/cuda/passes.cpp src/cuda/row_passes.cpp src/cuda/self_test.cpp
-  ${engine})
+# A new file or folder in src/ needs no edit here. The sources that only some builds have, for an
+# instruction set, for CUDA or for the benchmarks, are added further down.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(bench/.*|cpu/(avx2|avx512|neon)|cuda/(absent|device))\\.cpp$")
+add_library(gradclip STATIC ${sources})
 add_library(gradclip::gradclip ALIAS gradclip)
 set_target_properties(gradclip PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_compile_features(gradclip PUBLIC cxx_std_20)
@@ -42,7 +40,10 @@ target_include_directories(gradclip SYSTEM PRIVATE third_party/nlohmann_json)
 target_link_libraries(gradclip PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 # The engine's many small files take far less time as two units, since they share heavy headers.
-file(GLOB report CONFIGURE_DEPENDS src/state/*.cpp src/diagnose/*.cpp src/log/*.cpp)
+set(engine ${sources})
+list(FILTER engine EXCLUDE REGEX "^src/(core|cpu|cuda)/")
+set(report ${sources})
+list(FILTER report INCLUDE REGEX "^src/(diagnose|log|state)/")
 set_source_files_properties(${engine} PROPERTIES UNITY_GROUP engine)
 set_source_files_properties(${report} PROPERTIES UNITY_GROUP report)
 set_target_properties(gradclip PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -4,9 +4,7 @@ Run it with the Python of .venv, which has nanobind. Arguments choose toolchains
 """
 
 import argparse
-import os
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +22,8 @@ class Toolchain:
     nvcc: str | None = None
     # A build whose tests do not run is not optimised, which halves its time.
     run_tests: bool = False
+    kernels_only: bool = False
+    cuda_architectures: str = ""
 
     def cxx(self) -> Path:
         """Returns the C++ compiler, and installs it on first use."""
@@ -33,14 +33,17 @@ class Toolchain:
 
 
 TOOLCHAINS = {
-    "oldest-gcc": Toolchain(gcc="11", nvcc="12.1", run_tests=True),
-    "newest-gcc": Toolchain(gcc="14", nvcc="13"),
+    "oldest-gcc": Toolchain(
+        gcc="11", nvcc="12.1", cuda_architectures="75-real;90-real", run_tests=True
+    ),
     "oldest-clang": Toolchain(clang="14", gcc="11.2"),  # It cannot find a later 11 in conda.
     "newest-clang": Toolchain(clang="23", gcc="14", run_tests=True),
+    # The wheels compile everything else with this GCC, and every architecture with nvcc 12.
+    "newest-gcc": Toolchain(gcc="14", nvcc="13", cuda_architectures="90-real", kernels_only=True),
 }
 
 
-def build(name: str, *, werror: str) -> None:
+def build(name: str) -> None:
     """Builds with one toolchain in build/toolchains/`name`, and runs the C++ tests if it asks."""
     toolchain = TOOLCHAINS[name]
     folder = conda.ROOT / "build" / "toolchains" / name
@@ -49,21 +52,25 @@ def build(name: str, *, werror: str) -> None:
         "CMAKE_CXX_COMPILER": cxx,
         "CMAKE_PREFIX_PATH": cxx.parents[1],
         "CMAKE_CXX_FLAGS_RELEASE": "-O2" if toolchain.run_tests else "-O0",
-        "Python_EXECUTABLE": sys.executable,
         "nanobind_ROOT": nanobind.cmake_dir(),
-        "GRADCLIP_PYTHON": True,
         "GRADCLIP_TESTS": toolchain.run_tests,
-        "GRADCLIP_WERROR": werror,
         "GRADCLIP_CUDA": toolchain.nvcc is not None,
     }
     if toolchain.nvcc:
         settings["CMAKE_CUDA_COMPILER"] = conda.nvcc(toolchain.nvcc)
         settings["CMAKE_CUDA_HOST_COMPILER"] = cxx
-        settings["CMAKE_CUDA_ARCHITECTURES"] = "90-real"  # The wheels have all the others.
+        settings["CMAKE_CUDA_ARCHITECTURES"] = toolchain.cuda_architectures
     defines = [f"-D{key}={value}" for key, value in settings.items()]
-    configure = ["cmake", "-GNinja", f"-S{conda.ROOT}", f"-B{folder}", "--log-level=WARNING"]
+    configure = [
+        "cmake",
+        "--preset=toolchain",
+        f"-S{conda.ROOT}",
+        f"-B{folder}",
+        "--log-level=WARNING",
+    ]
     subprocess.run([*configure, *defines], check=True)
-    subprocess.run(["cmake", "--build", folder], check=True)
+    target = "gradclip_kernels" if toolchain.kernels_only else "all"
+    subprocess.run(["cmake", "--build", folder, "--target", target], check=True)
     if toolchain.run_tests:
         subprocess.run(["ctest", "--test-dir", folder, "--output-on-failure"], check=True)
 
@@ -77,7 +84,7 @@ def main() -> None:
         parser.error(f"unknown toolchains: {', '.join(sorted(unknown))}")
     for name in names:
         print(f"Building with {name}: {TOOLCHAINS[name]}", flush=True)
-        build(name, werror=os.environ.get("WERROR", "OFF"))
+        build(name)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/setup
-      - run: make packages
+      - run: .venv/bin/nox --sessions packages
       - name: Check that the tag is the package's version
         if: github.ref_type == 'tag'
         run: ls "dist/gradclip-${GITHUB_REF_NAME#v}.tar.gz"

@@ -13,16 +13,20 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  make:
+  nox:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, gpu-sim-kernels, fuzz, toolchains, packages]
+        selection:
+          - --tags quick
+          - --tags lint
+          - --sessions gpu-sim-cpp gpu-sim-kernels gpu-sim-python gpu-sim-portable
+          - --sessions sanitize docs
+          - --sessions toolchain
+          - --sessions packages
     runs-on: ubuntu-24.04
     timeout-minutes: 45
-    env:
-      OMP_WAIT_POLICY: passive
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/setup
-      - run: make ${{ matrix.target }}
+      - run: .venv/bin/nox --parallel 2 ${{ matrix.selection }}

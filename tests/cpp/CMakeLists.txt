@@ -6,10 +6,8 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-add_executable(gradclip_tests
-  clipper_test.cpp release_test.cpp
-  cuda_decide_test.cpp cuda_executor_test.cpp
-  cuda_test.cpp kernels_test.cpp norm_test.cpp rules_test.cpp views_test.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+add_executable(gradclip_tests ${tests})
 # The tests are light on arithmetic and heavy on templates, so they compile with little optimisation.
 target_compile_options(gradclip_tests PRIVATE ${GRADCLIP_FLAGS} -O1 -ffp-contract=off)
 target_compile_definitions(gradclip_tests PRIVATE

@@ -1,5 +1,5 @@
 name: Set up the runner
-description: Installs Python, micromamba and the system packages that the Makefile needs.
+description: Installs Python, micromamba, the system packages, and nox in .venv.
 
 runs:
   using: composite
@@ -16,4 +16,7 @@ runs:
       run: |
         sudo apt-get update -qq
         sudo xargs -a requirements/debian.txt apt-get install -y -qq --no-install-recommends
+      shell: bash
+    - name: Install the test requirements
+      run: make .venv/test.done .venv/nox.done
       shell: bash
