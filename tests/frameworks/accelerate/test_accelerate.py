@@ -133,7 +133,8 @@ def test_layers_that_are_clipped_apart_report_the_norm_before_clipping(kind):
         expected.append(torch.nn.utils.clip_grad_norm_(getattr(plain, name).parameters(), LIMIT))
     optimizer.step()
     sgd(plain.parameters()).step()
-    assert handle.report is reports[-1] and handle.recent()["clipped"] == 2
     norms = [each.grad_norm for each in reports]
+    assert handle.report.grad_norm == norms[-1]
+    assert handle.recent()["largest_norm"] == max(norms)
     weights = {name: weight.detach().cpu() for name, weight in plain.named_parameters()}
     assert_matches(norms, accelerated.weights(model, kind), ([x.item() for x in expected], weights))
