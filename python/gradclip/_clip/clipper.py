@@ -21,6 +21,7 @@ from gradclip._clip.layers import past_peft
 from gradclip._clip.planner import Planner, model_items
 from gradclip._clip.report import Report
 from gradclip._clip.settings import Settings
+from gradclip._clip.sketch import Sketcher
 from gradclip._clip.state import ClipperState
 from gradclip._clip.step import PendingClip, Step, StepOptions
 from gradclip._clip.trace import TraceOptions, Tracer
@@ -83,6 +84,9 @@ class Clipper:
             to trace.
         save_inputs: A folder in which a culprit's rank saves that micro-batch's inputs.
         max_saved_inputs: The largest number of files that all ranks together save there.
+        sketch: Log 64 numbers for each parameter's gradient in this many first steps, by which
+            ``gradclip compare`` tells whether two runs have the same gradients. It needs `log`.
+            All ranks must pass the same value.
 
     Raises:
         ValueError: A setting is out of range, or `log` names a file that is not a step log.
@@ -123,6 +127,7 @@ class Clipper:
         trace: bool | Callable[[Any], Mapping[str, Any]] = False,
         save_inputs: str | os.PathLike[str] | None = None,
         max_saved_inputs: int = 10,
+        sketch: int | None = None,
     ) -> None:
         items, names, stage_group = model_items(model)
         settings = Settings(
@@ -142,7 +147,10 @@ class Clipper:
             log=None if log is None else os.path.abspath(log),
             name=name,
             strict=strict,
+            sketch=sketch,
         )
+        if sketch is not None and log is None and items:
+            raise ValueError("sketch= needs log=, because the sketches go into the log.")
         trace_options = TraceOptions.of(trace, save_inputs, max_saved_inputs)
         self._set_up(_with_stages(settings, stage_group), items, names)
         self._look_at_model()
@@ -157,6 +165,9 @@ class Clipper:
         self._statistics = RunningStatistics()
         self._consumed_check = ConsumedGradientCheck()
         self._tracer = None
+        self._sketcher: Sketcher | None = None  # It is None again once its steps are over.
+        if settings.sketch is not None and settings.log is not None:
+            self._sketcher = Sketcher(settings.sketch)
         self._is_attached = False  # An `Attachment` sets this for its Clippers.
         self._unloaded_state: Mapping[str, Any] | None = None
         self._checks = ClipperChecks(settings.check_replicas)

@@ -44,12 +44,16 @@ class Settings:
     log: str | None = None
     name: str | None = None
     strict: bool = True
+    sketch: int | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.sketch, bool) or not isinstance(self.sketch, int | None):
+            raise TypeError(f"sketch= takes a number of steps, but got {self.sketch!r}.")
         counts = {
             "max_skips": self.max_skips,
             "check_replicas": self.check_replicas,
             "layers": self._layer_depth(),
+            "sketch": self.sketch,
         }
         for keyword, count in counts.items():
             if count is not None and not count >= 1:

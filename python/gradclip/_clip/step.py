@@ -71,6 +71,7 @@ class Step:
     Attributes:
         report: The report of the step's latest decision.
         rule: The `rule=` of the latest call, which holds for the rest of the step.
+        was_written: Whether a call has clipped the gradients and left the step open.
         had_scaler: Whether the latest call was given an enabled scaler.
         waiting_optimizers: After one of several optimizers has taken the step, this marks the
             gradients of each optimizer that may still follow, under the optimizer's id.
@@ -86,11 +87,13 @@ class Step:
         "report",
         "rule",
         "waiting_optimizers",
+        "was_written",
     )
 
     def __init__(self, engine: _native.Engine, native: _native.Step) -> None:
         self._engine = engine
         self._native = native
+        self.was_written = False
         self.waiting_optimizers: dict[int, GradientMark] = {}
 
     @property
@@ -113,6 +116,7 @@ class Step:
     def record_writes(self, grads: list[Tensor | None]) -> None:
         """Marks the model's gradients as the writes have left them, for a later call."""
         self._gradients = GradientMark(grads)
+        self.was_written = True
 
     def record_rejection(self) -> None:
         """Makes a rule's skip stand until the next backward pass.
@@ -225,6 +229,8 @@ class PendingClip:
                 clipper._tracer.drop_passes()
             raise
         self._keep_decision(found, plan, call, arguments, earlier)
+        if clipper._sketcher is not None:
+            self._sketch(found, plan, call, arguments, is_first_decision=self._step is not earlier)
         if clipper._tracer is not None:
             self._trace(found, plan, arguments, is_first_decision=self._step is not earlier)
             if not self._decision.is_captured:
@@ -269,6 +275,8 @@ class PendingClip:
                     is_sharded=plan.communicates,
                 )
             _check_optimizers(options, found)
+            if clipper._sketcher is not None:
+                clipper._sketcher.check(clipper._planner, found, plan)
             fields = checked_fields(options.fields) if options.fields else ()
             if options.scaler is None or not options.scaler.is_enabled():
                 return _Arguments(orders, fields, None, _scale_without_scaler(options, call))
@@ -359,6 +367,34 @@ class PendingClip:
         self._fingerprint: int | None = None
         self._local_norm: float | None = None
         self._storages: list[Tensor] = []
+
+    def _sketch(
+        self,
+        found: ParamsAndGrads,
+        plan: Plan,
+        call: _native.CallOptions,
+        arguments: _Arguments,
+        *,
+        is_first_decision: bool,
+    ) -> None:
+        """Sketches the gradients, unless they have been clipped. It waits for the device."""
+        clipper, sketcher = self._clipper, self._clipper._sketcher
+        if sketcher is None or self._decision.is_captured or self._step.was_written:
+            return
+        if is_first_decision and sketcher.steps_left == 0:
+            clipper._sketcher = None
+            return
+        report = self._decision.report
+        if report.overflowed or report.skip_reason == "refused":
+            return
+        scale = 1.0 if arguments.carried_scale is None else float(arguments.carried_scale)
+        loss_scales = [scale] * len(plan.shardings)
+        for index in call.still_scaled:
+            loss_scales[index] = call.remaining_scale
+        with on_own_gpu(found):
+            sketcher.add_to_report(clipper._planner, found, plan, report, loss_scales)
+        if is_first_decision:
+            sketcher.steps_left -= 1
 
     def _trace(
         self, found: ParamsAndGrads, plan: Plan, arguments: _Arguments, *, is_first_decision: bool
