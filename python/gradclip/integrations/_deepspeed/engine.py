@@ -66,12 +66,20 @@ class EngineHooks:
         self.settings = ClipSettings(engine.gradient_clipping())
 
         self._optimizer_hooks = hooks_class_for(engine)(attachment, engine, self._prepare)
-        self._layout = EngineLayout(engine, self._optimizer_hooks.zero_groups())
+        is_sketched = attachment.options.get("sketch") is not None
+        zero_runs = self._optimizer_hooks.zero_runs() if is_sketched else {}
+        self._layout = EngineLayout(engine, self._optimizer_hooks.zero_groups(), zero_runs)
         self._clipper_keywords = {**self._layout.keywords, "name": name}
         if self._layout.splits_rows and needs_rows(attachment):
             raise ValueError(
                 "AGC needs whole rows, but DeepSpeed splits these gradients into flat partitions "
                 "or shards. Use AdaGC or Norm."
+            )
+        if is_sketched and self._layout.has_unplaced_shards:
+            raise ValueError(
+                "sketch= cannot tell where DeepSpeed's tensor-parallel or expert-parallel shards "
+                "lie in the whole gradient. Leave out sketch=, and compare the norms that layers= "
+                "logs."
             )
         check_groups(attachment, self._layout.model, **self._layout.keywords)
         if attachment.traces:  # A Clipper can trace only the backward passes after its creation.

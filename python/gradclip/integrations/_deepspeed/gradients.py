@@ -18,6 +18,9 @@ from gradclip.integrations._deepspeed.protocols import (
     ZeroStage3Parameter,
 )
 
+# For each parameter: its whole shape, and the element at which this rank's flat shard starts.
+FlatRuns = dict[Tensor, tuple[tuple[int, ...], int]]
+
 
 def fp16_gradients(optimizer: FP16Optimizer) -> dict[int, Tensor]:
     gradients = {}
@@ -52,6 +55,27 @@ def stage_2_gradients(optimizer: ZeroStage2Optimizer) -> dict[int, Tensor]:
         # zip also leaves out any padding at the end that is not marked.
         gradients.update(zip(map(id, parameters), shards, strict=False))
     return gradients
+
+
+def stage_2_runs(optimizer: ZeroStage2Optimizer) -> FlatRuns:
+    runs = {each: (tuple(each.shape), 0) for group in optimizer.bit16_groups for each in group}
+    for parameters, start in zip(
+        optimizer.params_in_partition, optimizer.first_offset, strict=True
+    ):
+        if parameters:
+            runs[parameters[0]] = tuple(parameters[0].shape), int(start)
+    return runs
+
+
+def stage_3_runs(optimizer: ZeroStage3Optimizer) -> FlatRuns:
+    runs = {}
+    for parameters, group in zip(
+        optimizer.fp16_groups, stage_3_process_groups(optimizer), strict=True
+    ):
+        for parameter in parameters:
+            sharded = cast(ZeroStage3Parameter, parameter)
+            runs[parameter] = tuple(sharded.ds_shape), group.rank() * sharded.partition_numel()
+    return runs
 
 
 def stage_3_process_groups(optimizer: ZeroStage3Optimizer) -> list[ProcessGroup]:

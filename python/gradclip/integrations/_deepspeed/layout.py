@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
 from gradclip import Sharding
+from gradclip.integrations._deepspeed.gradients import FlatRuns
 from gradclip.integrations._deepspeed.protocols import Engine, ExpertParameter
 
 _EXPERT_NUMBER = re.compile(r"(?<=\bdeepspeed_experts\.)\d+")
@@ -45,6 +46,20 @@ def _unsupported_feature(engine: Engine) -> str | None:
     return None
 
 
+class _Layout:
+    """The Clipper's `layout`. It is also the `FlatLayout` from which sketches learn ZeRO's runs."""
+
+    def __init__(self, shardings: Mapping[Tensor, Sharding], runs: FlatRuns) -> None:
+        self._shardings = shardings
+        self._runs = runs
+
+    def __call__(self, parameter: Tensor) -> Sharding | None:
+        return self._shardings.get(parameter)
+
+    def flat_run(self, parameter: Tensor) -> tuple[tuple[int, ...], int] | None:
+        return self._runs.get(parameter)
+
+
 class EngineLayout:
     """Describes an engine's parameters, and the ranks that hold them, for a Clipper.
 
@@ -52,6 +67,7 @@ class EngineLayout:
         engine: The engine.
         zero_groups: The parameters that DeepSpeed's optimizer wrapper clips. Each maps to the
             process group over which ZeRO shards its gradient, or to None without ZeRO.
+        zero_runs: Where this rank's shards lie under ZeRO. Only sketches need them.
 
     Attributes:
         model: The engine's module. If it has `MoE` layers whose experts lie on several ranks, this
@@ -59,13 +75,18 @@ class EngineLayout:
         parameters: The parameters to clip, if the optimizer has some that the module lacks.
         keywords: The Clipper's keywords that describe the layout.
         splits_rows: Whether some rank holds only a shard of a gradient.
+        has_unplaced_shards: Whether something other than ZeRO has split a gradient.
     """
 
-    def __init__(self, engine: Engine, zero_groups: Mapping[Tensor, ProcessGroup | None]) -> None:
+    def __init__(
+        self, engine: Engine, zero_groups: Mapping[Tensor, ProcessGroup | None], zero_runs: FlatRuns
+    ) -> None:
         from deepspeed.utils import bwc
 
         module, mpu = engine.module, engine.mpu
         self._zero_groups = zero_groups
+        self._runs = dict(zero_runs)
+        self.has_unplaced_shards = False
         self._tensor_parallel_group: ProcessGroup | None = None
         if bwc.bwc_tensor_model_parallel_world_size(mpu) > 1:
             self._tensor_parallel_group = bwc.bwc_tensor_model_parallel_group(mpu)
@@ -86,7 +107,9 @@ class EngineLayout:
             self.parameters = [*named.values(), *only_in_optimizer]
 
         self.keywords: dict[str, object] = {}
-        if self._shardings:
+        if self._runs:
+            self.keywords["layout"] = _Layout(self._shardings, self._runs)
+        elif self._shardings:  # The layout is called in every step, and a dict's method is quicker.
             self.keywords["layout"] = self._shardings.get
         if bwc.bwc_pipeline_parallel_world_size(mpu) > 1:
             self.keywords["sharded_over"] = bwc.bwc_pipeline_parallel_group(mpu)
@@ -128,6 +151,11 @@ class EngineLayout:
             candidates.append(self._tensor_parallel_group)
         candidates.append(_expert_parallel_group(like))
         groups = tuple(group for group in candidates if group is not None)
+        splitting = candidates[1:-1] if is_single_expert else candidates[1:]
+        if any(group is not None for group in splitting):
+            self.has_unplaced_shards = True
+        if like in self._runs:
+            self._runs[parameter] = self._runs[like]
         if groups or like in self._tied_groups:
             self._shardings[parameter] = Sharding(
                 sharded_over=groups or None,

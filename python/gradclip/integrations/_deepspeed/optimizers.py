@@ -69,6 +69,10 @@ class OptimizerHooks(ABC):
         Each maps to the process group over which ZeRO shards its gradient, or to None without ZeRO.
         """
 
+    def zero_runs(self) -> gradients.FlatRuns:
+        """Returns where this rank's shard of each gradient lies, if ZeRO shards the gradients."""
+        return {}
+
     @abstractmethod
     def install(self) -> None:
         """Hooks the optimizer."""
@@ -240,6 +244,9 @@ class ZeroStage2Hooks(ZeroHooks):
     def zero_groups(self) -> ZeroGroups:
         return _by_parameter(self.optimizer.bit16_groups, self.optimizer.real_dp_process_group)
 
+    def zero_runs(self) -> gradients.FlatRuns:
+        return gradients.stage_2_runs(self.optimizer)
+
     def local_gradients(self) -> dict[int, Tensor]:
         return gradients.stage_2_gradients(self.optimizer)
 
@@ -273,6 +280,9 @@ class ZeroStage3Hooks(ZeroHooks):
     def zero_groups(self) -> ZeroGroups:
         process_groups = gradients.stage_3_process_groups(self.optimizer)
         return _by_parameter(self.optimizer.fp16_groups, process_groups)
+
+    def zero_runs(self) -> gradients.FlatRuns:
+        return gradients.stage_3_runs(self.optimizer)
 
     def local_gradients(self) -> dict[int, Tensor]:
         return gradients.stage_3_gradients(self.optimizer)

@@ -69,6 +69,7 @@ class ZeroStage2Optimizer(ZeroOptimizer, Protocol):
 
     bit16_groups: list[list[Tensor]]  # The model's parameters, in any dtype.
     params_in_partition: list[list[Tensor]]  # The parameters of which this rank has a shard.
+    first_offset: list[int]  # Where this rank's shard of the first of those parameters starts.
     real_dp_process_group: list[ProcessGroup]
     single_partition_of_fp32_groups: list[FlatPartition]
     cpu_offload: bool
@@ -92,6 +93,7 @@ class ZeroStage3Parameter(Protocol):
     """A parameter that ZeRO stage 3 has split into shards of equal size, padded at the end."""
 
     ds_numel: int  # The size of the whole parameter, without padding.
+    ds_shape: tuple[int, ...]
 
     def partition_numel(self) -> int:
         """Returns the size of each rank's shard, with padding."""
