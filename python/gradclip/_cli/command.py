@@ -81,9 +81,9 @@ def _add_compare_options(compare: argparse.ArgumentParser) -> None:
     option(
         "--tolerance",
         type=float,
-        default=0.01,
         metavar="X",
-        help="the relative difference that still counts as equal (default: 0.01)",
+        help="the relative difference that still counts as equal; the default suits the precision "
+        "of sketched gradients, and is otherwise 0.01",
     )
     _add_shared_options(compare)
 

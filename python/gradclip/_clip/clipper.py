@@ -149,7 +149,7 @@ class Clipper:
             strict=strict,
             sketch=sketch,
         )
-        if sketch is not None and log is None and items:
+        if sketch is not None and log is None:
             raise ValueError("sketch= needs log=, because the sketches go into the log.")
         trace_options = TraceOptions.of(trace, save_inputs, max_saved_inputs)
         self._set_up(_with_stages(settings, stage_group), items, names)

@@ -21,7 +21,8 @@ def check_groups(attachment: Attachment, model: Any, **layout_keywords: Any) -> 
         return
     if attachment.model is not None:
         model = attachment.model
-    keywords: dict[str, Any] = {**layout_keywords, **attachment.options, "log": None}
+    keywords: dict[str, Any] = {**layout_keywords, **attachment.options}
+    keywords.update(log=None, sketch=None)
     Clipper(model, **keywords).state_dict()
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from gradclip._cli.report import spikes, text
 from gradclip._cli.report.compare import alignment, comparison
 from gradclip._cli.report.compare import text as comparison_text
+from gradclip._cli.report.compare.tolerances import tolerances_for
 from gradclip._cli.report.load import loaded
 from gradclip._cli.report.run import Run
 from gradclip._cli.report.summary import summarize
@@ -75,8 +76,9 @@ def compare(arguments: Namespace) -> int:
         raise ValueError("give --key once for both logs, or twice: for A, then for B")
     with loaded(arguments.a, keys[0]) as a, loaded(arguments.b, keys[-1]) as b:
         _check_picture(arguments.plot, a, b)
-        pair = alignment.align(a, b, arguments.first, arguments.last, arguments.tolerance)
-        result = comparison.compare(pair, arguments.tolerance)
+        tolerances = tolerances_for(a, b, arguments.tolerance)
+        pair = alignment.align(a, b, arguments.first, arguments.last, tolerances.norms)
+        result = comparison.compare(pair, tolerances)
         if arguments.plot:
             from gradclip._cli.report.plot import plot_comparison
 

@@ -26,6 +26,7 @@ _COLUMNS = (
     "mismatched",
     "blamed",
     "faulty",
+    "sketched",
 )
 
 
@@ -56,6 +57,7 @@ class Run:
         mismatched: Whether replicas differed in each step.
         blamed: Whether tracing found culprits in each step.
         faulty: Whether tracing found in each step a NaN that began before the backward pass.
+        sketched: Whether each step's line has sketches of the gradients.
         has_steps: False if the log has no step numbers, so that `steps` only counts the norms.
         logs_every_step: True if the format never samples, whatever the distance between steps.
         format: The name of the file's format.
@@ -77,6 +79,7 @@ class Run:
     mismatched: Flags | None = None
     blamed: Flags | None = None
     faulty: Flags | None = None
+    sketched: Flags | None = None
     has_steps: bool = True
     logs_every_step: bool = False
     format: str = ""

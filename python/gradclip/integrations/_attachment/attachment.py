@@ -141,7 +141,9 @@ class Attachment:
             rule = measuring_rule
         rule_for = functools.partial(_with_cap, rule, wants_limit=self.wants_limit)
         self._clippers = Clippers(rule_for)
-        trial_options: dict[str, Any] = {**self.options, "log": None}
+        trial_options: dict[str, Any] = dict(self.options)
+        if trial_options.get("log") is not None:
+            trial_options["log"] = os.devnull  # The log's file is made only when training starts.
         trial = Clipper([], rule_for(math.inf), **trial_options)  # This checks all other settings.
         only_skips = trial._engine.only_skips() and not self.wants_limit
         self.keeps_limit = self.rule is None or only_skips

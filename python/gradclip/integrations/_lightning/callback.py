@@ -39,6 +39,7 @@ class Hooks:
         max_saved_inputs: int = 10,
         check_version: bool = True,
         replace_clip: bool = False,
+        sketch: int | None = None,
     ) -> None:
         """Clips with the Trainer's gradient_clip_val and gradient_clip_algorithm, or with `rule`.
 
@@ -60,6 +61,7 @@ class Hooks:
             trace=trace,
             save_inputs=save_inputs,
             max_saved_inputs=max_saved_inputs,
+            sketch=sketch,
             check_version=check_version,
             replace_clip=replace_clip,
         )

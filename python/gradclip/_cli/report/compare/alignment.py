@@ -65,6 +65,8 @@ def align(a: Run, b: Run, first: int | None, last: int | None, tolerance: float)
         pair = aligner.by_step_numbers(first, last)
     else:
         pair = aligner.without_step_numbers(first, last)
+    if not any((norms > 0).any() for norms in pair.norms()):
+        raise ValueError("the shared steps have no norm but 0 or NaN, so nothing can be compared")
 
     notes = [f"A: {note}" for note in a.notes] + [f"B: {note}" for note in b.notes] + pair.notes
     if first is None and last is None:

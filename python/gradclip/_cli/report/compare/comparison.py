@@ -8,6 +8,8 @@ import numpy as np
 from gradclip._cli.report.compare.alignment import Pair
 from gradclip._cli.report.compare.differences import Difference, differ, difference
 from gradclip._cli.report.compare.layer_norms import LayerDifference, LayerNorms
+from gradclip._cli.report.compare.sketches import ParameterDifference, Sketches
+from gradclip._cli.report.compare.tolerances import Tolerances
 from gradclip._cli.report.run import Run
 
 _STEPS_FOR_A_FACTOR = 10
@@ -43,6 +45,7 @@ class Parting(Difference):
 
     step: int
     layers: dict[str, LayerDifference]
+    parameters: list[ParameterDifference]
 
 
 class Factor(TypedDict):
@@ -51,6 +54,17 @@ class Factor(TypedDict):
     value: float
     steps: int
     of_steps: int
+
+
+class SketchSummary(TypedDict):
+    """What the sketches have covered."""
+
+    steps: int
+    parameters: int
+    precision: str | None
+    tolerance: float
+    largest_distance: float
+    uncompared: dict[str, list[str]]
 
 
 class Comparison(TypedDict):
@@ -66,6 +80,7 @@ class Comparison(TypedDict):
     compared: list[str]
     layers_compared: bool
     directions_compared: bool
+    sketches: SketchSummary | None
     agree: bool
     largest_difference: float
     parted_steps: int
@@ -73,14 +88,20 @@ class Comparison(TypedDict):
     factor: Factor | None
 
 
-def compare(pair: Pair, tolerance: float) -> Comparison:
-    """Finds the first shared step at which the global norms or any other evidence differ."""
+def compare(pair: Pair, tolerances: Tolerances) -> Comparison:
+    """Finds the first shared step at which the global norms or any other evidence differ.
+
+    Raises:
+        ValueError: If both logs have sketches, but those are damaged or share no parameter.
+    """
+    tolerance = tolerances.norms
     a, b = pair.norms()
     parted = pair.parted(tolerance)
     place = int(np.append(parted, True).argmax())
 
     layers = LayerNorms(pair, tolerance)
-    all_evidence: list[Evidence] = [layers]
+    sketches = Sketches(pair, tolerances)
+    all_evidence: list[Evidence] = [layers, sketches]
     available = [evidence for evidence in all_evidence if evidence.is_available()]
     for evidence in available:
         earlier = evidence.first_difference(place)
@@ -94,22 +115,25 @@ def compare(pair: Pair, tolerance: float) -> Comparison:
             "step": int(pair.steps[place]),
             **difference(a[place], b[place]),
             "layers": layers.differences(place),
+            "parameters": sketches.differences(place),
         }
-        if parted[place]:
+        # Norms that differ by a factor may belong to gradients that point elsewhere.
+        if parted[place] and all(each["kind"] == "factor" for each in parting["parameters"]):
             factor = _constant_factor(pair, layers, place, tolerance)
     with np.errstate(invalid="ignore"):
         largest = np.fmax.reduce(np.abs(a - b) / np.maximum(a, b), initial=0)
     return {
         "a": _source(pair.a),
         "b": _source(pair.b),
-        "notes": pair.notes,
+        "notes": pair.notes + sketches.notes,
         "steps": len(pair.steps),
         "first_step": int(pair.steps[0]),
         "last_step": int(pair.steps[-1]),
         "tolerance": tolerance,
         "compared": ["norms", *(evidence.description for evidence in available)],
         "layers_compared": layers.is_available(),
-        "directions_compared": False,
+        "directions_compared": sketches.is_available(),
+        "sketches": _sketch_summary(sketches, tolerances),
         "agree": parting is None,
         "largest_difference": float(largest),
         "parted_steps": int(np.count_nonzero(parted)),
@@ -120,6 +144,20 @@ def compare(pair: Pair, tolerance: float) -> Comparison:
 
 def _source(run: Run) -> Source:
     return {"source": str(run.source), "format": run.format, "key": run.key}
+
+
+def _sketch_summary(sketches: Sketches, tolerances: Tolerances) -> SketchSummary | None:
+    if not sketches.is_available():
+        return None
+    steps = sketches.steps.values()
+    return {
+        "steps": len(steps),
+        "parameters": max(step.compared for step in steps),
+        "precision": tolerances.precision,
+        "tolerance": tolerances.gradients,
+        "largest_distance": max(step.largest_distance for step in steps),
+        "uncompared": sketches.uncompared,
+    }
 
 
 def _constant_factor(pair: Pair, layers: LayerNorms, place: int, tolerance: float) -> Factor | None:

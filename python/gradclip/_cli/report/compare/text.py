@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from gradclip._cli.report.compare.comparison import Comparison, Factor
+from gradclip._cli.report.compare.comparison import Comparison, Factor, Parting, SketchSummary
 from gradclip._cli.report.compare.layer_norms import LayerDifference
+from gradclip._cli.report.compare.sketches import ParameterDifference
 from gradclip._cli.report.text import shown
 
 _MOST_LAYERS = 10
@@ -16,11 +17,17 @@ def lines(result: Comparison) -> Iterator[str]:
         yield f"{name}: {shown(run['source'])} ({run['format']}, {shown(run['key'])})"
     for note in result["notes"]:
         yield f"note: {shown(note)}"
-    compared = " and ".join(result["compared"])
-    if len(result["compared"]) == 1:
-        compared = "norms only; they share no layers"
+    *others, last = result["compared"]
+    compared = "norms only; they share no layers"
+    if others:
+        compared = f"{', '.join(others)} and {last}"
     span = f"{result['first_step']} to {result['last_step']}"
     yield f"steps compared: {result['steps']:,}, from {span} ({compared})"
+    if sketches := result["sketches"]:
+        yield (
+            f"steps with sketches: {sketches['steps']:,}, of {sketches['parameters']:,} parameters "
+            f"in {sketches['precision']} precision"
+        )
     yield from _verdict(result)
     if not result["directions_compared"]:
         yield "only norms were compared, so a gradient that points in another direction can pass"
@@ -28,7 +35,15 @@ def lines(result: Comparison) -> Iterator[str]:
 
 def _verdict(result: Comparison) -> Iterator[str]:
     tolerance = f"{100 * result['tolerance']:.3g}%"
-    parting = result["parting"]
+    parting, sketches = result["parting"], result["sketches"]
+    if parting is None and sketches is not None:
+        yield _agreement(sketches)
+        return
+    if parting is not None and sketches is not None and parting["parameters"]:
+        yield from _differing_gradients(parting, sketches)
+        if result["factor"] is not None:
+            yield f"constant factor: {_factor(result['factor'])}"
+        return
     if parting is None:
         largest = f"{100 * result['largest_difference']:.2g}%"
         yield f"the runs agree within {tolerance}; their norms differ by {largest} at most"
@@ -42,6 +57,39 @@ def _verdict(result: Comparison) -> Iterator[str]:
         yield f"  and {len(layers) - _MOST_LAYERS:,} more layers; see --json"
     yield f"steps whose norms differ by more than {tolerance}: {result['parted_steps']:,}"
     yield f"constant factor: {_factor(result['factor'])}"
+
+
+def _agreement(sketches: SketchSummary) -> str:
+    text = f"the runs agree within {100 * sketches['tolerance']:.3g}%"
+    if any(sketches["uncompared"].values()):
+        text += ", as far as their parameters match"
+    return f"{text}; their gradients differ by {100 * sketches['largest_distance']:.2g}% at most"
+
+
+def _differing_gradients(parting: Parting, sketches: SketchSummary) -> Iterator[str]:
+    parameters = parting["parameters"]
+    yield (
+        f"the runs part at step {parting['step']}; gradients that differ by more than "
+        f"{100 * sketches['tolerance']:.3g}%: {len(parameters):,}"
+    )
+    for parameter in parameters[:_MOST_LAYERS]:
+        name = shown(parameter["name"])
+        if not parameter["name_in_b"].endswith(parameter["name"]):
+            name += f" ({shown(parameter['name_in_b'])} in B)"
+        yield f"  {name}: {_kind_of_difference(parameter)}"
+    if len(parameters) > _MOST_LAYERS:
+        yield f"  and {len(parameters) - _MOST_LAYERS:,} more parameters; see --json"
+
+
+def _kind_of_difference(parameter: ParameterDifference) -> str:
+    if parameter["kind"] == "missing":
+        return f"no gradient in {'B' if parameter['a'] else 'A'}"
+    if parameter["kind"] == "factor":
+        return f"B is {parameter['factor']:.4g} times A"
+    return (
+        f"another direction, {100 * parameter['distance']:.3g}% away "
+        f"(cosine {parameter['cosine']:.4g})"
+    )
 
 
 def _both_norms(layer: LayerDifference) -> str:

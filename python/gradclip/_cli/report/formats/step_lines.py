@@ -30,6 +30,10 @@ class Fields(msgspec.Struct, gc=False):
     trainer_step: float | str | bool | None = None
 
 
+class Unread(msgspec.Struct, gc=False):
+    """A JSON object of which only the presence matters here."""
+
+
 class Step(msgspec.Struct, gc=False):
     """The values that are needed for every step. Other tools write 3 as 3.0, so all are floats."""
 
@@ -45,6 +49,7 @@ class Step(msgspec.Struct, gc=False):
     replica_mismatches: list[object] | None = None
     culprits: list[object] | None = None
     origin: object = None
+    sketches: Unread | None = None
 
     def began_before_backward(self) -> bool:
         """Returns whether tracing has found a NaN or infinity that no loss scale can have made."""

@@ -41,6 +41,7 @@ class _Columns:
         self.mismatched = bytearray()
         self.blamed = bytearray()
         self.faulty = bytearray()
+        self.sketched = bytearray()
 
     def extend(self, steps: list[Step]) -> None:
         fields = [step.fields or _NO_FIELDS for step in steps]
@@ -56,6 +57,7 @@ class _Columns:
         self.faulty.extend(
             [step.origin is not None and step.began_before_backward() for step in steps]
         )
+        self.sketched.extend([step.sketches is not None for step in steps])
 
     def _reason_index(self, step: Step) -> int:
         return self.skip_reasons.setdefault(step.skip_reason or "nonfinite", len(self.skip_reasons))
@@ -105,6 +107,7 @@ def read(path: Path, key: str | None) -> Run:
         mismatched=np.frombuffer(columns.mismatched, bool),
         blamed=np.frombuffer(columns.blamed, bool),
         faulty=np.frombuffer(columns.faulty, bool),
+        sketched=np.frombuffer(columns.sketched, bool),
         logs_every_step=True,
         notes=notes,
     )
