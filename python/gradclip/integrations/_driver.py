@@ -62,7 +62,7 @@ class StepDriver:
 
     Args:
         attachment: The attachment to clip through.
-        arguments_for: Returns the clip for an optimizer that steps although nobody has clipped.
+        arguments_for: Returns new arguments, for an optimizer that steps without an open clip.
         standalone: No trainer stands above the optimizers. The driver then logs a closure's loss,
             and checks the gradients again if an optimizer wraps another, as Opacus's does.
     """
@@ -260,7 +260,7 @@ class StepDriver:
         closure: Closure | None,
         changes: ClipArguments,
     ) -> Report:
-        clips = self._take_open_clips(optimizer)
+        clips = self._take_open_clips(optimizer) if self._clips else []
         if closure is not None:
             return self._step_with_closure(optimizer, take_step, closure, clips, changes)
         if clips:
@@ -269,7 +269,9 @@ class StepDriver:
             # Another optimizer has taken a step that was decided for this optimizer too.
             if optimizer in pending.optimizers and pending.covers(optimizer):
                 return pending.step(take_step, only=optimizer, update_scaler=False)
-        return self._decide_and_step(optimizer, take_step, self._arguments_for(optimizer) | changes)
+        arguments = self._arguments_for(optimizer)
+        arguments.update(changes)
+        return self._decide_and_step(optimizer, take_step, arguments)
 
     def _take_open_clips(self, optimizer: Optimizer) -> list[_HeldClip]:
         """Removes and returns the optimizer's open clips, which replace all its earlier ones."""
