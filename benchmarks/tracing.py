@@ -1,6 +1,7 @@
 """What `trace=True` adds to a sound training step of GPT-2, beside torch's anomaly mode."""
 
 import contextlib
+import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -76,6 +77,7 @@ def run(rounds: int) -> list[dict[str, Any]]:
             clipper.step(optimizer)
             optimizer.zero_grad()
 
+        gc.collect()  # A full collection of the imported modules would land in some one step.
         return wall_time(step)
 
     time_step(untraced, backward)
