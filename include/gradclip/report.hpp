@@ -24,19 +24,19 @@ struct GroupStats {
 
 struct StepStats {
   std::int64_t step = 0;  // Counts from 1, skipped steps included.
-  double norm = 0;        // Of all groups that have a rule.
+  double norm = 0;        // The norm of all groups that have a rule.
   // Empty if the step may be taken. Otherwise "nonfinite"; "overflow", which is the same under a
   // loss scale; "refused"; or the name of the rule that asked.
   std::string skip_reason;
   std::vector<GroupStats> groups;  // The main group comes first.
 
-  std::vector<std::string> nonfinite;  // Parameters with a NaN or inf, in the model's order...
-  std::int64_t parameter_count = 0;    // ...of this many.
+  std::vector<std::string> nonfinite;  // Parameters with a NaN or inf, in the model's order.
+  std::int64_t parameter_count = 0;    // The number of parameters that were checked for that.
   NamedNumbers norms;                  // With `per_parameter`: this stage's parameters.
   NamedNumbers largest;                // The five largest parameters' norms, where they are known.
-  NamedNumbers layers;                 // With `layers`.
+  NamedNumbers layers;                 // With `layers`: each layer's norm.
   NamedNumbers grew;  // The five layers, or else parameters, furthest above their own recent norms.
-  std::string fields;  // The caller's, as a JSON object; or empty.
+  std::string fields;  // The caller's fields as a JSON object, or empty.
 
   [[nodiscard]] bool skipped() const { return !skip_reason.empty(); }
   // Whether a loss scale should back off.

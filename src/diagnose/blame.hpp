@@ -1,4 +1,4 @@
-// From each tensor's sum to the names in a report: which are non-finite, largest, or have grown.
+// Names the parameters and layers in a report: those that are not finite, largest, or have grown.
 #pragma once
 
 #include <unordered_map>
@@ -12,13 +12,14 @@ namespace gradclip {
 using RecentNorms = std::unordered_map<std::string, double>;
 
 struct BlameOptions {
-  bool per_parameter = false;
-  bool largest = false;
+  bool per_parameter = false;  // List every parameter's norm.
+  bool largest = false;        // List the largest parameters' norms.
   // Bring in the other pipeline stages' norms. It communicates, so all ranks must agree on it.
   bool across_stages = false;
 };
 
-// The task's parts are on the host. `record` already says whether the step is skipped.
+// Fills in the record's names and per-tensor norms. The task's per-tensor sums must be on the host,
+// and `record` must already say whether the step is skipped.
 void assign_blame(const Plan& plan, const NormTask& task, double loss_scale,
                   const BlameOptions& options, RecentNorms& recent, StepRecord& record);
 

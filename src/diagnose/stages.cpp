@@ -12,78 +12,98 @@ namespace gradclip {
 namespace {
 
 using Words = std::vector<std::int64_t>;
+using Stage = std::vector<NamedSum>;
 
-// A stage is its number of sums; then for each its value, its kind, its name's length and its name.
-Words encoded(const std::vector<NamedSum>& sums) {
+std::size_t words_for_name(std::size_t length) { return (length + 7) / 8; }
+
+// A stage is sent as its number of sums, followed by each sum's value, kind, name length and name.
+Words encode_stage(const Stage& sums) {
   Words words{std::ssize(sums)};
   for (const auto& [name, sum, kind] : sums) {
     words.insert(words.end(), {std::bit_cast<std::int64_t>(sum), kind, std::ssize(name)});
-    const std::size_t at = words.size();
-    words.resize(at + (name.size() + 7) / 8);
-    std::memcpy(words.data() + at, name.data(), name.size());
+    const std::size_t name_start = words.size();
+    words.resize(name_start + words_for_name(name.size()));
+    std::memcpy(words.data() + name_start, name.data(), name.size());
   }
   return words;
 }
 
-std::vector<std::vector<NamedSum>> decoded(const Words& words) {
-  std::vector<std::vector<NamedSum>> stages;
-  for (const std::int64_t* at = words.data(); at != words.data() + words.size();) {
-    std::vector<NamedSum>& sums = stages.emplace_back();
-    for (std::int64_t left = *at++; left > 0; --left, at += 3 + (at[2] + 7) / 8) {
-      sums.push_back({std::string(reinterpret_cast<const char*>(at + 3), at[2]),
-                      std::bit_cast<double>(at[0]), static_cast<NamedSum::Kind>(at[1])});
+std::vector<Stage> decode_stages(const Words& words) {
+  std::vector<Stage> stages;
+  const std::int64_t* next = words.data();
+  while (next != words.data() + words.size()) {
+    Stage& sums = stages.emplace_back(*next++);
+    for (NamedSum& each : sums) {
+      each.sum = std::bit_cast<double>(*next++);
+      each.kind = static_cast<NamedSum::Kind>(*next++);
+      const std::size_t length = *next++;
+      each.name.assign(reinterpret_cast<const char*>(next), length);
+      next += words_for_name(length);
     }
   }
   return stages;
 }
 
-// Each rank fills its own stretch of zeros. Places go by rank, on which all ranks agree.
-Words gathered(int rank, const ReduceStep& step, const Words& mine) {
+// Returns the words of the group's ranks, by rising rank. Each rank writes its words into its own
+// part of a buffer of zeros, so the sum of the buffers has them all.
+Words gather_words(int rank, const ReduceStep& step, const Words& own) {
   const Ranks& ranks = step.group.ranks;
-  const auto place = std::ranges::count_if(ranks, [rank](int other) { return other < rank; });
+  const auto position = std::ranges::count_if(ranks, [rank](int other) { return other < rank; });
   const Buffer buffer = host_device()->zeros(Buffer::Type::int64, std::ssize(ranks));
   const std::span<std::int64_t> sizes = elements<std::int64_t>(buffer);
-  sizes[place] = step.muted ? 0 : std::ssize(mine);
+  sizes[position] = step.muted ? 0 : std::ssize(own);
   step.group.communicator->all_reduce(buffer, Reduce::sum);
+
+  const std::int64_t start = std::reduce(sizes.begin(), sizes.begin() + position);
   const Buffer all =
       host_device()->zeros(Buffer::Type::int64, std::reduce(sizes.begin(), sizes.end()));
-  std::copy_n(mine.begin(), sizes[place],
-              all.data<std::int64_t>() + std::reduce(sizes.begin(), sizes.begin() + place));
+  std::copy_n(own.begin(), sizes[position], all.data<std::int64_t>() + start);
   step.group.communicator->all_reduce(all, Reduce::sum);
   return {all.data<std::int64_t>(), all.data<std::int64_t>() + all.size};
 }
 
-}  // namespace
-
-std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector<NamedSum>& mine,
-                                         bool joins_layers, Reduce how) {
-  Words words = encoded(mine);
-  for (const ReduceStep& step : layout.stages) words = gathered(layout.rank, step, words);
-  std::vector<std::vector<NamedSum>> stages = decoded(words);
-
-  std::set<std::pair<bool, std::string>> seen;
-  bool collide[2] = {false, false};  // Among parameters, and among layers.
-  for (const auto& sums : stages) {
+// Returns whether a name occurs twice among the layers, or else among the parameters.
+bool names_collide(const std::vector<Stage>& stages, bool of_layers) {
+  std::set<std::string> seen;
+  for (const Stage& sums : stages) {
     for (const NamedSum& each : sums) {
-      const bool layer = each.kind == NamedSum::kLayer;
-      if (each.kind == NamedSum::kTiedCopy || seen.emplace(layer, each.name).second) continue;
-      collide[layer ? 1 : 0] = true;
+      if (each.kind == NamedSum::kTiedCopy || (each.kind == NamedSum::kLayer) != of_layers)
+        continue;
+      if (!seen.insert(each.name).second) return true;
     }
   }
+  return false;
+}
+
+}  // namespace
+
+double combine_sums(double first, double second, Reduce how) {
+  if (how == Reduce::sum || !std::isfinite(first + second)) return first + second;
+  return std::max(first, second);
+}
+
+std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector<NamedSum>& own,
+                                         bool joins_layers, Reduce how) {
+  Words words = encode_stage(own);
+  for (const ReduceStep& step : layout.stages) words = gather_words(layout.rank, step, words);
+  std::vector<Stage> stages = decode_stages(words);
+  const bool prefixes_parameters = names_collide(stages, /*of_layers=*/false);
+  const bool prefixes_layers = !joins_layers && names_collide(stages, /*of_layers=*/true);
+
   std::vector<NamedSum> all;
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
     for (NamedSum& each : stages[stage]) {
-      const bool layer = each.kind == NamedSum::kLayer;
-      if (layer && joins_layers) {
+      const bool is_layer = each.kind == NamedSum::kLayer;
+      if (is_layer && joins_layers) {
         const auto same = std::ranges::find_if(all, [&](const NamedSum& other) {
           return other.kind == each.kind && other.name == each.name;
         });
         if (same != all.end()) {
-          const bool adds = how == Reduce::sum || !std::isfinite(same->sum + each.sum);
-          same->sum = adds ? same->sum + each.sum : std::max(same->sum, each.sum);
+          same->sum = combine_sums(same->sum, each.sum, how);
           continue;
         }
-      } else if (collide[layer ? 1 : 0]) {
+      }
+      if (is_layer ? prefixes_layers : prefixes_parameters) {
         each.name = "stage" + std::to_string(stage) + "/" + each.name;
       }
       all.push_back(std::move(each));

@@ -7,6 +7,7 @@
 
 namespace gradclip {
 
+// A parameter's or a layer's sum of powers, from which its norm follows.
 struct NamedSum {
   enum Kind : std::uint8_t { kParameter, kExempt, kTiedCopy, kLayer };
   std::string name;
@@ -14,9 +15,13 @@ struct NamedSum {
   Kind kind;
 };
 
-// Stage after stage. If stages use the same names, each name gets its stage in front, as in
-// "stage1/0.weight"; but with `joins_layers`, layers of one name are combined, by `how`.
-std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector<NamedSum>& mine,
+// Returns the sum of two sums, or the larger. A NaN or an infinity in either is kept.
+double combine_sums(double first, double second, Reduce how);
+
+// Returns all stages' sums, stage after stage. It communicates. If stages use the same names, each
+// name gets its stage in front, as in "stage1/0.weight". With `joins_layers`, layers that have the
+// same name are combined instead.
+std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector<NamedSum>& own,
                                          bool joins_layers, Reduce how);
 
 }  // namespace gradclip

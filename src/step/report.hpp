@@ -26,7 +26,7 @@ struct AfterWrites {
 struct Field {
   std::string name;
   std::string json{};
-  Buffer on_device{};  // In place of `json`: float64 [1].
+  Buffer on_device{};  // One float64 on a device, which takes the place of `json`.
 };
 
 // A parameter whose replicas have different gradients, and the ranks that differ.
@@ -48,19 +48,20 @@ struct StepRecord : StepStats {
   std::optional<InBackwardStats> in_backward;
   std::optional<Sketches> sketches;
   bool per_parameter = false;
-  bool no_gradients = false;  // On this rank.
+  bool no_gradients = false;  // This rank has found no gradient.
   std::vector<std::string> warnings;
   std::vector<ReplicaMismatch> replica_mismatches;
   std::shared_ptr<TraceSource> trace;  // It is null if the step is not traced.
-  int fields_rank = -1;                // Whose fields these are, where there are several ranks.
-  std::string error;                   // Found on the device, too late to be thrown.
+  int fields_rank = -1;                // With several ranks, the rank that gave the fields.
+  std::string error;                   // An error that a device found too late for it to be thrown.
 
   // Returns null if the step is not traced. It may wait for a device.
-  const Trace* read_trace() const {
+  const Trace* read_trace() const {  // NOLINT(modernize-use-nodiscard): reading also concludes it.
     return trace ? &trace->read(*this) : nullptr;
-  }  // NOLINT(modernize-use-nodiscard)
+  }
 };
 
+// Holds a step's record. If a device has decided the step, the record is completed when it is read.
 class ReportSource {
  public:
   using Completion = std::function<void(StepRecord&)>;
@@ -79,8 +80,9 @@ class ReportSource {
   [[nodiscard]] bool is_on_host() const { return buffers_.empty(); }
   // Returns whether the whole report can be read without waiting for a device.
   [[nodiscard]] bool ready() const;
+  // Returns the record. It waits if a device has decided the step.
   const StepRecord& read();
-  // It may wait for a device even where the host has decided.
+  // Returns the record with its fields, which may be on a device even if the host has decided.
   const StepRecord& read_with_fields();
 
   StepRecord record;
