@@ -14,12 +14,12 @@ from torch import Tensor
 from gradclip import _native
 from gradclip._backend.gradients import hold_gradients
 from gradclip._backend.portable import factor_for_norm
-from gradclip._clip.check import GIVEN_NORM, watch
+from gradclip._clip.check import Purpose, start_layout_check
 from gradclip._layout.plan import Plan, PlanCache
 from gradclip._layout.sharding import LOCAL, ShardingOptions
 from gradclip._torch.parameters import ParamsAndGrads, find, on_own_gpu
 from gradclip._torch.stages import unstaged
-from gradclip._torch.tensors import is_dtensor, norm_tensor
+from gradclip._torch.tensors import add_dtensor_methods, is_dtensor, norm_tensor
 
 _NO_NORM: frozenset[float] = frozenset()
 _plans = PlanCache(8)
@@ -33,8 +33,9 @@ def clip_norm(
     *,
     max_norm: float = math.inf,
     eps: float = 0.0,
-    float64: bool = False,
+    dtype: torch.dtype | None = None,
     error_if_nonfinite: bool = False,
+    is_get_total_norm: bool = False,
     error: Exception | None = None,
 ) -> Tensor:
     """Returns the global norm, and clips by it unless `max_norm` is infinite."""
@@ -43,12 +44,18 @@ def clip_norm(
     found = find(items, attribute)
     plan = _plans.get(items, found, options)
     clips = max_norm < math.inf
-    check = watch(found, plan, options, clips)
+    float64 = dtype is torch.float64
+    check = None
+    if found.distributed:
+        purpose = Purpose.CLIP if clips else Purpose.MEASURE
+        if is_get_total_norm and not found.are_gradients:
+            purpose = Purpose.MEASURE_MODEL
+        check = start_layout_check(items, found, plan, options, purpose)
     norm: float | Tensor = math.nan
     try:
         with on_own_gpu(found):
             if check is not None and error is None:
-                error = check.objection(items)
+                error = check.find_error()
             orders = frozenset((order,))
             gradients = hold_gradients(found, plan, orders, writable=clips, error=error)
             norm, float64, has_written = _native.clip_by_norm(
@@ -58,18 +65,24 @@ def clip_norm(
         if check is not None:
             check.finish(float(norm), hash((max_norm, eps) if clips else ()))
             if math.isnan(norm):
-                check.raise_others_objection()
+                check.raise_other_ranks_error()
     if has_written:
         gradients.written()
 
     if isinstance(norm, Tensor):
-        return norm.reshape(()).to(found.device)
-    if error_if_nonfinite and not _is_finite(norm, float64=float64):  # The host has then decided.
+        result = norm.reshape(()).to(found.device)
+    elif error_if_nonfinite and not _is_finite(norm, float64=float64):  # The host has then decided.
         raise RuntimeError(
             f"The total norm of order {order} for gradients from `parameters` is non-finite, so it "
             "cannot be clipped. Set `error_if_nonfinite=False` to scale the gradients by it anyway."
         )
-    return norm_tensor(norm, found.device, float64=float64)
+    else:
+        result = norm_tensor(norm, found.device, float64=float64)
+    if dtype is not None:
+        result = result.to(dtype)
+    if not found.plain:
+        add_dtensor_methods(result)
+    return result
 
 
 def _is_finite(norm: float, *, float64: bool) -> bool:
@@ -116,8 +129,9 @@ def clip_with_norm(
     found = find(items, attribute)
     plan = _plans.get(items, found, LOCAL)
     # Whatever the layout is, the norm must be the same on all ranks that train together.
-    if check := watch(found, plan, options, clips=True, owner=GIVEN_NORM):
-        if error := check.objection(items):
+    purpose = Purpose.CLIP_BY_GIVEN_NORM
+    if found.distributed and (check := start_layout_check(items, found, plan, options, purpose)):
+        if error := check.find_error():
             raise error
         check.finish(float(norm), hash((max_norm, eps)))
     if isinstance(norm, Tensor):

@@ -71,8 +71,9 @@ def _empty_norm(grads: list[Tensor], *, float64: bool) -> Tensor:
 
 @torch.library.custom_op("gradclip::total_norm", mutates_args=())
 def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -> Tensor:
+    dtype = torch.float64 if float64 else None
     return calls.clip_norm(
-        _distinct(grads), None, LOCAL, order, float64=float64, error_if_nonfinite=strict
+        _distinct(grads), None, LOCAL, order, dtype=dtype, error_if_nonfinite=strict
     )
 
 

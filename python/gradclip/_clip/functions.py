@@ -79,7 +79,8 @@ def clip_grad_norm_(
 
     Returns:
         The norm before clipping, as a plain 0-dim tensor that is equal on all ranks. It is float32,
-        unless the call is local and a gradient is float64.
+        unless the call is local and a gradient is float64. Where torch would return a DTensor, the
+        result also has `full_tensor` and `to_local`.
 
     Raises:
         ValueError: The limit is negative or NaN, or the groups contradict each other.
@@ -189,21 +190,23 @@ def get_total_norm(
             raise TypeError(f"dtype must be a floating-point dtype, but it is {dtype}.")
     except (TypeError, ValueError) as bad_argument:  # The other ranks must hear of it.
         error = bad_argument
-    float64 = dtype == torch.float64
     options = ShardingOptions(sharded_over, replicated_over, scope, layout, averaged_over)
     items = _as_items(tensors)
     grads = None if error else compiled.traced_gradients(items, options, grad_attr)
     if grads is None:
-        norm = _eager_clip_norm(
+        return _eager_clip_norm(
             items,
             grad_attr,
             options,
             order,
-            float64=float64,
+            dtype=dtype,
             error_if_nonfinite=error_if_nonfinite,
+            is_get_total_norm=True,
             error=error,
         )
-    elif grads:
+    norm: Tensor
+    if grads:
+        float64 = dtype == torch.float64
         norm = compiled.total_norm(grads, order, float64=float64, strict=error_if_nonfinite)
     else:
         norm = torch.zeros((), dtype=torch.float32)

@@ -51,18 +51,23 @@ def walk(root: nn.Module) -> dict[nn.Module, str]:
 def prefixes(roots: list[nn.Module]) -> dict[nn.Module, str]:
     """Walks several models, such as pipeline stages.
 
-    If their parameters' names collide, each model's position is put in front of its names.
+    If their parameters' names collide, each model's position is put in front of its names. A model
+    that is listed again, bare or in another wrapper, counts as one model.
     """
-    walks = [walk(root) for root in roots]
+    models: dict[frozenset[nn.Module], dict[nn.Module, str]] = {}
+    for root in roots:
+        modules = walk(root)
+        identity = frozenset([module for module in modules if module._parameters] or [root])
+        models[identity] = modules | models.get(identity, {})
     names = [
         prefix + name
-        for modules in walks
+        for modules in models.values()
         for module, prefix in modules.items()
         for name in module._parameters
     ]
-    names_collide = len(walks) > 1 and len(set(names)) < len(names)
+    names_collide = len(models) > 1 and len(set(names)) < len(names)
     result = {}
-    for position, modules in enumerate(walks):
+    for position, modules in enumerate(models.values()):
         for module, prefix in modules.items():
             result[module] = f"{position}.{prefix}" if names_collide else prefix
     return result

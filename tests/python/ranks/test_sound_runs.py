@@ -197,20 +197,33 @@ def test_it_sends_no_collective_and_after_six_steps_it_is_over(layout):
 
 
 def test_an_elastic_restart(tmp_path):
-    """In the second attempt one rank trains alone, beside what the other posted in the first."""
+    """In the second attempt one rank trains alone, beside what the other posted in the first.
+
+    A node counts only the restarts that it has caused, so here the count stays at 0.
+    """
     script = tmp_path / "train.py"
     script.write_text(
         textwrap.dedent("""
             import os, sys, torch, torch.distributed as dist, gradclip
             attempt, rank = int(os.environ["TORCHELASTIC_RESTART_COUNT"]), int(os.environ["RANK"])
+            os.environ["TORCHELASTIC_RESTART_COUNT"] = "0"
             store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
             dist.init_process_group("gloo", store=dist.PrefixStore(str(attempt), store),
                                     rank=rank, world_size=2)
             dist.distributed_c10d._get_default_store = lambda: store  # One for all attempts.
             weight = torch.nn.Parameter(torch.zeros(1))
-            for step in range(0 if attempt and rank else 5):
+            for step in range(5):
                 weight.grad = torch.full((1,), 1.0 + step + 10 * attempt)
-                gradclip.clip_grad_norm_(weight, 1)
+                if not (attempt and rank):
+                    gradclip.clip_grad_norm_(weight, 1)
+                dist.barrier()
+            # The first attempt ends while rank 1 waits for rank 0 in a call that communicates.
+            weight.grad = torch.full((1,), 3.0 + attempt)
+            if not attempt and rank:
+                dist.all_to_all_single = lambda *args, **kwargs: (dist.barrier(), os._exit(1))
+            if attempt or rank:
+                shard = torch.nn.Parameter(torch.zeros(1))
+                gradclip.clip_grad_norm_([weight, shard], 1, sharded_over={shard: dist.group.WORLD})
             dist.barrier()
             os.write(1, f"finished attempt {attempt}".encode())
             os._exit(0 if attempt else 1)

@@ -23,7 +23,7 @@ from layout_checks import drawn, parameter, refusals
 from models import spread
 from ranks import assert_same_on_all_ranks, mesh, mine, on_ranks
 
-# The check ends in a process that has clipped as many sets of parameters as the shared ones have.
+# These have processes of their own, so that no other test's model is still alive beside them.
 on_two_ranks, on_four_ranks = (on_ranks(size, pool="wrong layouts") for size in (2, 4))
 
 CALLS = ["function", "measure", "clipper", "attached", "compiled", "given norm"]
@@ -56,6 +56,7 @@ def call_on(kind, parameters, **layout):
 
 @pytest.mark.parametrize("kind", CALLS)
 @pytest.mark.parametrize("same_shapes", [False, True])
+@pytest.mark.any_device
 @on_two_ranks
 def test_plain_stages(kind, same_shapes):
     sizes = (6, 6) if same_shapes else (6, 9)
@@ -79,11 +80,11 @@ def test_plain_stages(kind, same_shapes):
 @on_ranks(2, pool=None)
 def test_stages_that_never_meet_in_a_collective():
     """The second starts when the first is done, and finds its norms waiting."""
-    weight, store = parameter(), dist.distributed_c10d._get_default_store()
+    weight, store = parameter(mine(6, 9)), dist.distributed_c10d._get_default_store()
 
     def train():
         for number in range(9):
-            weight.grad = drawn(number, dist.get_rank())
+            weight.grad = drawn(number, dist.get_rank(), size=len(weight))
             clip_grad_norm_(weight, 1)
 
     if dist.get_rank() == 0:
@@ -93,7 +94,7 @@ def test_stages_that_never_meet_in_a_collective():
     store.wait(["done"])
     with pytest.raises(RuntimeError, match="ranks 0 and 1"):
         train()
-    assert torch.equal(weight.grad, drawn(2, 1))
+    assert torch.equal(weight.grad, drawn(3, 1, size=9))
 
 
 @on_four_ranks
@@ -232,6 +233,7 @@ def test_experts_that_are_said_to_be_averaged():
     assert "the weights of parameter 1 differ" in message
 
 
+@pytest.mark.any_device
 @on_two_ranks
 def test_half_precision_norms_that_are_close_by_chance():
     parameters = [parameter(dtype=torch.bfloat16) for _ in range(2)]
@@ -375,6 +377,7 @@ def test_replicas_that_differ_in_their_settings(difference):
     assert ("have learned" if difference == "state" else "limit or rule") in refusals(step)
 
 
+@pytest.mark.any_device
 @on_two_ranks
 def test_loading_state_starts_the_check_again():
     weight, clipper = (weight := parameter()), Clipper(weight, Norm(1))

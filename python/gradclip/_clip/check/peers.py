@@ -1,156 +1,248 @@
-"""Ranks that train together get the same norm, by the same rule, whether or not they communicate.
+"""Finds out whether this rank's norms are the same as those of ranks that it does not reduce over.
 
-Each rank posts the outcomes of its first calls, and reads those of a few peers. One outcome without
-a counterpart proves nothing: the peer may be late, or this may be a call that one rank alone makes.
-But if two ranks, over the same stretch of the run, each make several calls in a row that the other
-has not made, then they do not hold copies.
+Each rank publishes a record of each checked call, and reads the records of a few peers. One record
+without a match shows nothing: the peer may be late, or only one rank may make that call. There is a
+*conflict* if two ranks, at the same stage of the run, each make several calls in a row that have no
+match on the other.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch.distributed as dist
 
-from gradclip._clip.check import advice
-from gradclip._clip.check.copies import NEGLIGIBLE
+from gradclip import _native
 from gradclip._clip.check.store import Store
 from gradclip._torch.parameters import process_groups
 
-_MOST_SERIES = 32  # On a rank's board.
-_SAME_BITS = 1e-5  # Between paths, or orders of summing.
+_KEPT_RECORDS = 4096  # For each rank. Older keys in the store are overwritten.
+_LONGEST_STREAK = 16  # No more unmatched records than this are looked at.
+_SAME_NORM = 1e-5  # The relative difference between the portable path and the kernels.
 
 
-class Outcome(NamedTuple):
-    clock: int  # See `clock`.
-    position: int  # In its series.
+class Interval(NamedTuple):
+    """What has happened on a rank since its previous call on the same parameters."""
+
+    has_communicated: bool = False
+    has_updated_weights: bool = False
+
+
+class Record(NamedTuple):
+    """One checked call on one rank.
+
+    Attributes:
+        set_number: Identifies the set of parameters on that rank.
+        position: The number of earlier records for that set.
+        shapes: A digest of the parameters' shapes.
+        clips: False if the call only measured.
+        clock: The number of collectives that all ranks of the scope had joined by then.
+        time: The wall-clock time.
+        interval: What had happened since the previous call.
+        norm: The call's norm.
+        tensor_norms: The norms of some of the gradients, if the rank holds all of them.
+        tolerance: The relative difference that replicas of such gradients may have.
+        rule: A digest of the limit or the rule.
+        learned: A sum of the numbers that the rule has learned.
+    """
+
+    set_number: int
+    position: int
+    shapes: int
+    clips: bool
+    clock: int
+    time: float
+    interval: Interval
     norm: float
-    parts: list[float]  # Some tensors' own norms, if this rank holds all the gradients.
-    tolerance: float  # For gradients that each rank has worked out by itself.
-    rule: int  # A digest.
+    tensor_norms: list[float]
+    tolerance: float
+    rule: int
     learned: float
 
+    def has_same_norm(self, other: "Record") -> bool:
+        if math.isclose(self.norm, other.norm, rel_tol=_SAME_NORM):
+            return True
+        # Unrelated norms are often within the wider tolerance by chance. So it applies only to the
+        # same step, and must hold for each tensor too.
+        tolerance = max(self.tolerance, other.tolerance)
+        is_close = math.isclose(self.norm, other.norm, rel_tol=tolerance)
+        return is_close and self.position == other.position and not self.differing_tensors(other)
 
-@dataclass(slots=True)
-class Series:
-    """One rank's calls on one set of parameters."""
+    def matches(self, other: "Record") -> bool:
+        if self.rule != other.rule or not self.has_same_norm(other):
+            return False
+        return math.isclose(self.learned, other.learned, rel_tol=4 * self.tolerance)
 
-    shapes: int  # A digest.
-    clips: bool  # Otherwise it only measures.
-    outcomes: list[Outcome] = field(default_factory=list)
+    def differing_tensors(self, other: "Record") -> list[int]:
+        """Returns the positions in `tensor_norms` at which the two records differ."""
+        own, others = (
+            _native.ReplicaNorms(each.tensor_norms, math.hypot(*each.tensor_norms), each.tolerance)
+            for each in (self, other)
+        )
+        return own.differing_from(others)
 
 
-def clock(scope: Sequence[int]) -> int:
-    """The number of collectives so far that all these ranks had to join."""
+class Conflict(NamedTuple):
+    """A streak of calls in which this rank and a peer got different results.
+
+    Attributes:
+        peer: The other rank.
+        own: One of this rank's records from the streak.
+        theirs: The peer's record that should have matched it.
+        throughout: What has happened in every interval of the streak, on both ranks.
+        now: What has happened on this rank since its last record.
+    """
+
+    peer: int
+    own: Record
+    theirs: Record
+    throughout: Interval
+    now: Interval
+
+
+def count_collectives(spanning: Sequence[int] = ()) -> int:
+    """Returns how many collectives this rank has begun, in groups that have all these ranks."""
     count = 0
     for group in process_groups():
-        if group.size() >= len(scope) and set(scope) <= set(dist.get_process_group_ranks(group)):
-            with contextlib.suppress(RuntimeError):  # Not every backend counts.
+        if group.size() < max(len(spanning), 2):
+            continue
+        if not spanning or set(spanning) <= set(dist.get_process_group_ranks(group)):
+            with contextlib.suppress(RuntimeError):  # Some backends do not count.
                 count += group._get_sequence_number_for_group()  # type: ignore[attr-defined]
     return count
 
 
-class Board:
-    """This rank's latest series, as its peers can read them."""
+def peers_in(scope: Sequence[int]) -> list[int]:
+    """Returns the few ranks whose records this rank reads.
+
+    The two neighbours link all ranks in a ring. With the opposite rank as well, most ranks see a
+    difference in the same step.
+    """
+    rank = dist.get_rank()
+    position = scope.index(rank)
+    peers = {scope[(position + offset) % len(scope)] for offset in (1, -1, len(scope) // 2)}
+    return sorted(peers - {rank})
+
+
+class PublishedNorms:
+    """This rank's records, and those that it has read from its peers."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._rank = store, dist.get_rank()
-        self._series: list[Series] = []
-        self._has_overflowed = False
+        self._store = store
+        self._rank = dist.get_rank()
+        self._records: dict[int, deque[Record]] = defaultdict(lambda: deque(maxlen=_KEPT_RECORDS))
+        self._counts: dict[int, int] = defaultdict(int)  # The records published or read, by rank.
 
-    def post(self, series: Series, outcome: Outcome) -> None:
-        if not any(each is series for each in self._series):
-            # With more series than fit, a counterpart may have been pushed off the board.
-            self._has_overflowed |= bool(series.outcomes)
-            self._series = [*self._series[1 - _MOST_SERIES :], series]
-        series.outcomes.append(outcome)
-        posted = [(each.shapes, each.clips, each.outcomes) for each in self._series]
-        self._store.write(f"board/{self._rank}", [] if self._has_overflowed else posted)
+    def publish(self, record: Record) -> None:
+        count = self._counts[self._rank]
+        self._records[self._rank].append(record)
+        self._counts[self._rank] = count + 1
+        self._store.write(f"records/{self._rank}/{count % _KEPT_RECORDS}", record)
+        self._store.write(f"records/{self._rank}", count + 1)
+        # A write is not acknowledged. After this read, the peers are sure to find the record.
+        self._store.read(f"records/{self._rank}")
 
-    def contradiction(
-        self, series: Series, scope: Sequence[int], names: Callable[[], list[str]]
-    ) -> str:
-        """A refusal's text, or nothing. `names` gives those of an outcome's parts."""
-        if len(series.outcomes) < 2 or self._has_overflowed:
-            return ""
-        if series.outcomes[0].clock == series.outcomes[-1].clock != clock(scope):
-            return ""  # Dry runs, perhaps, before the ranks began to train together.
-        # Neighbours link all ranks. With the one opposite, most see a difference at the same time.
-        place = scope.index(self._rank)
-        peers = {scope[(place + step) % len(scope)] for step in (1, -1, len(scope) // 2)}
-        for peer in sorted(peers - {self._rank}):
-            theirs = [_series_from(each) for each in self._store.read(f"board/{peer}") or ()]
-            for other in _counterparts(series, theirs):
-                if _are_apart(series, self._series, other, theirs):
-                    return _explained((self._rank, peer), series, other, names())
-        return ""
+    def fetch(self, peer: int) -> None:
+        """Reads the records that a peer has published since the last call."""
+        count = self._store.read(f"records/{peer}") or 0
+        for index in range(max(self._counts[peer], count - _KEPT_RECORDS), count):
+            if fields := self._store.read(f"records/{peer}/{index % _KEPT_RECORDS}"):
+                record = Record(*fields)
+                self._records[peer].append(record._replace(interval=Interval(*record.interval)))
+        self._counts[peer] = max(self._counts[peer], count)
 
+    def is_confirmed(self, records: list[Record], peer: int) -> bool:
+        """Returns whether a peer has had the very norms of one set's latest records.
 
-def _series_from(posted: list[Any]) -> Series:
-    shapes, clips, outcomes = posted
-    return Series(shapes, clips, [Outcome(*each) for each in outcomes])
-
-
-def _counterparts(series: Series, theirs: list[Series]) -> list[Series]:
-    """The peer's series that should have had the same outcomes: the closest that there are."""
-    start = series.outcomes[1].clock
-    recent = [other for other in theirs if other.outcomes and other.outcomes[-1].clock >= start]
-    alike = [other for other in recent if other.shapes == series.shapes]
-    same_use = [other for other in alike or recent if other.clips == series.clips]
-    return same_use or alike
-
-
-def _are_apart(series: Series, mine: list[Series], other: Series, theirs: list[Series]) -> bool:
-    my_run, their_run = _unmatched(series, theirs), _unmatched(other, mine)
-    never_matched = my_run == series.outcomes and their_run == other.outcomes
-    needed = 2 if never_matched and series.shapes == other.shapes else 3
-    if not my_run or not their_run:
+        Among many sets, a norm may be close to another by chance. So it takes one norm that is
+        equal, or two that are close.
+        """
+        close_norms = 0
+        for record, candidates in self._with_candidates(records, peer):
+            norms = [candidate.norm for candidate in candidates]
+            close_norms += any(math.isclose(record.norm, n, rel_tol=_SAME_NORM) for n in norms)
+            if record.norm in norms or close_norms == 2:
+                return True
         return False
-    start, end = (
-        max(my_run[0].clock, their_run[0].clock),
-        min(my_run[-1].clock, their_run[-1].clock),
-    )
-    counts = (sum(start <= each.clock <= end for each in run) for run in (my_run, their_run))
-    return min(counts) >= needed
+
+    def find_conflict(self, records: list[Record], now: Interval, peer: int) -> Conflict | None:
+        """Compares one set's records with a peer's. `now` is the interval since the last record."""
+        streak = self._unmatched_streak(records, peer)
+        if len(streak) < 2:
+            return None
+        for theirs in self._counterparts(records, peer):
+            their_streak = self._unmatched_streak(theirs, self._rank)
+            # Two calls are enough for the same shapes, unless the ranks have agreed before.
+            has_matched = len(streak) < len(records) or len(their_streak) < len(theirs)
+            needed = 3 if has_matched or records[0].shapes != theirs[0].shapes else 2
+            own_calls = _concurrent(streak, their_streak)[-needed:]
+            their_calls = _concurrent(their_streak, streak)[-needed:]
+            if min(len(own_calls), len(their_calls)) < needed:
+                continue
+            if own_calls[-1] is not records[-1] and theirs[-1].position < records[-1].position:
+                continue  # The peer has yet to publish the call that may end the streak.
+            later = records[own_calls[0].position + 1 :] + their_calls[1:]
+            intervals = [now, *(record.interval for record in later)]
+            throughout = Interval(
+                has_communicated=all(each.has_communicated for each in intervals),
+                has_updated_weights=all(each.has_updated_weights for each in intervals),
+            )
+            return Conflict(peer, own_calls[-1], their_calls[-1], throughout, now)
+        return None
+
+    def _since(self, rank: int, clock: int, time: float) -> list[Record]:
+        """Returns a rank's records, the latest first, back to one that is before both marks.
+
+        Neither mark is enough alone. Hosts differ in their time, and Gloo counts each send and
+        receive as a collective, so that the clocks of pipeline stages drift apart.
+        """
+        records = []
+        for record in reversed(self._records[rank]):
+            if record.clock < clock and record.time < time:
+                break
+            records.append(record)
+        return records
+
+    def _with_candidates(
+        self, records: list[Record], rank: int
+    ) -> Iterator[tuple[Record, list[Record]]]:
+        """Yields one set's latest records, going back, each with those of a rank that may match."""
+        for index in range(len(records))[::-1][:_LONGEST_STREAK]:
+            record, previous = records[index], records[max(index - 1, 0)]
+            yield record, self._since(rank, record.clock, previous.time)
+
+    def _unmatched_streak(self, records: list[Record], rank: int) -> list[Record]:
+        """Returns one set's records since the last one that has a match on the given rank."""
+        streak: list[Record] = []
+        for record, candidates in self._with_candidates(records, rank):
+            if any(map(record.matches, candidates)):
+                break
+            streak.insert(0, record)
+        return streak
+
+    def _counterparts(self, records: list[Record], peer: int) -> list[list[Record]]:
+        """Returns the records of the peer's sets that are most like this one."""
+        recent = self._since(peer, records[1].clock, records[1].time)
+        active = {record.set_number for record in recent}
+        by_set = defaultdict(list)
+        for record in self._records[peer]:
+            if record.set_number in active:
+                by_set[record.set_number].append(record)
+        own = records[0]
+        same_shapes = [each for each in by_set.values() if each[0].shapes == own.shapes]
+        same_use = [each for each in same_shapes or by_set.values() if each[0].clips == own.clips]
+        return same_use or same_shapes
 
 
-def _unmatched(series: Series, board: list[Series]) -> list[Outcome]:
-    """Its outcomes since the last one that is also on the other rank's board."""
-    others = [outcome for each in board for outcome in each.outcomes]
-    run: list[Outcome] = []
-    for outcome in series.outcomes:
-        run = [] if any(_is_same(outcome, other) for other in others) else [*run, outcome]
-    return run
-
-
-def _is_same(a: Outcome, b: Outcome) -> bool:
-    learned_alike = math.isclose(a.learned, b.learned, rel_tol=4 * a.tolerance)
-    return _has_same_norm(a, b) and a.rule == b.rule and learned_alike
-
-
-def _has_same_norm(a: Outcome, b: Outcome) -> bool:
-    """Unrelated norms are often within the wide tolerance by chance. So that holds only for the
-    same step, and for each part too."""
-    if math.isclose(a.norm, b.norm, rel_tol=_SAME_BITS):
-        return True
-    is_close = math.isclose(a.norm, b.norm, rel_tol=max(a.tolerance, b.tolerance))
-    return is_close and a.position == b.position and not any(_parts_differ(a, b))
-
-
-def _parts_differ(a: Outcome, b: Outcome) -> list[bool]:
-    floor = NEGLIGIBLE * math.hypot(*a.parts)
-    pairs = zip(a.parts, b.parts, strict=False)
-    return [not math.isclose(x, y, rel_tol=a.tolerance, abs_tol=floor) for x, y in pairs]
-
-
-def _explained(ranks: tuple[int, int], series: Series, other: Series, names: list[str]) -> str:
-    last = min(len(series.outcomes), len(other.outcomes)) - 1
-    mine, theirs = series.outcomes[last], other.outcomes[last]
-    if _has_same_norm(mine, theirs):
-        is_rule = mine.rule != theirs.rule
-        return advice.different_rules(ranks) if is_rule else advice.different_states(ranks)
-    differ = _parts_differ(mine, theirs) if series.shapes == other.shapes else []
-    differing = [name for name, differs in zip(names, differ, strict=False) if differs]
-    return advice.different_norms(ranks, (mine.norm, theirs.norm), differing)
+def _concurrent(streak: list[Record], other: list[Record]) -> list[Record]:
+    """Returns the records of one streak that fall within the span of the other."""
+    if not other:
+        return []
+    first, last = other[0], other[-1]
+    return [
+        record
+        for record in streak
+        if first.clock <= record.clock <= last.clock or first.time <= record.time <= last.time
+    ]
