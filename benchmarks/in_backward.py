@@ -21,6 +21,7 @@ import gradclip
 from gradclip._cli.bench.timing import in_turn, print_header, print_row
 
 LIMIT = 0.1  # It is below the norm of the timed model, so every timed step clips.
+MEMORY_TOKENS = 32  # With so few tokens the gradients set the peak, and not the activations.
 COSINE_STEPS = 24
 SPIKE_STEP = 20
 
@@ -29,12 +30,13 @@ class Training:
     """Takes steps of one model in several ways. Each parameter has an AdamW of its own.
 
     Attributes:
+        tokens: The batch.
         clipping: The seconds that the latest step has spent on clipping.
     """
 
     def __init__(self, model: nn.Module, tokens: Tensor, clock: Callable[[], float]) -> None:
         self._model = model
-        self._tokens = tokens
+        self.tokens = tokens
         self._clock = clock
         self._optimizers: dict[Tensor, torch.optim.Optimizer] = {
             each: torch.optim.AdamW([each], lr=1e-5, fused=True) for each in model.parameters()
@@ -43,7 +45,7 @@ class Training:
         self.clipping = 0.0
 
     def _backward(self) -> None:
-        self._model(input_ids=self._tokens, labels=self._tokens).loss.backward()
+        self._model(input_ids=self.tokens, labels=self.tokens).loss.backward()
 
     def _start_timer(self, _: object = None) -> None:
         self._started = self._clock()
@@ -116,7 +118,7 @@ class Training:
             parameter.grad = None
 
         def step() -> None:
-            loss = self._model(input_ids=self._tokens, labels=self._tokens).loss
+            loss = self._model(input_ids=self.tokens, labels=self.tokens).loss
             self._start_timer()
             handles = [
                 each.register_post_accumulate_grad_hook(measure) for each in self._optimizers
@@ -151,7 +153,7 @@ def print_costs(tokens: int, rounds: int, clock: Callable[[], float]) -> None:
     config = transformers.GPT2Config(use_cache=False)
     model = transformers.GPT2LMHeadModel(config)
     model.loss_type = "ForCausalLM"  # This is its default, of which it warns unless it is told.
-    training = Training(model, torch.randint(config.vocab_size, (1, tokens)), clock)
+    training = Training(model, torch.randint(config.vocab_size, (1, MEMORY_TOKENS)), clock)
     contenders = {
         "No clip": training.no_clip,
         "`clip_in_backward`": training.in_backward,
@@ -161,18 +163,19 @@ def print_costs(tokens: int, rounds: int, clock: Callable[[], float]) -> None:
     }
     with training.no_clip() as step:
         step()  # This creates the optimizers' state.
-    peaks: dict[str, int] = {}
+    peaks = {}
+    for name, contender in contenders.items():
+        with contender() as step:
+            peaks[name] = _peak_bytes(step)
 
     def take_step(name: str) -> tuple[float, float]:
-        """Returns the step's seconds, and its seconds of clipping. The first round is profiled."""
+        """Returns the step's seconds, and its seconds of clipping."""
         with contenders[name]() as step:
             training.clipping, start = 0.0, clock()
-            if name in peaks:
-                step()
-            else:
-                peaks[name] = _peak_bytes(step)
+            step()
             return clock() - start, training.clipping
 
+    training.tokens = torch.randint(config.vocab_size, (1, tokens))
     times = in_turn({name: name for name in contenders}, model.train, rounds, take_step)
     medians = {
         name: [statistics.median(column) for column in zip(*readings[1:], strict=True)]
@@ -180,7 +183,8 @@ def print_costs(tokens: int, rounds: int, clock: Callable[[], float]) -> None:
     }
     plain_step, plain_hooks = medians["No clip"]
     title = f"GPT-2, {tokens} tokens"
-    print_header(title, "ms a step", "ms of clipping", "% added by clipping", "peak MiB")
+    memory = f"peak MiB, {MEMORY_TOKENS} tokens"
+    print_header(title, "ms a step", "ms of clipping", "% added by clipping", memory)
     for name, (whole, clipping) in medians.items():
         added = clipping - plain_hooks
         print_row(name, 1e3 * whole, 1e3 * added, 100 * added / plain_step, peaks[name] / 2**20)
@@ -226,7 +230,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cosines", action="store_true", help="measure the direction")
     parser.add_argument("--tokens", type=int, default=512, help="tokens in a step")
-    parser.add_argument("--rounds", type=int, default=3, help="timed steps of each contender")
+    parser.add_argument("--rounds", type=int, default=2, help="timed steps of each contender")
     parser.add_argument("--cpu-time", action="store_true", help="use one thread and its CPU time")
     arguments = parser.parse_args()
     clock = time.perf_counter

@@ -1,5 +1,4 @@
 // Binds the clip that works during the backward pass.
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -47,10 +46,10 @@ void bind_backward(nb::module_& module) {
           "tensor"_a, "tensors"_a, "epsilon"_a, "smallest_subnormal"_a, "elements"_a)
       .def(
           "finish_step",
-          [](BackwardClip& self, Engine& engine, std::optional<std::string> log_name) {
-            return self.finish_step(engine.tracker, std::move(log_name));
+          [](BackwardClip& self, Engine& engine, const CallOptions& options) {
+            return self.finish_step(engine.tracker, options);
           },
-          "engine"_a, "log_name"_a.none())
+          "engine"_a, "options"_a)
       .def("save", &BackwardClip::save)
       .def("load", &BackwardClip::load, "saved"_a);
 }

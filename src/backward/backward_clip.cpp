@@ -177,7 +177,7 @@ Scalar BackwardClip::admit_message(Buffer message, const Arrival& arrival) {
 }
 
 BackwardClip::FinishedStep BackwardClip::finish_step(StepTracker& tracker,
-                                                     std::optional<std::string> log_name) {
+                                                     const CallOptions& options) {
   follow_stream();
   if (!account_) open_step();
   FinishedStep finished{std::make_shared<ReportSource>(), {}, float64_};
@@ -197,8 +197,10 @@ BackwardClip::FinishedStep BackwardClip::finish_step(StepTracker& tracker,
 
   finished.report->record.step = tracker.steps + 1;
   finished.report->record.per_parameter = per_parameter_;
+  finished.report->record.fields_rank = options.fields_rank;
   report_when_read(*finished.report, tracker.has_log());
-  StepTracker::Entry entry{finished.report, std::move(log_name), std::make_shared<Announced>()};
+  finished.report->send(options.fields);
+  StepTracker::Entry entry{finished.report, options.log_name, std::make_shared<Announced>()};
   // The preview makes all ranks raise in the same step if `max_skips` is reached.
   tracker.preview(entry, {});
   tracker.add(std::move(entry));
@@ -219,7 +221,6 @@ void BackwardClip::report_when_read(ReportSource& source, bool logged) {
         assign_blame(*plan, squares_as_task(*plan, account->data<double>()), /*loss_scale=*/1,
                      options, *recent, record);
       });
-  source.send({});
 }
 
 }  // namespace gradclip

@@ -46,8 +46,9 @@ class BackwardClip {
   bool clip(std::int64_t tensor, const Plan& plan, const Gradients& gradients,
             const GradientFormat& format);
 
-  // Ends the open step, and hands its report to the tracker, which counts and logs it.
-  FinishedStep finish_step(StepTracker& tracker, std::optional<std::string> log_name);
+  // Ends the open step, and hands its report to the tracker, which counts and logs it. Of the
+  // options, only the log's name and the fields are read.
+  FinishedStep finish_step(StepTracker& tracker, const CallOptions& options);
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   // It waits for the GPU.

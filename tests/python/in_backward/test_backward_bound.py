@@ -162,9 +162,10 @@ def test_the_log_and_the_layers_are_a_clippers(tmp_path):
     clipper = gradclip.clip_in_backward(model, 0.1, layers=1, log=tmp_path / "ours", name="x")
     exact = gradclip.Clipper(twin, gradclip.Norm(0.1), layers=1, log=tmp_path / "exact", name="x")
     for step in range(3):
+        clipper.fields = {"loss": torch.full((), 0.5, device=DEVICE), "epoch": step}
         backward(model, step)
         backward(twin, step)
-        exact.clip()
+        exact.clip(fields=clipper.fields)
         twin.zero_grad()
     clipper.detach()
     exact.flush()

@@ -129,6 +129,13 @@ def test_autocast():
     assert_clipped(clipper, receiver.take(), [each.grad for each in twin.parameters()])
 
 
+def test_a_compiled_model():
+    model = Tied()
+    receiver, clipper = Receiver(model.parameters()), gradclip.clip_in_backward(model, LIMIT)
+    torch.compile(model, backend="aot_eager", fullgraph=True)().backward()
+    assert_clipped(clipper, receiver.take(), true_gradients(model))
+
+
 def test_a_gradient_that_shares_memory_is_scaled_alone():
     first, second, upstream = (torch.ones(4, device=DEVICE, requires_grad=True) for _ in range(3))
     receiver = Receiver([first, second])

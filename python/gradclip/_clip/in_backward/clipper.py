@@ -6,20 +6,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from gradclip import _native
 from gradclip._backend.gradients import hold_gradients
 from gradclip._clip.clipper import Clipper, Model
+from gradclip._clip.fields import FieldValue, checked_fields
 from gradclip._clip.in_backward import refusals
 from gradclip._clip.in_backward.hooks import BackwardPass, GradientHooks
 from gradclip._clip.report import Report
+from gradclip._clip.step import StepOptions
 from gradclip._layout.plan import PlanCache
-from gradclip._layout.sharding import Scope, ShardingOptions
+from gradclip._layout.sharding import LOCAL, Scope, ShardingOptions
 from gradclip._pickles import public
 from gradclip._rules import Norm
-from gradclip._torch.parameters import find, is_distributed, on_own_gpu
+from gradclip._torch.parameters import find, on_own_gpu
 from gradclip._torch.tensors import local_tensor
 
 _STATE_KEY = "in_backward"
@@ -102,12 +103,17 @@ def clip_in_backward(
 class BackwardClipper:
     """Clips a model's gradients during the backward pass. `clip_in_backward` creates it.
 
+    Attributes:
+        fields: Numbers, text or one-element tensors, by name, that are added to the report and the
+            log line of each later step. Set them before the backward pass.
+
     Example:
         >>> model = torch.nn.Linear(3, 1)
         >>> clipper = gradclip.clip_in_backward(model, max_norm=10.0)
+        >>> clipper.fields["epoch"] = 3
         >>> model(torch.ones(3)).backward()
-        >>> clipper.report.clipped
-        False
+        >>> clipper.report.clipped, clipper.report.fields
+        (False, {'epoch': 3})
     """
 
     def __init__(self, clipper: Clipper, max_norm: float) -> None:
@@ -125,10 +131,9 @@ class BackwardClipper:
         self._names: list[str] = self._native.names
         self._sharding = ShardingOptions(scope=settings.scope)
         self._plans = PlanCache(_CACHED_PLANS)
-        self._log_name: str | None = settings.name or ""
-        if is_distributed() and dist.get_world_size() > 1:
-            self._log_name = clipper._log_name_on_rank(dist.get_rank())
 
+        self.fields: dict[str, object] = {}
+        self._checked_fields: list[tuple[str, FieldValue]] = []
         self._report: Report | None = None
         self._device = torch.device("cpu")
         self._pass: BackwardPass | None = None  # It is set while a step is open.
@@ -200,6 +205,7 @@ class BackwardClipper:
         refusals.check_backward_pass()
         self._check_model_is_unchanged()
         self._scaler_check.run()
+        self._checked_fields = checked_fields(self.fields)
         for index, check in enumerate(self._leftover_checks):
             if index != first_index and check.has_leftover():
                 raise refusals.accumulation_error(self._names[index])
@@ -222,13 +228,25 @@ class BackwardClipper:
         self._pass = None
         self._arrived.clear()
         clipper = self._clipper
-        step = self._native.finish_step(clipper._engine, self._log_name)
+        step = self._native.finish_step(clipper._engine, self._log_options())
         self._report = Report(step.report, step.norm, self._device, float64=step.float64)
         if clipper._statistics.layers:
             is_on_device = step.norm is not None
             clipper._statistics.save(restore_nonfinite=is_on_device or self._report.skipped)
         clipper._emit_warnings()
         clipper._engine.raise_deferred_error()
+
+    def _log_options(self) -> _native.CallOptions:
+        """Returns the step's fields, and the name under which this rank logs the step, if any."""
+        found = find([])
+        call = self._clipper._new_call(StepOptions(optimizers=[]), found)
+        if self._checked_fields:
+            # A field on a GPU gets its device from a call's gradients, of which none are left.
+            plan = self._plans.get([], found, LOCAL)
+            tensors = hold_gradients(found, plan, _L2, writable=False).native
+            for name, value in self._checked_fields:
+                call.add_field(name, value, tensors)
+        return call
 
     def _finish_failed_step(self) -> None:
         """Counts a step whose backward pass has raised. Its first gradients were passed on."""
