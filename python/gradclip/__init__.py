@@ -54,10 +54,10 @@ if TYPE_CHECKING:
     from gradclip._clip.functions import clip_grads_with_norm_ as clip_grads_with_norm_
     from gradclip._clip.functions import get_total_norm as get_total_norm
     from gradclip._clip.functions import scale_gradients_ as scale_gradients_
-    from gradclip._clip.nonfinite import find_nonfinite as find_nonfinite
-    from gradclip._clip.origin import Origin as Origin
     from gradclip._clip.in_backward import BackwardClipper as BackwardClipper
     from gradclip._clip.in_backward import clip_in_backward as clip_in_backward
+    from gradclip._clip.nonfinite import find_nonfinite as find_nonfinite
+    from gradclip._clip.origin import Origin as Origin
     from gradclip._clip.report import Report as Report
     from gradclip._clip.step import PendingClip as PendingClip
     from gradclip._clip.trace.saved_inputs import load_inputs as load_inputs
