@@ -1,4 +1,12 @@
-"""The snippets in the docs run, and their links lead somewhere."""
+"""The snippets in the docs run, and their links lead somewhere. `make docs` checks the anchors.
+
+A code block's language says how it is tested:
+
+- `python` and `sh` run here, in the page's order. `text` is what the blocks before it printed.
+- `py`, `cpp` and `yaml` are excerpts of an example or a test, which runs elsewhere.
+- `python title="..."` needs another package or several ranks. tests/frameworks/recipes runs most.
+- `console` and `diff` are illustrations, with names that the reader replaces.
+"""
 
 import re
 import shlex
@@ -9,48 +17,58 @@ import pytest
 from gradclip._cli import main
 from scripts import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-
-
-def snippets(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+CODE_BLOCK = re.compile(r"^```(\w+)( [^\n]*)?\n(.*?)^```", re.M | re.S)
 
 
 def run_command(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "gradclip":
-        assert main(arguments) == 0
+        # `compare` exits with 1 if the runs differ.
+        assert main(arguments) in ((0, 1) if arguments[0] == "compare" else (0,))
     elif program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
     elif program.startswith("python"):  # These take minutes.
         assert (ROOT / arguments[arguments[0] == "-m"]).exists()
-    else:  # `make packages` installs from the source.
+    else:  # tests/packaging installs from the source.
         assert [program, *arguments] == ["pip", "install", "."]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def source_of_excerpt(page, language, code):
+    if language == "py":
+        return ROOT / f"examples/frameworks/with_{page.stem}.py"
+    if language == "cpp" and "Clipper" in code:
+        return ROOT / "examples/cpp/mpi_training.cpp"
+    if language == "cpp":
+        return ROOT / "examples/cpp/vector.cpp"
+    assert language == "yaml", f"no test covers code blocks in {language}"
+    if "axolotl" in code:
+        return ROOT / "tests/frameworks/axolotl/test_axolotl.py"
+    return ROOT / "tests/frameworks/lightning/test_lightning_logs.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in snippets(page):
-        if language == "python":
+    text, names = page.read_text(encoding="utf-8"), {}
+    for language, title, code in CODE_BLOCK.findall(text):
+        if language in ("console", "diff"):
+            continue
+        if language == "python" and title:
+            compile(code, page.name, "exec")
+        elif language == "python":
             with warnings.catch_warnings():
                 warnings.simplefilter("error", UserWarning)
                 exec(code, names)
         elif language == "sh":
             for line in code.splitlines():
                 run_command(line)
-        elif language == "text":  # What the snippet before it printed, or else the tutorial's did.
-            tutorial = (ROOT / "docs/tutorial.md").read_text() if page.name == "README.md" else ""
-            assert code in capsys.readouterr().out + tutorial
-        else:  # These are run where they stand.
-            home = {
-                "py": f"examples/frameworks/with_{page.stem}.py",
-                "cpp": f"examples/cpp/{'mpi_training' if 'Clipper' in code else 'vector'}.cpp",
-                "yaml": "tests/frameworks/axolotl/test_axolotl.py"
-                if "axolotl" in code
-                else "tests/frameworks/lightning/test_lightning_logs.py",
-            }
-            assert all(line in (ROOT / home[language]).read_text() for line in code.splitlines())
-    for link in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+        elif language == "text" and page.name == "README.md":
+            assert code in (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+        elif language == "text":
+            assert code in capsys.readouterr().out
+        else:
+            source = source_of_excerpt(page, language, code).read_text()
+            assert [line for line in code.splitlines() if line not in source] == []
+    for link in re.findall(r"\]\(([^)#]+)", CODE_BLOCK.sub("", text)):
         assert (page.parent / link).exists(), link
