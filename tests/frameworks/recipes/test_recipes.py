@@ -1,7 +1,6 @@
 """The snippets of docs/frameworks/recipes.md, beside the same training without gradclip."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -13,9 +12,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from trl import SFTConfig, SFTTrainer
 
 import gradclip
-from scripts import ROOT
-
-PAGE = (ROOT / "docs/frameworks/recipes.md").read_text(encoding="utf-8")
+from doc_snippets import python_under
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +22,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def run_recipe(heading, **names):
-    section = PAGE.partition(f"\n## {heading}\n")[2]
-    exec(re.search(r"^```python.*?\n(.*?)^```", section, re.M | re.S)[1], names)
+    exec(python_under("frameworks/recipes.md", heading), names)
     return names
 
 
