@@ -11,27 +11,27 @@ from gradclip._pickles import register_old_modules
 register_old_modules()
 
 _MODULES = {
-    "AGC": "_rules",
-    "AdaGC": "_rules",
+    "AGC": "_rules.built_in",
+    "AdaGC": "_rules.built_in",
     "Attachment": "integrations._attachment.attachment",
-    "AutoClip": "_rules",
+    "AutoClip": "_rules.built_in",
     "BackwardClipper": "_clip.in_backward",
     "Clipper": "_clip.clipper",
     "Handle": "integrations._attachment.handle",
-    "Norm": "_rules",
+    "Norm": "_rules.built_in",
     "Origin": "_clip.origin",
     "Report": "_clip.report",
     "Rule": "_rules",
-    "Value": "_rules",
+    "Value": "_rules.built_in",
     "Action": "_rules",
     "Measurements": "_rules",
     "Needs": "_rules",
-    "SkipAbove": "_rules",
-    "SkipSpikes": "_rules",
+    "SkipAbove": "_rules.built_in",
+    "SkipSpikes": "_rules.built_in",
     "PendingClip": "_clip.step",
     "Sharding": "_layout.sharding",
     "scale_gradients_": "_clip.functions",
-    "ZClip": "_rules",
+    "ZClip": "_rules.built_in",
     "__version__": "_backend.info",
     "attach": "integrations._attach",
     "build_info": "_backend.info",
@@ -62,18 +62,18 @@ if TYPE_CHECKING:
     from gradclip._clip.step import PendingClip as PendingClip
     from gradclip._clip.trace.saved_inputs import load_inputs as load_inputs
     from gradclip._layout.sharding import Sharding as Sharding
-    from gradclip._rules import AGC as AGC
     from gradclip._rules import Action as Action
-    from gradclip._rules import AdaGC as AdaGC
-    from gradclip._rules import AutoClip as AutoClip
     from gradclip._rules import Measurements as Measurements
     from gradclip._rules import Needs as Needs
-    from gradclip._rules import Norm as Norm
     from gradclip._rules import Rule as Rule
-    from gradclip._rules import SkipAbove as SkipAbove
-    from gradclip._rules import SkipSpikes as SkipSpikes
-    from gradclip._rules import Value as Value
-    from gradclip._rules import ZClip as ZClip
+    from gradclip._rules.built_in import AGC as AGC
+    from gradclip._rules.built_in import AdaGC as AdaGC
+    from gradclip._rules.built_in import AutoClip as AutoClip
+    from gradclip._rules.built_in import Norm as Norm
+    from gradclip._rules.built_in import SkipAbove as SkipAbove
+    from gradclip._rules.built_in import SkipSpikes as SkipSpikes
+    from gradclip._rules.built_in import Value as Value
+    from gradclip._rules.built_in import ZClip as ZClip
     from gradclip.integrations._attach import attach as attach
     from gradclip.integrations._attach import register_adapter as register_adapter
     from gradclip.integrations._attachment.attachment import Attachment as Attachment

@@ -49,7 +49,6 @@ struct StepRecord : StepStats {
   std::optional<Sketches> sketches;
   bool per_parameter = false;
   bool no_gradients = false;  // This rank has found no gradient.
-  std::vector<std::string> warnings;
   std::vector<ReplicaMismatch> replica_mismatches;
   std::shared_ptr<TraceSource> trace;  // It is null if the step is not traced.
   int fields_rank = -1;                // With several ranks, the rank that gave the fields.

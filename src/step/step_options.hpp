@@ -48,7 +48,7 @@ struct CallOptions {
   Rules override_rules{};
   // If those rules are fixed, they are a framework's own limit. Such a limit also follows a user's
   // rule, and applies in each step in which that rule does not ask to clip.
-  bool rule_is_frameworks_limit = true;
+  bool rule_is_frameworks_limit = false;
   // A user's rule may fail on one rank alone, so the ranks then compare their outcomes.
   bool has_user_rules = false;
   // The caller needs the outcome on the host at once.

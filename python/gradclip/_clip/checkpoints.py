@@ -12,8 +12,7 @@ from typing import Any
 import torch.distributed as dist
 
 from gradclip._layout.sharding import ShardingOptions
-from gradclip._torch.checkpoints import State as State
-from gradclip._torch.checkpoints import was_absent as was_absent
+from gradclip._torch.checkpoints import State
 from gradclip._torch.groups import ranks_in
 from gradclip._torch.parameters import is_distributed
 

@@ -5,7 +5,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch import Tensor
@@ -41,6 +41,28 @@ Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Optimizers = Optimizer | Sequence[Optimizer]
 
 _PICKLE_VERSION = 1
+
+
+class _CallRule(NamedTuple):
+    """A `rule=` that was given to a single call, ready to run."""
+
+    given: Rules
+    running: list[RunningRule]  # The native rules hold these only weakly.
+    natives: list[_native.Rule]
+    orders: frozenset[float]
+    is_users: bool
+
+    @staticmethod
+    def of(given: Rules) -> "_CallRule":
+        rules = running(given)
+        if any(each.needs.tensor_norms or each.needs.row_norms for each in rules):
+            raise ValueError(
+                "A rule for one call cannot need per-tensor or row norms. Give that rule to the "
+                "Clipper's constructor."
+            )
+        natives = [each.native for each in rules]
+        orders = frozenset(each.order for each in rules)
+        return _CallRule(given, rules, natives, orders, any(each.is_users for each in rules))
 
 
 @public
@@ -188,14 +210,14 @@ class Clipper:
                 self._rules[f"{group_index}/{rule_index}"] = rule
         self._orders = frozenset(rule.order for rule in self._rules.values())
         self._has_user_rules = any(rule.is_users for rule in self._rules.values())
-        # The last `rule=` of a call, and its running rules. Adapters pass the same in every step.
-        self._call_rule: tuple[Rules, list[RunningRule]] = (None, [])
+        # The last `rule=` of a call. Adapters pass the same object in every step.
+        self._call_rule: _CallRule | None = None
 
         self._engine = settings.new_engine(specs)
         self._may_learn = self._engine.may_learn()
         self._latest_step: Step | None = None
         if settings.log is not None:
-            weakref.finalize(self, self._engine.flush)  # This also runs when the program ends.
+            weakref.finalize(self, _complete_log, self._engine)  # It also runs at exit.
 
     def _set_model(
         self, items: list[Any], names: list[str], selection: list[Tensor] | None
@@ -454,7 +476,8 @@ class Clipper:
         found, plan = self._planner.find_and_plan(
             self._settings.grad_attr, options.parameters, of_optimizers, grads_by_id
         )
-        self._statistics.look_for_layers(self._planner.items, plan)
+        if plan is not self._statistics.latest_plan:
+            self._statistics.look_for_layers(self._planner.items, plan)
         return found, plan
 
     def _new_call(self, options: StepOptions, found: ParamsAndGrads) -> _native.CallOptions:
@@ -492,18 +515,12 @@ class Clipper:
         call.has_user_rules = self._has_user_rules
         if rule is None:
             return self._orders
-        if rule is not self._call_rule[0]:
-            rules = running(rule)
-            if any(each.needs.tensor_norms or each.needs.row_norms for each in rules):
-                raise ValueError(
-                    "A rule for one call cannot need per-tensor or row norms. Give that rule to "
-                    "the Clipper's constructor."
-                )
-            self._call_rule = rule, rules
-        rules = self._call_rule[1]
-        call.override_rules = [each.native for each in rules]
-        call.has_user_rules = self._has_user_rules or any(each.is_users for each in rules)
-        return self._orders | {each.order for each in rules}
+        if self._call_rule is None or rule is not self._call_rule.given:
+            self._call_rule = _CallRule.of(rule)
+        call.override_rules = self._call_rule.natives
+        call.rule_is_frameworks_limit = self._is_attached
+        call.has_user_rules = self._has_user_rules or self._call_rule.is_users
+        return self._orders | self._call_rule.orders
 
     def _emit_warnings(self) -> None:
         for message in self._engine.take_warnings():
@@ -544,10 +561,21 @@ class Clipper:
             >>> state = gradclip.Clipper(model, gradclip.ZClip()).state_dict()
             >>> gradclip.Clipper(model, gradclip.ZClip()).load_state_dict(state)
         """
+        self._load_state(state, strict=strict, from_framework=False)
+
+    def _load_state(
+        self, state: Mapping[str, Any], *, strict: bool | None, from_framework: bool
+    ) -> None:
+        """A framework has checked the model itself, and may have run with a fixed limit before."""
         self._load_unpickled_state()
         if strict is None:
             strict = self._settings.strict
-        if self._state.load_from_checkpoint(state, strict=strict):
+        if self._state.load_from_checkpoint(
+            state,
+            strict=strict,
+            model_was_checked=from_framework,
+            may_follow_fixed_rule=from_framework,
+        ):
             self._checks.restart()
             self._look_at_model()
         self._emit_warnings()
@@ -638,6 +666,12 @@ class Clipper:
         if self._unloaded_state is not None:
             state, self._unloaded_state = self._unloaded_state, None
             self._state.load(state, strict=False)
+
+
+def _complete_log(engine: _native.Engine) -> None:
+    engine.flush()
+    for message in engine.take_warnings():
+        warnings.warn(message, stacklevel=1)
 
 
 def _as_optimizers(optimizer: Optimizers | None) -> list[Any]:

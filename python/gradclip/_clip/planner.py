@@ -123,18 +123,6 @@ class Planner:
         parameters: list[Tensor] = self.find_without_gradients(None).parameters
         return parameters
 
-    def check_positions(self, state: Any) -> None:
-        """Parameters without names go by their position, which a shorter list may have shifted."""
-        sizes = state.get("parameters") if isinstance(state, Mapping) else None
-        if not self._by_position or not isinstance(sizes, Mapping) or state.get("staged"):
-            return
-        if str(len(self._names)) in sizes:
-            raise ValueError(
-                "cannot load this Clipper state: it is for a longer list of parameters, and these "
-                "have no names to find their own part by. Give the Clipper the model, or named "
-                "parameters"
-            )
-
     def plan_without_gradients(self, selection: list[Tensor] | None) -> Plan:
         """Builds a plan with the parameters' present sizes, for saving and loading the state."""
         found = self.find_without_gradients(selection)

@@ -266,7 +266,8 @@ class PendingClip:
             return _Arguments(orders, error=options.closure_error)
         try:
             orders = clipper._choose_rules(self._rule_for_call(earlier), call)
-            if earlier is None and clipper._reads_grad(options):
+            may_be_consumed = clipper._consumed_check.is_watching or not found.tensors.any_gradient
+            if may_be_consumed and earlier is None and clipper._reads_grad(options):
                 clipper._consumed_check.run(
                     found,
                     self.optimizers,
@@ -315,7 +316,9 @@ class PendingClip:
         clipper, error = self._clipper, arguments.error
         check = None
         if found.distributed and not call.same_step:
-            check = clipper._checks.start(clipper.model, found, plan, self.optimizers, call)
+            check = clipper._checks.start(
+                clipper.model, found, plan, self.optimizers, call, is_traced=call.is_traced
+            )
         decision = None
         try:
             with on_own_gpu(found):
@@ -524,10 +527,16 @@ class PendingClip:
         self._step.record_writes(grads[: self._in_model])
         if self._decision.is_rejected:
             self._step.record_rejection()
-        elif self._clipper._covers_optimizers(self._options):
+        elif self._may_be_stepped_unseen():
             self._step.watch_weights(self._parameters[: self._in_model], grads)
         self._announce()
         return self.report
+
+    def _may_be_stepped_unseen(self) -> bool:
+        """An adapter sees each step of the optimizers that it names, and ends the step itself."""
+        if self._clipper._is_attached and self.optimizers:
+            return False
+        return self._clipper._covers_optimizers(self._options)
 
     @never_traced
     def hand_off(self) -> float:

@@ -99,11 +99,13 @@ class RunningStatistics:
 
     def __init__(self) -> None:
         self.layers: list[_NormBase] = []
+        self.latest_plan: object = None
         self._plans: list[object] = []
         self._saved: dict[tuple[object, ...], _Saved] = {}
 
     def look_for_layers(self, items: list[nn.Module] | list[Tensor], plan: object) -> None:
         """Walks the model, unless `plan` is a recent one. A change of modules changes the plan."""
+        self.latest_plan = plan
         if any(plan is known for known in self._plans):
             return
         self._plans = [plan, *self._plans[: _REMEMBERED_PLANS - 1]]

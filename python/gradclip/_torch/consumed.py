@@ -34,6 +34,8 @@ class ConsumedGradientCheck:
     """
 
     def __init__(self) -> None:
+        # If this is False, `run` is needed only in a step that has no gradient at all.
+        self.is_watching = True
         self._is_first_step = True
         self._mark: WeightMark | None = None
         self._watched_ids: list[int] = []
@@ -61,8 +63,6 @@ class ConsumedGradientCheck:
                 weights.
         """
         tensors = found.tensors
-        if tensors.any_gradient and not self._is_first_step and self._mark is None:
-            return
         if is_capturing():
             return
         pairs = zip(tensors.parameters[: tensors.in_model], tensors.grads, strict=False)
@@ -84,8 +84,8 @@ class ConsumedGradientCheck:
             )
         elif not self._is_first_step:
             self._moves += 1
-        self._set_mark(suspects)
         self._is_first_step = False
+        self._set_mark(suspects)
 
     def _suspects(
         self, grads: dict[Tensor, Tensor | None], norm_of: Callable[[list[Tensor | None]], float]
@@ -109,6 +109,7 @@ class ConsumedGradientCheck:
     def _set_mark(self, parameters: list[Tensor]) -> None:
         self._watched_ids = list(map(id, parameters))
         self._mark = WeightMark(parameters, range(len(parameters))) if parameters else None
+        self.is_watching = self._is_first_step or self._mark is not None
 
 
 def _refuse_at_first_sight(

@@ -8,7 +8,6 @@ from torchtitan.components.optim.optim import GradientClipper
 from torchtitan.config import override
 
 import gradclip
-from gradclip._rules import Rules
 from gradclip._torch import frames
 
 __all__ = ["GradClip", "use_gradclip"]
@@ -74,7 +73,7 @@ class GradClip(GradientClipper):  # type: ignore[misc]
 
 @override(target=GradientClipper.Config, description="Clip through gradclip")  # type: ignore[untyped-decorator]
 def use_gradclip(
-    replaced: GradientClipper.Config, rule: Rules = None, **options: object
+    replaced: GradientClipper.Config, rule: object = None, **options: object
 ) -> GradClip.Config:
     """Replaces a recipe's gradient clipper by `GradClip`. Name it in torchtitan's ``--override``.
 

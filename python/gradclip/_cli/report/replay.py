@@ -5,7 +5,6 @@ import numpy as np
 from gradclip._cli.report.results import Replay, Spike
 from gradclip._cli.report.run import Floats, Run
 from gradclip._rules import Rule, replay
-from gradclip._rules.text import parse_rules, wants_limit
 
 
 def rules_of(text: str, limit: float | None) -> list[Rule]:
@@ -14,9 +13,9 @@ def rules_of(text: str, limit: float | None) -> list[Rule]:
     Raises:
         ValueError: If the text names no rule, or a rule that needs more than the global norm.
     """
-    if wants_limit(text) and limit is None:
+    if Rule.wants_limit(text) and limit is None:
         raise ValueError("`auto` in --rule stands for --limit, which is not given")
-    rules = parse_rules(text, limit)
+    rules = Rule.parse(text, limit)
     replay(rules, [])  # This refuses a rule that cannot be replayed, before the log is read.
     return rules
 

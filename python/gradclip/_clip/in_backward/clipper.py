@@ -19,7 +19,7 @@ from gradclip._clip.step import StepOptions
 from gradclip._layout.plan import PlanCache
 from gradclip._layout.sharding import LOCAL, Scope, ShardingOptions
 from gradclip._pickles import public
-from gradclip._rules import Norm
+from gradclip._rules.built_in import Norm
 from gradclip._torch.parameters import find, on_own_gpu
 from gradclip._torch.tensors import local_tensor
 

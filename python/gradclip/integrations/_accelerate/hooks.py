@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gradclip import Attachment, Clipper, Norm, Report, get_total_norm
+from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.optimizers import parameters_of
 from gradclip._torch.tensors import local_tensor
 from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Accelerator
@@ -139,6 +140,7 @@ class AcceleratorHooks:
         return prepared
 
     def _hook_prepared(self) -> None:
+        remember_statistics(self._accelerator._models)
         if self._is_deepspeed:
             self._hook_engine()
             return
@@ -372,7 +374,7 @@ class AcceleratorHooks:
         report, engine = self._attachment.report, self._engine
         if engine is None or report is None:
             return None
-        asks_to_clip = 0 < limit < math.inf and self._attachment.keeps_limit
+        asks_to_clip = 0 < limit < math.inf and not self._attachment.rule_may_clip
         is_another_clip = (limit, algorithm, norm_type) != engine.settings
         if asks_to_clip and is_another_clip and self._accelerator.sync_gradients:
             raise ValueError(

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gradclip._clip.checkpoints import was_absent
 from gradclip._clip.clipper import Clipper
 from gradclip._clip.report import Report
 from gradclip._clip.step import PendingClip
 from gradclip._pickles import public
 from gradclip._rules import Rule, Rules
+from gradclip._torch.checkpoints import was_absent
 from gradclip._torch.parameters import materialize_iterator
 from gradclip.integrations._attachment import old_pickles
 from gradclip.integrations._attachment.clippers import Clippers, warn_afresh
@@ -53,8 +53,9 @@ class Attachment:
         report: The latest step's report, or None.
         rule: The user's rule, or None.
         wants_limit: Whether that rule is text in which ``auto`` stands for the framework's limit.
-        keeps_limit: Whether the framework's limit applies. It does if there is no rule, or if the
-            rule only skips.
+        keeps_limit: Whether the framework's limit can apply. It can if there is no rule, or if
+            the rule is not known to clip.
+        rule_may_clip: Whether the user has given a rule that may clip by itself.
         norm_type: The user's order for the framework's limit, or None.
         eps: The user's `eps` for the framework's limit, or None.
         model: The user's model, or None.
@@ -136,7 +137,7 @@ class Attachment:
         self._has_loaded = False
         self._expects_state = False
 
-        measuring_rule = self._framework_rule(None, "norm", 2.0)  # This checks norm_type and eps.
+        measuring_rule = self.framework_rule(None, "norm", 2.0)  # This checks norm_type and eps.
         if rule is None:
             rule = measuring_rule
         rule_for = functools.partial(_with_cap, rule, wants_limit=self.wants_limit)
@@ -147,6 +148,7 @@ class Attachment:
         trial = Clipper([], rule_for(math.inf), **trial_options)  # This checks all other settings.
         only_skips = trial._engine.only_skips() and not self.wants_limit
         self.keeps_limit = self.rule is None or only_skips
+        self.rule_may_clip = self.rule is not None and trial._engine.may_clip()
         if not self.keeps_limit and (norm_type is not None or eps is not None):
             raise ValueError(
                 "norm_type= and eps= go with the framework's limit, which this rule replaces, so "
@@ -277,7 +279,7 @@ class Attachment:
         keywords["fields"] = self.fields if given is None else ChainMap(given, self.fields)
         if self.keeps_limit:
             if limit is not None or norm_type != 2:
-                keywords.setdefault("rule", self._framework_rule(limit, algorithm, norm_type))
+                keywords.setdefault("rule", self.framework_rule(limit, algorithm, norm_type))
             return
         if limit is None or limit == math.inf:  # An infinite limit only asks for the norm.
             return
@@ -289,10 +291,20 @@ class Attachment:
             self._has_replaced_limit = True
             self.warn_once(f"{self.rule!r} replaces the limit of {limit}")
 
-    def _framework_rule(
+    def framework_rule(
         self, limit: float | None, algorithm: object, norm_type: float | str
     ) -> Rule:
-        """Returns the rule for the framework's settings. Without a limit, it only measures."""
+        """Returns the rule that clips as a framework's own settings would.
+
+        Args:
+            limit: The framework's limit. With None, 0 or less, the rule only measures.
+            algorithm: "norm" or "value", as text or as an enum's member.
+            norm_type: The framework's order. The user's `norm_type` replaces it.
+
+        Example:
+            >>> gradclip.Attachment().framework_rule(0.5, "norm", 2.0).max_norm
+            0.5
+        """
         if self.norm_type is not None:
             norm_type = self.norm_type
         eps = 1e-6 if self.eps is None else self.eps

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gradclip._clip.checkpoints import State
 from gradclip._clip.clipper import Clipper
 from gradclip._rules import Rules
 from gradclip._rules.arguments import shown
+from gradclip._torch.checkpoints import State
 
 STATE_VERSION = 1  # The state is {"version": 1, "clippers": {key: that Clipper's state}}.
 _COUNTS = ("steps", "skipped", "clipped")
@@ -136,10 +136,7 @@ class Clippers:
         self.live, self._saved, self._learned_on = kept, saved, []
 
     def _restore(self, key: str, clipper: Clipper, state: Any) -> None:
-        present = clipper.state_dict()
-        if isinstance(state, Mapping):
-            state = _fitted(state, present)
-        clipper.load_state_dict(state)
+        clipper._load_state(state, strict=None, from_framework=True)
         self._totals[key] = clipper.totals()  # The restored steps are not recent.
 
 
@@ -167,22 +164,6 @@ def _has_any_of(
         if isinstance(item, nn.Module):
             ids.update(map(id, item.modules()), map(id, item.parameters()))
     return any(id(reference()) in ids for reference in references)
-
-
-def _fitted(state: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a Clipper's saved state, without the differences that a framework's run may have."""
-    fitted = dict(state)
-    saved_sizes = state.get("parameters")
-    if isinstance(saved_sizes, Mapping):
-        # The framework has checked the model. The set that it trains may have changed in any way.
-        sizes = present["parameters"]
-        fitted["parameters"] = {name: saved_sizes.get(name, sizes[name]) for name in sizes}
-    if state.get("learned") == {}:
-        # After a rule that learned nothing, a run may go on with any other rule.
-        if present["learned"]:
-            warn_afresh()
-        fitted.update(rules=present["rules"], learned=present["learned"])
-    return fitted
 
 
 def warn_afresh() -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from torch import nn
 
 from gradclip import Attachment, PendingClip, Report
+from gradclip._torch.batch_norm import remember_statistics
 from gradclip.integrations._deepspeed.layout import EngineLayout, check_supported
 from gradclip.integrations._deepspeed.optimizers import hooks_class_for
 from gradclip.integrations._deepspeed.protocols import Engine
@@ -59,6 +60,7 @@ class EngineHooks:
         )
         self._attachment = attachment
         self._engine = engine
+        remember_statistics([engine])
         self._key = key
         self._records_fields = loss is None
         self._loss = loss or StepLoss()
@@ -108,7 +110,7 @@ class EngineHooks:
         config_limit = max(self._engine._config._param_dict.get("gradient_clipping") or 0, 0)
         trainer_limit = max(limit or 0, 0)
         limits_conflict = trainer_limit and config_limit and trainer_limit != config_limit
-        if limits_conflict and self._attachment.keeps_limit:
+        if limits_conflict and not self._attachment.rule_may_clip:
             raise ValueError(
                 f"The limit is {limit}, but gradient_clipping in the DeepSpeed config is "
                 f"{config_limit}. Set only one of them."

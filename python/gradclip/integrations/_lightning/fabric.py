@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gradclip import Attachment
+from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.optimizers import parameters_of
 from gradclip.integrations._deepspeed.engine import EngineHooks
 from gradclip.integrations._driver import ClipArguments, Closure, StepMethod
@@ -72,6 +73,7 @@ class _FabricHooks(PluginHooks):
             self._engines[inner] = EngineHooks(self._attachment, inner, key, name, self._loss)
         if not any(inner in known.modules() for known in self._modules):
             self._modules.append(inner)
+            remember_statistics([inner])
         return self._engines.get(inner)
 
     def _identify(self, optimizer: Optimizer) -> Identity:

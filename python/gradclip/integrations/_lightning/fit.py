@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from gradclip import Attachment, Report
+from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.scaler import stage_of
 from gradclip.integrations._deepspeed.engine import EngineHooks
 from gradclip.integrations._driver import ClipArguments, Closure, StepMethod
@@ -33,6 +34,11 @@ def is_deepspeed(trainer: Trainer) -> bool:
     return is_lightnings(trainer.strategy, "DeepSpeedStrategy")
 
 
+def _logged_step(trainer: Trainer) -> int:
+    """Returns the step number of Lightning's loggers. `global_step` counts each optimizer apart."""
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
 def _is_overridden(obj: object, hook: str) -> bool:
     module = getattr(getattr(obj, hook), "__module__", None) or ""
     return not module.endswith((".core.module", ".core.hooks", ".callbacks.callback"))
@@ -48,6 +54,7 @@ class Fit(PluginHooks):
         # These two describe the call that is running, to the calls that Lightning makes inside it.
         self._is_dropping_batch = False
         self._may_defer_clip = False
+        remember_statistics([trainer.lightning_module])
 
         plugin = self._plugin
         attachment.wrap(plugin, "pre_backward", self._pre_backward)
@@ -100,7 +107,7 @@ class Fit(PluginHooks):
                 f"This {type(optimizer).__name__} is not one of the Trainer's optimizers. Return "
                 "it from configure_optimizers, or clip it with a Clipper of your own."
             )
-        self._loss.fields["trainer_step"] = trainer.global_step
+        self._loss.fields["trainer_step"] = _logged_step(trainer)
         key = str(trainer.optimizers.index(optimizer))
         return Identity(key, self._name_of(optimizer), trainer.strategy.model)
 
@@ -108,7 +115,7 @@ class Fit(PluginHooks):
         self, original: Callable[[Tensor, Module], Tensor], tensor: Tensor, module: Module
     ) -> Tensor:
         self._before_backward(tensor)
-        self._loss.fields["trainer_step"] = self._trainer.global_step
+        self._loss.fields["trainer_step"] = _logged_step(self._trainer)
         return original(tensor, module)
 
     # Clipping.

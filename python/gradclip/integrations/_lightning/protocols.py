@@ -42,6 +42,7 @@ class Trainer(Protocol):
     callback_metrics: dict[str, Tensor]
     callbacks: list[Any]
     current_epoch: int
+    fit_loop: Any
     global_step: int
     gradient_clip_algorithm: str | None
     gradient_clip_val: float | None

@@ -30,7 +30,7 @@ def separate_groups(
             for name, parameter in named_parameters.items()
             if "indexer" in name.split(".")[:-1]
         ]
-        rule: object = attachment._framework_rule(indexer_limit, "norm", 2.0)
+        rule: object = attachment.framework_rule(indexer_limit, "norm", 2.0)
         return [{"name": "indexer", "params": indexers, "rule": rule}]
 
     marked = [parameter for parameter in named_parameters.values() if norm_group_of(parameter)]
@@ -55,8 +55,8 @@ def norm_group_of(parameter: Tensor) -> str | None:
 
 def _same_rule_as_model(attachment: Attachment, limit: float) -> object:
     """Returns the rule that clips the rest of the model, given Megatron's limit."""
-    if attachment.keeps_limit:
-        return attachment._framework_rule(limit, "norm", 2.0)
+    if not attachment.rule_may_clip:
+        return attachment.framework_rule(limit, "norm", 2.0)
     if attachment.wants_limit:
         return Rule.parse(attachment.rule, limit or math.inf)
     return attachment.rule
