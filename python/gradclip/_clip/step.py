@@ -316,9 +316,7 @@ class PendingClip:
         clipper, error = self._clipper, arguments.error
         check = None
         if found.distributed and not call.same_step:
-            check = clipper._checks.start(
-                clipper.model, found, plan, self.optimizers, call, is_traced=call.is_traced
-            )
+            check = clipper._checks.start(clipper.model, found, plan, self.optimizers, call)
         decision = None
         try:
             with on_own_gpu(found):

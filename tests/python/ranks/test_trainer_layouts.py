@@ -1,6 +1,8 @@
 """Transformers' Trainer, when `evaluate()` has prepared the model before `train()`."""
 
 import pytest
+import torch
+from torch import nn
 
 import gradclip
 from hf_trainers import trainer_for
@@ -28,3 +30,15 @@ def test_the_advice_names_the_evaluation_that_has_dropped_ddp(logs, tmp_path):
     trainer.args.max_steps, trainer.train_dataset = 40, samples(40, bad=False)
     message = refusals(lambda _: trainer.train(), 1)
     assert "evaluate() is called before train()" in message and "scope=" not in message, message
+
+
+@on_two_ranks
+def test_fsdp2_with_a_head_that_has_fewer_rows_than_ranks(tmp_path):
+    weights = []
+    for attached in (False, True):
+        model = Net()
+        model.second = nn.Linear(6, 1)
+        trainer = evaluated_trainer("fsdp2", tmp_path, model, attached)
+        trainer.train()
+        weights.append([each.full_tensor() for each in trainer.model.parameters()])
+    torch.testing.assert_close(weights[1], weights[0])

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from gradclip import Attachment, Clipper, Norm, Report, get_total_norm
 from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.optimizers import parameters_of
-from gradclip._torch.tensors import local_tensor
+from gradclip._torch.tensors import is_empty_on_some_rank, local_tensor
 from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Accelerator
 from gradclip.integrations._accelerate.unprepared import UnpreparedCheck
 from gradclip.integrations._driver import ClipArguments, Closure, StepDriver, StepMethod, StepResult
@@ -228,6 +228,8 @@ class AcceleratorHooks:
             return False  # Whoever has wrapped that method expects it to be called.
         if self._is_deepspeed or accelerator._optimizers != [wrapper]:
             return False
+        if any(map(is_empty_on_some_rank, model.parameters())):
+            return False  # The test below could come out differently on that rank.
         stepped = parameters_of([wrapper.optimizer])
         if (
             _trained_ids(model.parameters()) != _trained_ids(stepped)
