@@ -63,6 +63,7 @@ class SketchSummary(TypedDict):
     parameters: int
     precision: str | None
     tolerance: float
+    normalization_tolerance: float
     largest_distance: float
     uncompared: dict[str, list[str]]
 
@@ -155,6 +156,7 @@ def _sketch_summary(sketches: Sketches, tolerances: Tolerances) -> SketchSummary
         "parameters": max(step.compared for step in steps),
         "precision": tolerances.precision,
         "tolerance": tolerances.gradients,
+        "normalization_tolerance": tolerances.normalization,
         "largest_distance": max(step.largest_distance for step in steps),
         "uncompared": sketches.uncompared,
     }

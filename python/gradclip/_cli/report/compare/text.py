@@ -38,6 +38,8 @@ def _verdict(result: Comparison) -> Iterator[str]:
     parting, sketches = result["parting"], result["sketches"]
     if parting is None and sketches is not None:
         yield _agreement(sketches)
+        if sketches["steps"] < result["steps"]:
+            yield f"in the other steps, the norms agree within {tolerance}"
         return
     if parting is not None and sketches is not None and parting["parameters"]:
         yield from _differing_gradients(parting, sketches)
@@ -61,6 +63,8 @@ def _verdict(result: Comparison) -> Iterator[str]:
 
 def _agreement(sketches: SketchSummary) -> str:
     text = f"the runs agree within {100 * sketches['tolerance']:.3g}%"
+    if sketches["normalization_tolerance"] > sketches["tolerance"]:
+        text += f" ({100 * sketches['normalization_tolerance']:.3g}% for normalization layers)"
     if any(sketches["uncompared"].values()):
         text += ", as far as their parameters match"
     return f"{text}; their gradients differ by {100 * sketches['largest_distance']:.2g}% at most"
@@ -70,7 +74,7 @@ def _differing_gradients(parting: Parting, sketches: SketchSummary) -> Iterator[
     parameters = parting["parameters"]
     yield (
         f"the runs part at step {parting['step']}; gradients that differ by more than "
-        f"{100 * sketches['tolerance']:.3g}%: {len(parameters):,}"
+        f"{100 * sketches['tolerance']:.3g}%: {len(parameters):,} of {sketches['parameters']:,}"
     )
     for parameter in parameters[:_MOST_LAYERS]:
         name = shown(parameter["name"])
