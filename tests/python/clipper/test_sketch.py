@@ -183,6 +183,8 @@ def test_bad_settings_are_refused(model, tmp_path):
             gradclip.Clipper(model, log=tmp_path / "log", sketch=sketch)
     with pytest.raises(ValueError, match="needs log="):
         gradclip.Clipper(model, sketch=1)
+    with pytest.raises(ValueError, match="needs log="):
+        gradclip.attach(torch.optim.SGD(model.parameters()), sketch=1)
 
 
 def test_a_copy_of_a_clipper_writes_no_sketch(model, tmp_path):
