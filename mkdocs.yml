@@ -61,7 +61,11 @@ plugins:
             allow_inspection: false  # The source is parsed, and never imported.
             extensions: [docs/_site/docstrings.py]
             docstring_style: google
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false
             docstring_section_style: list
             filters: ["!^_"]
             heading_level: 2

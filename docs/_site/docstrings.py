@@ -22,4 +22,10 @@ class GradclipDocstrings(griffe.Extension):
             return
         # Griffe recognises doctests only in a section that is called "Examples".
         text = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
+        text = text.replace("::\n", ":\n")  # Markdown needs no mark before an indented formula.
         obj.docstring.value = self._public_name.sub(r"[\g<0>][gradclip.\1]", text)
+
+    def on_attribute_instance(self, *, attr: griffe.Attribute, **unused: object) -> None:
+        """Shows a dataclass's field without a default as a required argument."""
+        if str(attr.value) == "dataclasses.field()":
+            attr.value = None
