@@ -118,6 +118,7 @@ nav:
       - The four functions: functions.md
       - The Clipper: clipper.md
       - Sequences of calls: sequences.md
+      - Attached frameworks: attach.md
       - Rules: rules.md
       - Layouts: layouts.md
       - Tracing: tracing.md
