@@ -13,7 +13,8 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from gradclip import Attachment, Report
 from gradclip.integrations._accelerate.hooks import AcceleratorHooks
 from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Accelerator
-from gradclip.integrations._objects import check_groups
+from gradclip.integrations._objects import check_groups, is_a
+from gradclip.integrations._transformers_layerwise import LayerwiseHooks
 from gradclip.integrations._transformers_rows import note_batches
 
 # These exist from version 5 on. For some layouts they would bypass the Accelerator.
@@ -23,6 +24,7 @@ _LOOP_METHODS = ("_inner_training_loop", "_run_epoch")
 
 class _Arguments(Protocol):
     max_grad_norm: float | None
+    optim: object
     should_save: bool
 
 
@@ -80,15 +82,19 @@ class _TrainerHooks:
         if hasattr(trainer, "gaudi_config"):
             attachment.set(trainer.gaudi_config, "use_fused_clip_norm", False)
         self._unhook_accelerator = attachment.undo_point()
-        self._accelerator_hooks = AcceleratorHooks(attachment, trainer.accelerator, self)
+        self._accelerator_hooks = self._hook_accelerator()
+
+    def _hook_accelerator(self) -> AcceleratorHooks | LayerwiseHooks:
+        if _has_layerwise_optimizer(self._trainer):
+            return LayerwiseHooks(self._attachment, self._trainer.accelerator, self)
+        return AcceleratorHooks(self._attachment, self._trainer.accelerator, self)
 
     def _create_accelerator(self, original: Callable[[], None]) -> None:
         """Each trial of a hyperparameter search gets a new Accelerator, and starts afresh."""
         self._attachment.reset()
         self._unhook_accelerator()
         original()
-        accelerator = self._trainer.accelerator
-        self._accelerator_hooks = AcceleratorHooks(self._attachment, accelerator, self)
+        self._accelerator_hooks = self._hook_accelerator()
 
     def _note(self, inputs: object, /, **fields: object) -> None:
         self._accelerator_hooks.note(inputs, **fields)
@@ -194,6 +200,16 @@ class _TrainerHooks:
         original(checkpoint)
         if checkpoint is not None:
             self._attachment.resume_from(checkpoint)
+
+
+def _has_layerwise_optimizer(trainer: Trainer) -> bool:
+    """Returns whether ``optim=`` names a layer-wise optimizer, and no other takes its place."""
+    if not str(trainer.args.optim).lower().endswith("_layerwise"):
+        return False
+    optimizer: object = trainer.optimizer
+    while is_a(optimizer, "accelerate", "AcceleratedOptimizer"):
+        optimizer = vars(optimizer)["optimizer"]
+    return optimizer is None or is_a(optimizer, "transformers", "LayerWiseDummyOptimizer")
 
 
 def _is_overridden(obj: object, name: str) -> bool:
