@@ -346,9 +346,7 @@ void bind_find(nb::module_& module) {
                    "Whether the call was given gradients, and no parameters.")
       .def_prop_ro(
           "device", [](const Self& self) { return nb::borrow<nb::any>(self.device()); },
-          "The device on which the norm is returned.")
-      .def_prop_ro(
-          "tensors", [](Self& self) -> Self& { return self; }, nb::rv_policy::reference);
+          "The device on which the norm is returned.");
 }
 
 }  // namespace gradclip::python

@@ -44,7 +44,7 @@ class BackwardClip:
 
     def clip(self, tensor: int, tensors: LocalTensors, epsilon: float, smallest_subnormal: float, elements: int) -> bool: ...
 
-    def finish_step(self, engine: Engine, log_name: str | None) -> FinishedStep: ...
+    def finish_step(self, engine: Engine, options: CallOptions) -> FinishedStep: ...
 
     def save(self) -> SavedShares: ...
 
@@ -174,9 +174,6 @@ class ParamsAndGrads:
     @property
     def device(self) -> Any:
         """The device on which the norm is returned."""
-
-    @property
-    def tensors(self) -> ParamsAndGrads: ...
 
 CHECKED_STEPS: int = 6
 

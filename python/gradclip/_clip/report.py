@@ -10,7 +10,7 @@ from torch import Tensor
 from gradclip import _native
 from gradclip._clip.origin import Origin
 from gradclip._pickles import public
-from gradclip._torch.tensors import norm_tensor
+from gradclip._torch.tensors import add_dtensor_methods, norm_tensor
 
 _PICKLE_VERSION = 1
 
@@ -58,6 +58,7 @@ class Report:
             self._norm = norm_tensor(self._source.norm, self._device, float64=self._float64)
         elif self._norm.dim():
             self._norm = self._norm.reshape(()).to(self._device)
+        add_dtensor_methods(self._norm)
         return self._norm
 
     @property

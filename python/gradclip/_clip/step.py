@@ -34,10 +34,9 @@ from gradclip._pickles import public
 from gradclip._rules import Rules
 from gradclip._torch import optimizers as torch_optimizers
 from gradclip._torch.compiler import never_traced
-from gradclip._torch.groups import on_own_gpu
 from gradclip._torch.marks import BackwardMark, GradientMark, WeightMark
 from gradclip._torch.optimizers import Undo, gradients_of, parameters_of
-from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.parameters import ParamsAndGrads, on_own_gpu
 from gradclip._torch.scaler import LossScale, is_stepped_by_scaler, scale_left_on
 from gradclip._torch.tensors import is_capturing
 
@@ -147,13 +146,13 @@ class Step:
         """
         if self._gradients is None:  # The decision was never written, so the rules must run again.
             return True, False
-        in_model = found.tensors.in_model
-        has_changed = not self._gradients.fits(found.tensors.grads[:in_model])
+        in_model = found.in_model
+        has_changed = not self._gradients.fits(found.grads[:in_model])
         if self._backward_after_rejection is not None:
             has_ended = self._backward_after_rejection.has_run() or (has_changed and not same_step)
             return has_ended, has_ended
         if has_changed and self._weights is not None:
-            return True, self._weights.has_moved(found.tensors.parameters[:in_model])
+            return True, self._weights.has_moved(found.parameters[:in_model])
         return has_changed, False
 
 
@@ -266,7 +265,7 @@ class PendingClip:
             return _Arguments(orders, error=options.closure_error)
         try:
             orders = clipper._choose_rules(self._rule_for_call(earlier), call)
-            may_be_consumed = clipper._consumed_check.is_watching or not found.tensors.any_gradient
+            may_be_consumed = clipper._consumed_check.is_watching or not found.any_gradient
             if may_be_consumed and earlier is None and clipper._reads_grad(options):
                 clipper._consumed_check.run(
                     found,
@@ -360,8 +359,8 @@ class PendingClip:
         self._loss_scale = arguments.loss_scale
         self._communicates = plan.communicates
         # The model's parameters come first, followed by those that only an optimizer has.
-        self._parameters: list[Tensor] = found.tensors.parameters
-        self._in_model: int = found.tensors.in_model
+        self._parameters: list[Tensor] = found.parameters
+        self._in_model: int = found.in_model
         self._unwritten: ParamsAndGrads | None = found
         self._is_left_scaled = False
         # These are set only if the caller's code may run between the decision and the step.
@@ -426,9 +425,8 @@ class PendingClip:
         The decision points into the gradients' memory, which must not pass to another tensor.
         """
         if self._unwritten is not None:
-            tensors = self._unwritten.tensors
-            self._mark_gradients(tensors.grads)
-            self._storages = [grad.detach() for grad in tensors.locals if grad is not None]
+            self._mark_gradients(self._unwritten.grads)
+            self._storages = [grad.detach() for grad in self._unwritten.locals if grad is not None]
 
     def _mark_gradients(self, grads: list[Tensor | None]) -> None:
         """Records what `_check_is_current` compares.
@@ -517,7 +515,7 @@ class PendingClip:
         if self._unwritten is None:
             grads = self._present_gradients()
         else:
-            grads = self._unwritten.tensors.grads
+            grads = self._unwritten.grads
         self._write(unscale=unscale, steps_now=False)
         if self._fingerprint is not None:
             self._mark_gradients(grads)
@@ -753,7 +751,7 @@ class PendingClip:
         if useful is FusedSupport.SKIP or self._unwritten is None:
             return FusedSupport.SKIP
         # The optimizers would leave a gradient unclipped if none of them has its parameter.
-        pairs = zip(self._parameters, self._unwritten.tensors.grads, strict=True)
+        pairs = zip(self._parameters, self._unwritten.grads, strict=True)
         if all(grad is None or id(parameter) in ready_ids for parameter, grad in pairs):
             return FusedSupport.SKIP_AND_DIVISOR
         return FusedSupport.SKIP
@@ -877,10 +875,9 @@ def _check_optimizers(options: StepOptions, found: ParamsAndGrads) -> None:
             raise TypeError(
                 f"gradclip expected an optimizer, but got a {type(optimizer).__name__}."
             )
-    tensors = found.tensors
-    if tensors.in_model == len(tensors.parameters):
+    if found.in_model == len(found.parameters):
         return
-    own_parameters = tensors.parameters[: tensors.in_model]
+    own_parameters = found.parameters[: found.in_model]
     if not own_parameters and options.parameters is not None:
         return
     if set(map(id, own_parameters)).isdisjoint(map(id, parameters_of(options.optimizers))):

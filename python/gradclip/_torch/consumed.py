@@ -62,10 +62,9 @@ class ConsumedGradientCheck:
             is_sharded: This rank may rightly have no gradients, while other ranks update its
                 weights.
         """
-        tensors = found.tensors
         if is_capturing():
             return
-        pairs = zip(tensors.parameters[: tensors.in_model], tensors.grads, strict=False)
+        pairs = zip(found.parameters[: found.in_model], found.grads, strict=False)
         grads = {parameter: grad for parameter, grad in pairs if parameter.requires_grad}
         if self._is_first_step:
             _refuse_at_first_sight(grads, optimizers, follows_backward=follows_backward)

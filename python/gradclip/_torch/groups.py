@@ -12,7 +12,6 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gradclip import _native
-from gradclip._torch.parameters import on_own_gpu as on_own_gpu
 from gradclip._torch.tensors import is_capturing
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ from gradclip._native import ParamsAndGrads as ParamsAndGrads
 from gradclip._torch import fsdp
 from gradclip._torch.stages import is_schedule_or_stage
 from gradclip._torch.tensors import dtensor_type
-from gradclip._torch.tensors import is_dtensor as is_dtensor
 
 Parameters: TypeAlias = Tensor | nn.Module | Iterable[Tensor] | Iterable[nn.Module]
 

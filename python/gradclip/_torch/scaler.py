@@ -152,7 +152,7 @@ class LossScale:
             scaler._lazy_init_scale_growth_tracker(found.device)
         self._scaler = scaler
         self._optimizers = optimizers
-        self._parameters: list[Tensor] = found.tensors.parameters
+        self._parameters: list[Tensor] = found.parameters
         self._cycle = _cycle_for(scaler, optimizers)
 
         stages = [stage_of(scaler, each) for each in optimizers]
@@ -234,7 +234,7 @@ class LossScale:
         if not unscaled_ids or unscaled_ids.isdisjoint(map(id, self._parameters)):
             self.carried = _as_scale(self.scale)
             return
-        pairs = zip(self._parameters, found.tensors.grads, strict=True)
+        pairs = zip(self._parameters, found.grads, strict=True)
         still_scaled = [grad is not None and id(p) not in unscaled_ids for p, grad in pairs]
         if any(still_scaled):
             self.still_scaled = still_scaled

@@ -14,8 +14,8 @@ from gradclip._clip.trace.recorder import Recorder
 from gradclip._torch import fsdp
 from gradclip._torch.groups import ranks_of
 from gradclip._torch.hooks import not_compiled_alone, weak_tensor_hook
-from gradclip._torch.parameters import ParamsAndGrads, is_dtensor
-from gradclip._torch.tensors import is_capturing
+from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.tensors import is_capturing, is_dtensor
 
 # Mesh dimensions whose names begin like this span ranks with different data.
 _DATA_PARALLEL_NAMES = ("dp", "fsdp", "efsdp", "ep")
@@ -45,9 +45,9 @@ class GradientHooks:
     ) -> None:
         """Hooks the trained parameters among `found`, and no others. `names` are by id."""
         self.fsdp2_groups = list(fsdp.fsdp2_groups(fsdp2_modules))
-        self._names = {id(each): names[id(each)] for each in found.tensors.parameters}
+        self._names = {id(each): names[id(each)] for each in found.parameters}
         # Under FSDP the gradients arrive at other tensors than the parameters.
-        wanted = {id(each): (each, names[id(each)]) for each in found.tensors.parameters}
+        wanted = {id(each): (each, names[id(each)]) for each in found.parameters}
         for entry in (entry for group in self.fsdp2_groups for entry in group.fsdp_params):
             sharded = wanted.pop(id(entry.sharded_param), None)
             if sharded is not None and hasattr(entry, "_unsharded_param"):

@@ -101,13 +101,13 @@ class Tracer:
         """Hooks those of the Clipper's parameters and modules that are not hooked yet."""
         self._planner = planner
         everything = planner.find_without_gradients(None)
-        watched = [*map(id, planner.items), *map(id, everything.tensors.parameters)]
+        watched = [*map(id, planner.items), *map(id, everything.parameters)]
         watched.append(hash(everything.device))
         if watched != self._watched:
             self._watched = watched
             self._look_at_model(everything)
 
-        self._obstacle = self._find_obstacle(everything.tensors.parameters)
+        self._obstacle = self._find_obstacle(everything.parameters)
         self._recorder.counts_model_calls = self._obstacle in (Obstacle.STAGES, Obstacle.MAIN_GRAD)
         self._recorder.follows_grad = not everything.handles and not self._fsdp2_modules
         if self._recorder.counts_model_calls:
@@ -120,7 +120,7 @@ class Tracer:
 
     def _look_at_model(self, everything: ParamsAndGrads) -> None:
         """Names the parameters and sets the probes. It runs again when the parameters change."""
-        items, parameters = self._planner.items, everything.tensors.parameters
+        items, parameters = self._planner.items, everything.parameters
         named = named_parameters(items, self._planner._names, everything)
         self._weights = [
             Weight(each.name, parameters[each.owner], each.flat_slice) for each in named
@@ -128,10 +128,10 @@ class Tracer:
         self._names = {id(each.parameter): each.name for each in self._weights}
         if not are_modules(items):
             self._probes.watch([])
-            self._fsdp2_modules = [] if everything.tensors.plain else fsdp.fsdp2_owners(parameters)
+            self._fsdp2_modules = [] if everything.plain else fsdp.fsdp2_owners(parameters)
             return
         self._probes.watch(items)
-        wrappers = everything.tensors.wrappers
+        wrappers = everything.wrappers
         self._fsdp2_modules = [each for each in wrappers if any(fsdp.fsdp2_groups([each]))]
         self._names.update(_names_of_joint_gradients(items))
 
