@@ -466,7 +466,10 @@ def _check_accelerator(attachment: Attachment, accelerator: Accelerator) -> None
 def _refuse_step_in_backward(optimizer: Optimizer) -> None:
     """Raises RuntimeError for the optimizers whose own `step` does nothing."""
     if is_a(optimizer, "transformers", "LayerWiseDummyOptimizer"):
-        cure = "Choose the same optimizer without '_layerwise'."
+        cure = (
+            "Use gradclip.clip_in_backward in place of attach, or choose the same optimizer "
+            "without '_layerwise'."
+        )
     elif is_a(optimizer, "lomo_optim", "Lomo") or is_a(optimizer, "lomo_optim", "AdaLomo"):
         cure = "Choose another optimizer, or use LOMO's own clipping without gradclip."
     else:
