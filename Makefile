@@ -31,7 +31,8 @@ lint: $(TOOLS) ## Run the linters and the type checker
 format: $(TOOLS) ## Format the code, and regenerate the native module's type stub
 	$(BIN)/nox --sessions format
 
-docs: $(TOOLS) ## Build the manual into build/site
+docs: .venv/nox.done ## Build the manual into build/site
+	@mkdir -p build
 	$(NOX) --sessions docs
 
 bench: $(TOOLS) ## Run the CPU benchmarks; run nothing beside them

@@ -38,9 +38,15 @@ SECONDS_FOR_A_TEST = 1200  # A test that hangs must not hold up the sessions aft
 
 
 @nox.session
+def install(session: nox.Session) -> None:
+    """Install the test requirements into .venv."""
+    session.run("make", "--silent", ".venv/test.done")
+
+
+@nox.session(requires=["install"])
 def build(session: nox.Session) -> None:
-    """Install the test requirements into .venv, and build gradclip there."""
-    session.run("make", "--silent", ".venv/test.done", ".venv/gradclip.done")
+    """Build gradclip, and install it into .venv."""
+    session.run("make", "--silent", ".venv/gradclip.done")
 
 
 @nox.session(name="build-gpu-sim", requires=["build"])
@@ -144,7 +150,7 @@ def sanitize(session: nox.Session) -> None:
             session.run(f"tests/fuzz/fuzz_{source.stem}", *options)
 
 
-@nox.session
+@nox.session(requires=["install"])
 @nox.parametrize("name", list(TOOLCHAINS), ids=list(TOOLCHAINS))
 def toolchain(session: nox.Session, name: str) -> None:
     """Build with one of the oldest and newest supported compilers."""
@@ -164,7 +170,7 @@ def gpu_sim_cpp(session: nox.Session) -> None:
     session.run("build/python/tests/gpu_sim/sim_tests", "--gtest_brief=1")
 
 
-@nox.session(name="cpp-examples")
+@nox.session(name="cpp-examples", requires=["install"])
 def cpp_examples(session: nox.Session) -> None:
     """The C++ examples, against the installed package and against the source."""
     installed = ROOT / "build" / "installed"
@@ -181,7 +187,7 @@ def cpp_examples(session: nox.Session) -> None:
         session.run("ctest", "--test-dir", folder, "--output-on-failure")
 
 
-@nox.session(name="clang-tidy", tags=["lint"])
+@nox.session(name="clang-tidy", tags=["lint"], requires=["install"])
 def clang_tidy(session: nox.Session) -> None:
     """Lint all C++, or the files after `--`. Nothing is compiled."""
     session.run(BIN / "python", "tools/tidy.py", *session.posargs)
@@ -194,7 +200,7 @@ def mypy(session: nox.Session) -> None:
     session.run(BIN / "mypy", "noxfile.py", env={"MYPYPATH": "tools"})
 
 
-@nox.session(tags=["lint"])
+@nox.session(tags=["lint"], requires=["install"])
 def ruff(session: nox.Session) -> None:
     """Lint all Python, and check its format."""
     session.run(BIN / "ruff", "check", ".")
@@ -234,13 +240,13 @@ def actionlint(session: nox.Session) -> None:
     session.run(program, *sorted(Path(".github/workflows").glob("*.yml")))
 
 
-@nox.session(requires=["build"])
+@nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into build/site. A broken link is an error."""
-    python = environments.prefix_of("docs") / "bin" / "python"
-    path = os.pathsep.join([str(BIN), os.environ["PATH"]])  # ruff formats the signatures.
+    programs = environments.prefix_of("docs") / "bin"
+    path = os.pathsep.join([str(programs), os.environ["PATH"]])  # ruff formats the signatures.
     options = ["--strict", f"--site-dir={ROOT / 'build' / 'site'}"]
-    session.run(python, "-m", "mkdocs", "build", *options, env={"PATH": path})
+    session.run(programs / "mkdocs", "build", *options, env={"PATH": path})
 
 
 @nox.session(name="format", default=False, tags=["manual"], requires=["build"])

@@ -70,15 +70,17 @@ class Environment:
     Attributes:
         requirements: A file in requirements/, or one package such as "deepspeed==0.15.0".
         base: The environment that supplies all other packages, or None for `.venv`.
-        own_torch: Whether the environment has no base, and takes only gradclip from `.venv`.
-        dependencies: Whether the packages' own dependencies are installed too.
+        standalone: Whether the environment has no base.
+        gradclip: Whether a standalone environment gets links to `.venv`'s build of gradclip.
+        dependencies: Whether a layer also gets the dependencies that its base lacks.
         options: More options for `uv pip install`.
         remove: A file to delete from the installed packages.
     """
 
     requirements: str
     base: str | None = None
-    own_torch: bool = False
+    standalone: bool = False
+    gradclip: bool = False
     dependencies: bool = False
     options: tuple[str, ...] = ()
     remove: str | None = None
@@ -87,15 +89,18 @@ class Environment:
         """Returns all that the environment's contents depend on."""
         paths = [REQUIREMENTS / name for name in (self.requirements, *COMMON_FILES)]
         texts = [path.read_text() for path in paths if path.exists()]
-        return "\n".join([repr(self), str(prefix), metadata.version("gradclip"), *texts])
+        if self.gradclip:
+            texts += map(str, metadata.files("gradclip") or [])
+        return "\n".join([repr(self), str(prefix), *texts])
 
     def install(self, prefix: Path, base: Path) -> None:
         """Fills the empty environment at `prefix`."""
         install = ["pip", "install", "--quiet", f"--python={prefix}", *self.options]
         file = REQUIREMENTS / self.requirements
-        if self.own_torch:
+        if self.standalone:
             uv(*install, EXCLUDES, "-r", file)
-            _link_gradclip(prefix)
+            if self.gradclip:
+                _link_gradclip(prefix)
             return
         if self.dependencies:
             uv(*install, "--no-deps", *_missing_packages(file, base, prefix / "resolved.txt"))
@@ -136,7 +141,7 @@ def pin(package: str, file: str) -> str:
 OLD_DEEPSPEEDS = ("deepspeed-0.15.0", "deepspeed-0.18.0", "deepspeed-0.19.9")
 
 ENVIRONMENTS = {
-    "docs": Environment("docs.txt", dependencies=True),
+    "docs": Environment("docs.txt", standalone=True),
     "axolotl": Environment("axolotl.txt"),
     "trainers": Environment("trainers.txt", dependencies=True),
     "megatron-oldest": Environment("megatron-oldest.txt", base="trainers"),
@@ -146,11 +151,11 @@ ENVIRONMENTS = {
     "torchtitan-newest": Environment("torchtitan-newest.txt", base="trainers"),
     "recipes": Environment("recipes.txt", base="trainers"),
     "verl": Environment("verl.txt", base="trainers"),
-    "torchrec": Environment("torchrec.txt", own_torch=True),
+    "torchrec": Environment("torchrec.txt", standalone=True, gradclip=True),
     # TorchRec's optimizers on .venv's torch. Its __init__ imports FBGEMM, which needs another.
     "torchrec-optimizers": Environment(
         pin("torchrec", "torchrec.txt"), remove="torchrec/__init__.py"
     ),
-    "xla": Environment("xla.txt", own_torch=True),
+    "xla": Environment("xla.txt", standalone=True, gradclip=True),
     **{name: Environment(name.replace("-", "=="), base="xla") for name in OLD_DEEPSPEEDS},
 }

@@ -1,6 +1,6 @@
 """Builds the library and the Python bindings with the oldest and newest supported compilers.
 
-Run it with the Python of .venv, which has nanobind. Arguments choose toolchains by name.
+It takes nanobind from .venv. Arguments choose toolchains by name.
 """
 
 import argparse
@@ -8,9 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import nanobind
-
 import conda
+from environments import VENV, site_packages
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def build(name: str) -> None:
         "CMAKE_CXX_COMPILER": cxx,
         "CMAKE_PREFIX_PATH": cxx.parents[1],
         "CMAKE_CXX_FLAGS_RELEASE": "-O2" if toolchain.run_tests else "-O0",
-        "nanobind_ROOT": nanobind.cmake_dir(),
+        "nanobind_ROOT": site_packages(VENV) / "nanobind" / "cmake",
         "GRADCLIP_TESTS": toolchain.run_tests,
         "GRADCLIP_CUDA": toolchain.nvcc is not None,
     }

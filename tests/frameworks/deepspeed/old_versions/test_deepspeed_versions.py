@@ -1,5 +1,5 @@
-"""What differs between DeepSpeed's versions. `make test-pinned` runs this once for each of several,
-with that version first on the path."""
+"""What differs between DeepSpeed's versions. tools/suites.py runs this once for each of
+several versions."""
 
 import gc
 import math
