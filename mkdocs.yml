@@ -101,6 +101,7 @@ nav:
       - My loss spiked: spikes.md
       - My loss is NaN: nan.md
       - Choose a rule and a limit: choosing-a-rule.md
+      - Did my port change the gradients?: compare.md
       - Clip during the backward pass: in-backward.md
       - Troubleshooting: troubleshooting.md
       - Extend gradclip:
@@ -128,6 +129,7 @@ nav:
   - Explanation:
       - Exactness: exactness.md
       - Benchmarks: benchmarks.md
+      - Sketches: sketches.md
       - CUDA: cuda.md
       - Other devices: portable.md
   - Project:

@@ -24,8 +24,7 @@ CODE_BLOCK = re.compile(r"^```(\w+)( [^\n]*)?\n(.*?)^```", re.M | re.S)
 def run_command(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "gradclip":
-        # `compare` exits with 1 if the runs differ.
-        assert main(arguments) in ((0, 1) if arguments[0] == "compare" else (0,))
+        assert main(arguments) == 0
     elif program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
     elif program.startswith("python"):  # These take minutes.
