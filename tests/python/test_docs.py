@@ -65,7 +65,8 @@ def test_a_page(page, tmp_path, monkeypatch, capsys):
         elif language == "text" and page.name == "README.md":
             assert code in (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
         elif language == "text":
-            assert code in capsys.readouterr().out
+            is_diagram = page.name == "ARCHITECTURE.md"
+            assert is_diagram or code in capsys.readouterr().out
         else:
             source = source_of_excerpt(page, language, code).read_text()
             assert [line for line in code.splitlines() if line not in source] == []

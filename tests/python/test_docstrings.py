@@ -6,6 +6,7 @@ The plugins for torchtitan and axolotl are checked in their own folders of tests
 import importlib
 
 import pytest
+from accelerate.state import AcceleratorState, GradientState
 
 import gradclip
 from docstrings import check_public_name, public_names
@@ -25,7 +26,10 @@ def test_a_public_name(name):
 
 
 @pytest.mark.parametrize("integration", INTEGRATIONS)
-def test_an_integration(integration):
+def test_an_integration(integration, request):
+    # The Transformers example leaves state in Accelerate, which would last for the whole process.
+    request.addfinalizer(GradientState._reset_state)
+    request.addfinalizer(lambda: AcceleratorState._reset_state(reset_partial_state=True))
     module = importlib.import_module(f"gradclip.integrations.{integration}")
     for name in public_names(module):
         check_public_name(module, name)

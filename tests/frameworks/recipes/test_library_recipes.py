@@ -14,6 +14,7 @@ import pytest
 import timm
 import torch
 import torchao.optim
+from accelerate.state import AcceleratorState, GradientState
 from diffusers import DDPMScheduler, UNet2DModel
 from diffusers.optimization import get_scheduler
 from timm.models import model_parameters
@@ -76,7 +77,17 @@ def train_unet(code, batches):
     return unet.state_dict()
 
 
-def test_diffusers():
+@pytest.fixture
+def fresh_accelerate():
+    """Accelerate's state lasts for the whole process, and other tests' Trainers change it."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+def test_diffusers(fresh_accelerate):
     code, batches = python_under(PAGE, "diffusers"), random_batches(6, 2, 2, 3, 8, 8)
     ours = train_unet(code, with_nan(batches, micro_batches=2))
     stock = train_unet(re.sub(r"(?m)^gradclip\.attach.*", "", code), batches)
