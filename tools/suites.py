@@ -155,7 +155,7 @@ SUITES = {
     "torchrec": Suite(
         "TorchRec, and the last Transformers 4.",
         tests=_frameworks("torchrec"),
-        repeats=_frameworks("transformers"),
+        repeats=("frameworks/transformers/test_transformers*.py",),
         environment="torchrec",
     ),
     "xla": Suite(
