@@ -20,7 +20,7 @@ def environment(*packages: str) -> Path:
     record, wanted = prefix / "packages.txt", "\n".join(packages)
     ENVIRONMENTS.mkdir(parents=True, exist_ok=True)
     with (ENVIRONMENTS / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # A parallel make runs several tools at once.
+        fcntl.flock(lock, fcntl.LOCK_EX)  # nox runs several sessions at once.
         if not record.exists() or record.read_text() != wanted:
             shutil.rmtree(prefix, ignore_errors=True)
             options = ["--quiet", "--yes", "--override-channels", "--channel=conda-forge"]

@@ -277,9 +277,8 @@ class _Follower(TorchDispatchMode):
         if storage in self._weights:
             module, parameter = self._weights[storage]
             place = reader._replace(phase="weights", module=module, parameter=parameter)
-        elif (
-            storage in self._writers
-        ):  # A kernel that torch does not dispatch has written it since.
+        elif storage in self._writers:
+            # It was finite after its last operation, so a kernel outside torch has written to it.
             place, is_mask = self._writers[storage], False
         else:
             place = reader._replace(phase="input", module="")
@@ -303,7 +302,7 @@ class _Follower(TorchDispatchMode):
         return of_inputs or _Cause(_Kind.MASK if has_constant else _Kind.FAULT, self._time, place)
 
     def _keep_cause(self, output: Tensor, cause: _Cause) -> None:
-        """An earlier fault in another part of the same memory is kept."""
+        """Records an output's cause, unless the rest of its storage may hold an earlier fault."""
         earlier = self._causes.get(output.untyped_storage())
         if earlier is None or earlier.kind is not _Kind.FAULT or _fills_its_storage(output):
             self._causes[output.untyped_storage()] = cause

@@ -76,6 +76,8 @@ class Origin(dict[str, Any]):
             "loss": "in the loss",
             "backward": f"in the backward pass of {module}",
         }
+        if self.module is None:  # It began outside the model, or no module was measured.
+            places["backward"] = "in the backward pass"
         text = f"The NaN or infinity began {places[self.phase]}"
         if self.operation is not None:
             text += f", at {self.operation}"

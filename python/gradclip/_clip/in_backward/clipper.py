@@ -13,7 +13,7 @@ from gradclip._backend.gradients import hold_gradients
 from gradclip._clip.clipper import Clipper, Model
 from gradclip._clip.fields import FieldValue, checked_fields
 from gradclip._clip.in_backward import refusals
-from gradclip._clip.in_backward.hooks import BackwardPass, GradientHooks
+from gradclip._clip.in_backward.hooks import BackwardPass, ParameterHooks
 from gradclip._clip.report import Report
 from gradclip._clip.step import StepOptions
 from gradclip._layout.plan import PlanCache
@@ -142,7 +142,7 @@ class BackwardClipper:
         self._leftover_checks = [refusals.LeftoverCheck(each) for each in self._parameters]
         self._is_accumulating = False  # Autograd is adding to a gradient that was not cleared.
         self._hooks = [
-            GradientHooks(
+            ParameterHooks(
                 parameter,
                 functools.partial(self._look_for_leftover, index),
                 functools.partial(self._clip, index),

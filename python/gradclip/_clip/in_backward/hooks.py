@@ -12,15 +12,15 @@ from torch.utils.hooks import RemovableHandle, unserializable_hook
 from gradclip._torch.compiler import never_traced
 from gradclip._torch.tensors import is_dtensor
 
-# The ids of the parameters that have a `GradientHooks`, which keeps its parameter alive.
-_hooked: "weakref.WeakValueDictionary[int, GradientHooks]" = weakref.WeakValueDictionary()
+# The ids of the parameters that have a `ParameterHooks`, which keeps its parameter alive.
+_hooked: "weakref.WeakValueDictionary[int, ParameterHooks]" = weakref.WeakValueDictionary()
 
 
 def is_hooked(parameter: Tensor) -> bool:
     return id(parameter) in _hooked
 
 
-class GradientHooks:
+class ParameterHooks:
     """Calls two functions for each gradient of one parameter.
 
     The clip itself must be a post-accumulate hook: FSDP2 calls no other kind on its shards, and a

@@ -107,8 +107,8 @@ def accumulation_error(name: str) -> RuntimeError:
 class LeftoverCheck:
     """Tells whether one parameter's `.grad` holds values from an earlier backward pass.
 
-    A gradient that was zeroed in place must be read, and the host waits for that. So once a
-    gradient has been found zeroed after a clip, any later write to it is taken for the same.
+    Only reading a gradient shows that it was zeroed in place, and the host waits for that read. So
+    it is read once. If it was zero then, any later write between two clips is assumed to zero it.
     """
 
     def __init__(self, parameter: Tensor) -> None:

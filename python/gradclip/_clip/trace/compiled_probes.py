@@ -44,7 +44,10 @@ def _nonfinite_part(tensor: Tensor) -> Tensor:
 
 
 def with_compiled_probe(inputs: object, output: object, sink: Tensor) -> object:
-    """Returns a module's output, with a `_CompiledProbe` on its first tensor; or None."""
+    """Returns a module's output, with a `_CompiledProbe` on its first tensor that needs a gradient.
+
+    It returns None if the output cannot be probed. A forward hook then leaves the output as it is.
+    """
     if torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active():
         return None
     items: Mapping[Any, object] = {0: output}
@@ -57,7 +60,8 @@ def with_compiled_probe(inputs: object, output: object, sink: Tensor) -> object:
         return None
     first = items[keys[0]]
     taken, given = floating_tensors(inputs), floating_tensors(output)
-    if any(first is tensor for tensor in taken):  # The caller may rely on that.
+    # If the module returns its input, the caller may rely on getting the same tensor object back.
+    if any(first is tensor for tensor in taken):
         return None
     if not all(_can_probe_compiled(tensor, sink) for tensor in taken + given):
         return None

@@ -26,8 +26,8 @@ class GradientHooks:
 
     Attributes:
         tensor_parallel_mesh: The mesh of the ranks that work on this rank's micro-batches, or None.
-        mixes_micro_batches: The gradients on this rank do not belong to its own micro-batches
-            alone, or are parts of gradients in a way that their placements do not tell.
+        mixes_micro_batches: True if this rank's gradients include other ranks' micro-batches, or
+            are sharded in a way that their placements do not show. No culprit is named then.
     """
 
     def __init__(self, recorder: Recorder) -> None:
@@ -92,7 +92,7 @@ class GradientHooks:
                     self.mixes_micro_batches = True
 
     def _measure(self, key: int, name: str, gradient: Tensor | None) -> None:
-        """It keeps no reference to the gradient, or else autograd would copy the gradient."""
+        """Records a gradient's norm. Keeping a reference would make autograd copy the gradient."""
         if gradient is None or is_capturing():
             return
         shards = self._count_shards(gradient) if is_dtensor(gradient) else 1
@@ -100,7 +100,11 @@ class GradientHooks:
         self._recorder.add_gradient(norm, self._hooked[key][0])
 
     def _count_shards(self, gradient: Any) -> int:
-        """The terms of a Partial gradient count as shards: they come from different tokens."""
+        """Returns how many ranks hold different shards of a DTensor gradient.
+
+        The terms of a Partial gradient count as shards, because they come from different tokens.
+        This also updates `tensor_parallel_mesh` and `mixes_micro_batches` from the gradient's mesh.
+        """
         mesh, known = gradient.device_mesh, self.tensor_parallel_mesh
         if mesh is not known and not self.mixes_micro_batches:
             has_other_ranks = known is not None and set(ranks_of(mesh)) != set(ranks_of(known))

@@ -241,12 +241,12 @@ def _find_origin(
 ) -> None:
     """Reads the probes and scans the weights, and adds what they show to `findings`."""
     calls = [call for chunk in step.chunks for each in chunk for call in each.calls()]
-    weights = {each.name: largest_magnitude(_shard_of(each)) for each in _readable(step.weights)}
+    shards = _readable_shards(step.weights)
+    weights = {name: largest_magnitude(shard) for name, shard in shards.items()}
     values = HostValues([*weights.values(), *(one for call in calls for one in call.readings())])
 
-    by_module: dict[
-        tuple[str | None, bool], _native.NonfiniteWeight
-    ] = {}  # One weight of each module is enough.
+    # For each module, it is enough to keep one weight with a NaN and one with an infinity.
+    by_module: dict[tuple[str | None, bool], _native.NonfiniteWeight] = {}
     for name, reading in weights.items():
         if not math.isfinite(values[reading]):
             module, has_nan = _module_of(name, step.modules), math.isnan(values[reading])
@@ -268,9 +268,9 @@ def _find_origin(
         findings.origin_by_gradients = _native.Origin(Phase.BACKWARD, modules.pop() or None)
 
 
-def _readable(weights: list[Weight]) -> list[Weight]:
-    """Leaves out weights that have no values yet, or that are quantized or offloaded."""
-    readable = []
+def _readable_shards(weights: list[Weight]) -> dict[str, Tensor]:
+    """Returns this rank's shards by name, without lazy, quantized or offloaded weights."""
+    readable = {}
     for weight in weights:
         if torch.nn.parameter.is_lazy(weight.parameter):
             continue
@@ -278,7 +278,7 @@ def _readable(weights: list[Weight]) -> list[Weight]:
         is_plain = type(shard) is Tensor and shard.layout is torch.strided
         is_float = shard.is_floating_point() and shard.itemsize > 1
         if is_plain and is_float and not shard.is_meta and shard.untyped_storage().nbytes() > 0:
-            readable.append(weight)
+            readable[weight.name] = shard
     return readable
 
 
@@ -347,7 +347,7 @@ def _gather(groups: list[ReduceGroup], own: _Findings) -> list[_Findings]:
 
 
 def _save(micro_batch: MicroBatch, path: Path) -> None:
-    """A file that cannot be written must not end the run, so this only warns."""
+    """Saves a micro-batch's inputs. A failure only warns, because it must not end the run."""
     batches = micro_batch.batches()
     copies = [batch.copy for batch in batches if batch.copy is not None]
     if not batches:

@@ -23,7 +23,7 @@ from gradclip._torch.tensors import is_in_backward_pass
 
 Describe = Callable[[Any], Mapping[str, Any]]
 
-# The oldest copies of inputs are dropped while there are both more of them and more bytes.
+# The oldest copies of inputs are dropped while both of these limits are exceeded.
 _MOST_COPIES = 32
 _MOST_COPIED_BYTES = 128 * 2**20
 # These bound the memory of a model that runs on, while its Clipper takes no step.
@@ -41,6 +41,7 @@ class _Witness(NamedTuple):
 
 
 def _mark_of(parameter: Tensor) -> tuple[int, int] | None:
+    """Returns a value that changes whenever the parameter's `.grad` is replaced or written to."""
     grad = parameter.grad
     return None if grad is None else (id(grad), grad._version)
 
@@ -86,6 +87,7 @@ class Recorder:
         self._witness: _Witness | None = None  # Of the running pass.
         self._last_witness: _Witness | None = None  # Of the last pass that accumulated.
         self._copied: deque[Batch] = deque()
+        self._copied_bytes = 0
 
     def _begin_micro_batch(self) -> None:
         loss = self._current.loss  # It may have been noted before the other fields.
@@ -124,12 +126,13 @@ class Recorder:
         if self._copies_inputs:
             batch.copy = InputsCopy(inputs)
             self._copied.append(batch)
-        while len(self._copied) > _MOST_COPIES and self._copied_bytes() > _MOST_COPIED_BYTES:
-            self._copied.popleft().copy = None
+            self._copied_bytes += batch.copy.bytes
+        while len(self._copied) > _MOST_COPIES and self._copied_bytes > _MOST_COPIED_BYTES:
+            oldest = self._copied.popleft()
+            assert oldest.copy is not None
+            self._copied_bytes -= oldest.copy.bytes
+            oldest.copy = None
         return batch
-
-    def _copied_bytes(self) -> int:
-        return sum(batch.copy.bytes for batch in self._copied if batch.copy is not None)
 
     # Forward passes.
 
@@ -236,7 +239,7 @@ class Recorder:
         self._current.loss = None
 
     def _end_failed_backward(self) -> None:
-        """A pass that has raised an error, as for lack of memory, never reports its end."""
+        """Closes a backward pass that has raised, since autograd drops its final callback."""
         if self._backward is not None and not is_in_backward_pass():
             self._end_backward()
 
@@ -246,7 +249,7 @@ class Recorder:
             return
         grad = witness.parameter.grad
         if grad is None:
-            witness.backward.change = (1.0, 0.0)
+            witness.backward.change = (1.0, 0.0)  # `is_discarded` reads this pair as zeroed.
         elif _mark_of(witness.parameter) != witness.mark:
             witness.backward.change = (witness.norm, norm_of(grad, 2))
         else:

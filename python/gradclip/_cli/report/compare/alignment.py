@@ -187,7 +187,7 @@ class _Aligner:
 
 
 def _first_step_number(steps: Integers) -> int | None:
-    """Returns whether the trainer counts from 0 or from 1, if the log's first step shows it."""
+    """Returns the trainer's first step number, 0 or 1, or None if the log does not show it."""
     stride = usual_stride(steps)
     if steps[0] in (0, stride - 1):  # Lightning logs the steps 49, 99 and so on.
         return 0

@@ -84,7 +84,7 @@ def _without_prefixes(names: list[str]) -> list[list[str]]:
 
 
 def _by_gradient(a: list[Sketch], b: list[Sketch], partners: dict[int, int]) -> dict[int, int]:
-    """Matches the parameters that have no partner yet, within each shape and likest first."""
+    """Matches the remaining parameters of equal shape, the most similar gradients first."""
     by_shape: dict[tuple[int, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, (sketches, taken) in enumerate(((a, set(partners)), (b, set(partners.values())))):
         for index, sketch in enumerate(sketches):

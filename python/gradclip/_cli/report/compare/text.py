@@ -1,4 +1,4 @@
-"""Words a comparison for a terminal."""
+"""Formats the result of a comparison as text for a terminal."""
 
 import math
 from collections.abc import Iterator
@@ -78,7 +78,8 @@ def _differing_gradients(parting: Parting, sketches: SketchSummary) -> Iterator[
     )
     for parameter in parameters[:_MOST_LAYERS]:
         name = shown(parameter["name"])
-        if not parameter["name_in_b"].endswith(parameter["name"]):
+        # A prefix that a wrapper has added in B is not worth showing.
+        if not f".{parameter['name_in_b']}".endswith(f".{parameter['name']}"):
             name += f" ({shown(parameter['name_in_b'])} in B)"
         yield f"  {name}: {_kind_of_difference(parameter)}"
     if len(parameters) > _MOST_LAYERS:
