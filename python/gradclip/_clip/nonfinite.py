@@ -146,6 +146,10 @@ class _Follower(TorchDispatchMode):
         self._time = 0
         self._calls: list[_ModuleCall] = []
         self._has_called_model = False
+        # The operations outside any module since the last module call. They count as the loss,
+        # unless another submodule is called next, as in a `training_step` that bypasses `forward`.
+        self._after_last_call: list[_Place] = []
+        self._between_submodules: dict[int, _Place] = {}  # By id, since equal places may differ.
         self._forward_places: dict[int, _Place] = {}  # By the number of their autograd node.
         # These three are kept by storage, so that they also hold for a tensor's views.
         self._causes: weakref.WeakKeyDictionary[Any, _Cause] = weakref.WeakKeyDictionary()
@@ -157,6 +161,10 @@ class _Follower(TorchDispatchMode):
     def enter_module(self, module: nn.Module, _: object) -> None:
         name = self.prefixes[module].removesuffix(".")
         is_loss = isinstance(module, nn.modules.loss._Loss)
+        if not self._calls and not is_loss:
+            if name:
+                self._between_submodules.update((id(each), each) for each in self._after_last_call)
+            self._after_last_call = []
         self._calls.append(_ModuleCall(name, is_loss, torch._C._current_graph_task_id()))
         self._has_called_model = True
         self._name_weights(module)  # FSDP has just gathered them.
@@ -224,7 +232,8 @@ class _Follower(TorchDispatchMode):
         if node is not None and not is_recomputed:
             forward = self._forward_places.get(node._sequence_nr())
             # The gradient of a parameter is accumulated by a node that has no forward operation.
-            place = forward or _Place("backward", None, node.name(), None)
+            place = self._settled(forward or _Place("backward", None, node.name(), None))
+            self._after_last_call = []
             if isinstance(node, torch.autograd.function.BackwardCFunction):
                 place = place._replace(operation=node.name().removesuffix("Backward"))
             if place.phase != "loss":
@@ -235,10 +244,18 @@ class _Follower(TorchDispatchMode):
             place = _Place("forward", self._calls[-1].name, operation, _source_line())
         elif self._has_called_model:
             place = _Place("loss", None, operation, _source_line())
+            if not self._calls:
+                self._after_last_call.append(place)
         else:
             place = _Place("input", "", operation, _source_line())
         # Autograd has made this operation's node just before.
         self._forward_places.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+        return place
+
+    def _settled(self, place: _Place) -> _Place:
+        """Corrects a place that was taken for the loss, but lies between two submodules."""
+        if id(place) in self._between_submodules:
+            return place._replace(phase="forward", module="")
         return place
 
     def _check_arguments(self, operation: str, args: Any) -> None:
@@ -260,7 +277,7 @@ class _Follower(TorchDispatchMode):
         if self.answer is None:
             cause = self._cause_among(tensors, _Place("input", "", None, None))
             if cause is not None:
-                self.answer = cause.place
+                self.answer = self._settled(cause.place)
 
     def _cause_among(self, tensors: list[Tensor], place: _Place) -> _Cause | None:
         """Returns the cause that is most to blame in these tensors, or None if they are finite."""

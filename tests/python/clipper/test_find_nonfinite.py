@@ -116,3 +116,21 @@ def test_refusals():
         find_nonfinite(list(Model().parameters()), print)
     with pytest.raises(TypeError, match="takes a function"):
         find_nonfinite(Model(), None)
+
+
+@pytest.mark.parametrize(
+    ("between", "after", "expected"),
+    [
+        (lambda x: torch.log(x - 99), torch.sum, ("", "forward", "log")),
+        (lambda x: torch.sqrt(x * 0), torch.sum, ("", "backward", "sqrt")),
+        (torch.relu, lambda x: torch.log(x - 99).sum(), (None, "loss", "log")),
+    ],
+)
+def test_code_between_two_submodules_is_not_the_loss(between, after, expected):
+    model = nn.ModuleDict({"encoder": nn.Linear(2, 2), "decoder": nn.Linear(2, 2)})
+
+    def training_step():
+        after(model["decoder"](between(model["encoder"](torch.ones(2))))).backward()
+
+    origin = find_nonfinite(model, training_step)
+    assert (origin.module, origin.phase, origin.operation) == expected

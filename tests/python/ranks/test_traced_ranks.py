@@ -13,7 +13,7 @@ from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
-from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard
 
 import faults
 from exact import exact_norm
@@ -229,3 +229,17 @@ def test_find_nonfinite_answers_on_the_rank_that_is_at_fault():
     origin = find_nonfinite(model, lambda: model(faults.inputs(0)).sum().backward())
     found = origin and (origin.module, origin.operation, origin.rank)
     assert found == (("layers.1", "sqrt", 1) if dist.get_rank() == 1 else None)
+
+
+@on_ranks(2)
+def test_data_parallel_dtensors_on_a_mesh_without_names_blame_no_innocent_rank():
+    ranks = DeviceMesh("cpu", [0, 1])
+    weight = nn.Parameter(DTensor.from_local(torch.ones(2, 2), ranks, [Replicate()]))
+    clipper = Clipper([weight], Norm(1), trace=True)
+    for index in range(4):
+        size = 1e4 if (dist.get_rank(), index) == (1, 2) else 1.0
+        clipper.note(index=index)
+        rows = DTensor.from_local(torch.full((1, 2), size), ranks, [Shard(0)])
+        (rows @ weight).to_local().sum().backward()
+    report = clipper.clip()
+    assert report.culprits == [] and report.culprits_unknown

@@ -151,9 +151,9 @@ class ScalerCheck:
                 self._versions.setdefault(scaler, None)
         if any(_scale_version(scaler) != version for scaler, version in self._versions.items()):
             raise RuntimeError(
-                "A GradScaler is in use. clip_in_backward would clip the scaled gradients, and the "
-                "scaler could not take back a step that overflows. Train in bfloat16 without a "
-                f"scaler, or {_USE_A_CLIPPER}."
+                "A GradScaler is in use in this process. clip_in_backward would clip the scaled "
+                "gradients, and the scaler could not take back a step that overflows. Train in "
+                f"bfloat16 without a scaler, or {_USE_A_CLIPPER}."
             )
 
 

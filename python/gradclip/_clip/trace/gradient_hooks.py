@@ -18,7 +18,7 @@ from gradclip._torch.parameters import ParamsAndGrads
 from gradclip._torch.tensors import is_capturing, is_dtensor
 
 # Mesh dimensions whose names begin like this span ranks with different data.
-_DATA_PARALLEL_NAMES = ("dp", "fsdp", "efsdp", "ep")
+_DATA_PARALLEL_NAMES = ("dp", "fsdp", "efsdp", "ep", "data", "replica")
 
 
 class GradientHooks:
@@ -106,10 +106,10 @@ class GradientHooks:
         This also updates `tensor_parallel_mesh` and `mixes_micro_batches` from the gradient's mesh.
         """
         mesh, known = gradient.device_mesh, self.tensor_parallel_mesh
-        if mesh is not known and not self.mixes_micro_batches:
-            has_other_ranks = known is not None and set(ranks_of(mesh)) != set(ranks_of(known))
-            names = mesh.mesh_dim_names or ()
-            if has_other_ranks or any(name.startswith(_DATA_PARALLEL_NAMES) for name in names):
+        if not self.mixes_micro_batches:
+            is_other_mesh = known is not None and mesh is not known
+            has_other_ranks = is_other_mesh and set(ranks_of(mesh)) != set(ranks_of(known))
+            if has_other_ranks or not _is_tensor_parallel(gradient):
                 self.mixes_micro_batches = True
                 self.tensor_parallel_mesh = None
             else:
@@ -141,3 +141,17 @@ class _UnshardedHook:
 def _unhook(hooked: dict[int, tuple[Any, RemovableHandle]]) -> None:
     while hooked:
         hooked.popitem()[1][1].remove()
+
+
+def _is_tensor_parallel(gradient: Any) -> bool:
+    """Returns whether the ranks of a DTensor gradient's mesh all work on the same micro-batch.
+
+    Unless the mesh's names say, a Partial weight matrix shows that the ranks have different data,
+    since tensor parallelism shards or replicates its matrices.
+    """
+    names = gradient.device_mesh.mesh_dim_names or ()
+    if names == ("tp",):
+        return True
+    if any(name.startswith(_DATA_PARALLEL_NAMES) for name in names):
+        return False
+    return gradient.dim() < 2 or not any(each.is_partial() for each in gradient.placements)

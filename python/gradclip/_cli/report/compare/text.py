@@ -24,9 +24,10 @@ def lines(result: Comparison) -> Iterator[str]:
     span = f"{result['first_step']} to {result['last_step']}"
     yield f"steps compared: {result['steps']:,}, from {span} ({compared})"
     if sketches := result["sketches"]:
+        inferred = ", as their low bits suggest" if sketches["precision"] == "mixed" else ""
         yield (
             f"steps with sketches: {sketches['steps']:,}, of {sketches['parameters']:,} parameters "
-            f"in {sketches['precision']} precision"
+            f"in {sketches['precision']} precision{inferred}"
         )
     yield from _verdict(result)
     if not result["directions_compared"]:
