@@ -73,7 +73,8 @@ class Clipper:
     all ranks. Each step gives a `Report`.
 
     Args:
-        model: A module, a list of modules or pipeline stages, parameters, or named parameters.
+        model: A module, a pipeline schedule, a list of modules or pipeline stages, parameters, or
+            named parameters.
         rule: How to clip. It is a `Rule`, a function from the norm to a limit, text as in
             `Rule.parse`, or a list of these, which are applied in order. With None, the Clipper
             only measures, reports and skips non-finite steps.
@@ -105,7 +106,7 @@ class Clipper:
             may be a function that returns more fields for a batch. All ranks must agree on whether
             to trace.
         save_inputs: A folder in which a culprit's rank saves that micro-batch's inputs.
-        max_saved_inputs: The largest number of files that all ranks together save there.
+        max_saved_inputs: The largest number of files that all ranks together save in that folder.
         sketch: Log 64 numbers for each parameter's gradient in this many first steps, by which
             ``gradclip compare`` tells whether two runs have the same gradients. It needs `log`.
             All ranks must pass the same value.

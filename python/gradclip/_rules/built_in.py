@@ -280,7 +280,7 @@ class AutoClip(_Limiting):
 
         limit = numpy.percentile(norms[-history:], percentile)
 
-    The limit is at least half of the least of the last 32 norms, so that it follows a lasting rise.
+    The limit is at least half of the smallest of the last 32 norms, so it follows a lasting rise.
 
     Args:
         percentile: The percentile, from 0 to 100. At 10, about nine steps in ten are clipped.
@@ -307,7 +307,7 @@ class AutoClip(_Limiting):
 @_built_in
 @dataclass(frozen=True)
 class AGC(BuiltIn):
-    """Holds each row's gradient norm to a share of that row's weight norm (arXiv 2102.06171)::
+    """Limits each row's gradient norm to a fraction of that row's weight norm (arXiv 2102.06171)::
 
         grad[row] *= min(1, ratio * max(norm(weight[row]), eps) / norm(grad[row]))
 
@@ -337,12 +337,12 @@ class AGC(BuiltIn):
 @_built_in
 @dataclass(frozen=True)
 class AdaGC(BuiltIn):
-    """Holds each tensor near the moving average of its own clipped norms (arXiv 2502.11034)::
+    """Limits each tensor's norm by the moving average of its clipped norms (arXiv 2502.11034)::
 
         grad *= min(1, relative_limit * average / norm(grad))
         average = beta * average + (1 - beta) * norm(grad)
 
-    Unlike the paper's rule, this one follows a tensor whose norm has risen for good.
+    Unlike the paper's rule, this one follows a tensor whose norm has risen permanently.
 
     Args:
         relative_limit: The largest ratio of a tensor's norm to its average.

@@ -30,6 +30,7 @@ class GradClip(GradientClipper):  # type: ignore[misc]
 
     Example:
         >>> from torchtitan.components.optim import Optim
+        >>> from gradclip.integrations.torchtitan import GradClip
         >>> optim = Optim.Config(gradient_clipper=GradClip.Config(rule="zclip(max_norm=auto)"))
         >>> optim.gradient_clipper.rule
         'zclip(max_norm=auto)'
@@ -86,6 +87,8 @@ def use_gradclip(
         The config that takes the place of `replaced`.
 
     Example:
+        >>> from torchtitan.components.optim.optim import GradientClipper
+        >>> from gradclip.integrations.torchtitan import use_gradclip
         >>> use_gradclip(GradientClipper.Config(), rule="zclip", layers=2).options
         {'layers': 2}
     """
