@@ -97,6 +97,42 @@ def test_lightning(tmp_path):
     assert saved_inputs(tmp_path)["x"].max() > 99
 
 
+def test_a_lightning_gan_gives_the_trace_function_only_its_batches(tmp_path):
+    class Gan(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.automatic_optimization = False
+            self.generator, self.critic = torch.nn.Linear(2, 4), torch.nn.Linear(4, 1)
+
+        def forward(self, noise):
+            return self.generator(noise)
+
+        def training_step(self, batch):
+            for optimizer, sign in zip(self.optimizers(), (1, -1), strict=True):
+                optimizer.zero_grad()
+                fake = self.critic(self(torch.randn(2, 2))).mean()
+                self.manual_backward(sign * (self.critic(batch["x"]).mean() - fake))
+                optimizer.step()
+
+        def configure_optimizers(self):
+            nets = self.generator, self.critic
+            return [torch.optim.SGD(net.parameters(), 1e-3) for net in nets]
+
+    def describe(batch):
+        given.append(batch)
+        return {"largest": batch["x"].max()}
+
+    given, data = [], rows()[:8]
+    data[5]["x"] = torch.full((4,), math.nan)
+    callback = GradClip("norm(1)", trace=describe, log=str(tmp_path / "log"))
+    with pytest.warns(UserWarning, match="gradclip skipped"):
+        lightning.Trainer(**QUIET, callbacks=[callback]).fit(Gan(), DataLoader(data, 2))
+    assert given and all(isinstance(batch, dict) for batch in given)
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    blamed = [each["fields"] for line in lines for each in line.get("culprits", ())]
+    assert [(each["batch_idx"], "largest" in each) for each in blamed] == [(2, True)]
+
+
 @pytest.mark.parametrize("kind", ["accelerate", "fabric"])
 def test_a_loop_of_ones_own(kind, tmp_path):
     accelerated.reset("single")

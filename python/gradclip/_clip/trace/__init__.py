@@ -5,6 +5,6 @@ measurements, which stay on the device. The `Recorder` sorts them into micro-bat
 step's decision, the `Judge` turns that record into the report's entries. `Tracer` joins these up.
 """
 
-from gradclip._clip.trace.tracer import TraceOptions, Tracer
+from gradclip._clip.trace.tracer import TraceOptions, Tracer, TrainerFacts
 
-__all__ = ["TraceOptions", "Tracer"]
+__all__ = ["TraceOptions", "Tracer", "TrainerFacts"]

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -20,13 +20,16 @@ from gradclip._torch.tensors import is_capturing, local_tensor
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
-def probed_modules(roots: list[nn.Module]) -> dict[nn.Module, str]:
+def probed_modules(
+    roots: list[nn.Module], names: Mapping[nn.Module, str] | None = None
+) -> dict[nn.Module, str]:
     """Returns the modules to probe, with their names.
 
     They are the model, its repeated blocks, the modules that contain those blocks, and the modules
-    beside them, such as an embedding or a head. Nothing inside a block is probed.
+    beside them, such as an embedding or a head. Nothing inside a block is probed. `names`
+    replaces the modules' own names. A wrapper has the same name as the module that it wraps.
     """
-    prefix_of = prefixes(roots)
+    prefix_of = {**prefixes(roots), **(names or {})}
     found: dict[nn.Module, str] = {}
 
     def unwrapped(module: nn.Module) -> nn.Module:
@@ -79,9 +82,9 @@ class Probes:
         self._measured_in: Forward | None = None
         weakref.finalize(self, _remove_all, self._module_handles)
 
-    def watch(self, roots: list[nn.Module]) -> None:
+    def watch(self, roots: list[nn.Module], names: Mapping[nn.Module, str] | None = None) -> None:
         """Probes these models, and no others."""
-        modules = probed_modules(roots)
+        modules = probed_modules(roots, names)
         device = _device_of(roots)
         if (modules, device) == (self._modules, self._device):
             return
@@ -117,6 +120,9 @@ class Probes:
         forward = self._recorder.present_forward()
         call = Call(name, is_root=root is not None)
         for tensor in _measurable_tensors(inputs):
+            # Megatron passes a tied weight to its head, and may return an unset gradient for it.
+            if call.inputs and isinstance(tensor, nn.Parameter):
+                continue
             is_mask = bool(call.inputs) and not tensor.requires_grad
             tensors = call.masks if is_mask else call.inputs
             tensors.append(self._probe(tensor, forward, is_output=False))

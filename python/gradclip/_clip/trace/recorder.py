@@ -53,6 +53,7 @@ class Recorder:
         counts_model_calls: Each call of the model is a micro-batch.
         follows_grad: The step's gradients accumulate in the hooked parameters' `.grad`, so that
             shows which passes were discarded. Under FSDP it does not.
+        is_given_batches: The caller passes batches to `note`, so no model's arguments are kept.
     """
 
     def __init__(self, describe: Describe | None, *, copies_inputs: bool) -> None:
@@ -60,7 +61,7 @@ class Recorder:
         self.follows_grad = True
         self._describe = describe
         self._copies_inputs = copies_inputs
-        self._is_given_batches = False
+        self.is_given_batches = False
         self._start_step()
 
     def take(self) -> list[list[MicroBatch]]:
@@ -116,7 +117,7 @@ class Recorder:
         if "tokens" in fields:
             current.tokens = as_reading(fields["tokens"])
         if inputs is not None:
-            self._is_given_batches = True
+            self.is_given_batches = True
             current.batch = self._keep_batch(inputs)
 
     def _keep_batch(self, inputs: object) -> Batch:
@@ -155,7 +156,7 @@ class Recorder:
         self._current.has_model_call = True
 
         # A `trace` function that is written for the trainer's batches may fail on anything else.
-        if self._is_given_batches:
+        if self.is_given_batches:
             return
         if not args:
             forward.batch = self._keep_batch(kwargs)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -54,6 +55,24 @@ class TraceOptions(NamedTuple):
         return cls(trace if callable(trace) else None, folder, int(min(max_saved_inputs, 2**31)))
 
 
+@dataclass(frozen=True)
+class TrainerFacts:
+    """What an adapter knows about a run, and tracing cannot see by itself.
+
+    Attributes:
+        shares_micro_batches: Several ranks work on one micro-batch, in a way that the gradients'
+            placements do not show. No culprits are named then.
+        notes_batches: Each batch is passed to `note`, though this Clipper may have missed the last.
+        models: The models to probe, if the Clipper has been given only their parameters.
+        module_names: The names of those models' modules, where they differ from torch's.
+    """
+
+    shares_micro_batches: bool = False
+    notes_batches: bool = False
+    models: list[nn.Module] = field(default_factory=list)
+    module_names: Mapping[nn.Module, str] = field(default_factory=dict)
+
+
 class PendingTrace:
     """A step whose measurements may still be on a device. Its report concludes it when it is read.
 
@@ -79,13 +98,11 @@ class Tracer:
 
     Attributes:
         has_traced: Whether a step has been traced yet.
-        shares_micro_batches: An adapter sets this if several ranks work on one micro-batch in a way
-            that the gradients' placements do not show. No culprits are named then.
     """
 
     def __init__(self, options: TraceOptions) -> None:
         self.has_traced = False
-        self.shares_micro_batches = False
+        self._facts = TrainerFacts()
         self._recorder = Recorder(options.describe, copies_inputs=options.folder is not None)
         self._gradient_hooks = GradientHooks(self._recorder)
         self._probes = Probes(self._recorder)
@@ -96,6 +113,14 @@ class Tracer:
 
     def note(self, inputs: object, fields: Mapping[str, object]) -> None:
         self._recorder.note(inputs, fields)
+
+    def use_facts(self, facts: TrainerFacts) -> None:
+        has_other_models = facts.models != self._facts.models
+        self._facts = facts
+        self._recorder.is_given_batches |= facts.notes_batches
+        if has_other_models and self._watched is not None:
+            self._watched = None
+            self.watch(self._planner)
 
     def watch(self, planner: Planner) -> None:
         """Hooks those of the Clipper's parameters and modules that are not hooked yet."""
@@ -127,7 +152,7 @@ class Tracer:
         ]
         self._names = {id(each.parameter): each.name for each in self._weights}
         if not are_modules(items):
-            self._probes.watch([])
+            self._probes.watch(self._facts.models, self._facts.module_names)
             self._fsdp2_modules = [] if everything.plain else fsdp.fsdp2_owners(parameters)
             return
         self._probes.watch(items)
@@ -193,7 +218,7 @@ class Tracer:
             scale = 1.0
         readings = [one for chunk in chunks for each in chunk for one in each.readings()]
         obstacle = self._obstacle
-        if self.shares_micro_batches or self._gradient_hooks.mixes_micro_batches:
+        if self._facts.shares_micro_batches or self._gradient_hooks.mixes_micro_batches:
             obstacle = obstacle or Obstacle.SHARED
         step = TracedStep(
             number=report.step,

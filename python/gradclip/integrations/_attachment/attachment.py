@@ -1,5 +1,6 @@
 """What an adapter clips through. docs/frameworks/adapters.md shows its public members."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -10,6 +11,8 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
+
+from torch import nn
 
 from gradclip._clip.clipper import Clipper
 from gradclip._clip.report import Report
@@ -62,7 +65,7 @@ class Attachment:
         options: The user's keywords for each Clipper.
         fields: What the adapter wants in the coming log lines, such as ``trainer_step``.
         traces: Whether the user has asked for ``trace=``. An adapter then calls `clipper` before
-            the first backward pass, and `note` before each backward pass.
+            the first forward pass, and `note` before each micro-batch.
 
     Raises:
         TypeError: A keyword is unknown, or a setting has the wrong type.
@@ -329,9 +332,53 @@ class Attachment:
 
     def note(self, inputs: Any = None, /, **fields: Any) -> None:
         """Calls `Clipper.note` on each Clipper that has been made. `Handle.note` describes it."""
+        if not self.traces:
+            return
+        if inputs is not None and not self._clippers.facts.notes_batches:
+            self._clippers.set_facts(dataclasses.replace(self._clippers.facts, notes_batches=True))
+        for clipper in self._clippers.live.values():
+            clipper.note(inputs, **fields)
+
+    def declare_shared_micro_batches(self) -> None:
+        """Tells tracing that several ranks work on one micro-batch. This holds until `detach`.
+
+        Call it under context, sequence or expert parallelism, and under tensor parallelism without
+        DTensor. One rank's gradient then says nothing about one micro-batch. So reports name no
+        culprits, and say why in ``culprits_unknown``. They still have an origin.
+
+        Example:
+            >>> attachment, model = gradclip.Attachment(trace=True), torch.nn.Linear(3, 1)
+            >>> attachment.declare_shared_micro_batches()
+            >>> attachment.prepare("main", model).report.as_dict()["culprits_unknown"]
+            'ranks share micro-batches in a way that gradclip cannot follow'
+        """
+        self._tell_tracing(shares_micro_batches=True)
+
+    def trace_modules(
+        self, models: Iterable[nn.Module], names: Mapping[nn.Module, str] | None = None
+    ) -> None:
+        """Gives tracing the models to probe, for Clippers that get only named parameters.
+
+        Without this, such a Clipper cannot say in which module a NaN began. It holds until
+        `detach`.
+
+        Args:
+            models: The modules that the framework calls, such as a pipeline stage's chunks.
+            names: The names of their modules, where those differ from torch's. A parameter's name
+                must begin with its module's name.
+
+        Example:
+            >>> attachment, model = gradclip.Attachment(trace=True), torch.nn.Linear(3, 1)
+            >>> attachment.trace_modules([model])
+            >>> clipper = attachment.clipper("main", dict(model.named_parameters()))
+        """
+        self._tell_tracing(models=list(models), module_names=names or {})
+
+    def _tell_tracing(self, **facts: Any) -> None:
         if self.traces:
-            for clipper in self._clippers.live.values():
-                clipper.note(inputs, **fields)
+            before = self._clippers.facts
+            self.on_detach(functools.partial(self._clippers.set_facts, before))
+            self._clippers.set_facts(dataclasses.replace(before, **facts))
 
     def recent(self) -> dict[str, Any]:
         """Returns what all Clippers have done since the last call, for a logger that samples steps.

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradclip._clip.clipper import Clipper
+from gradclip._clip.trace import TrainerFacts
 from gradclip._rules import Rules
 from gradclip._rules.arguments import shown
 from gradclip._torch.checkpoints import State
@@ -27,6 +28,7 @@ class Clippers:
         live: The Clippers that have been made.
         models: The model that each of those was last given.
         caps: The limit that ``auto`` stands for in each Clipper. It is infinite by default.
+        facts: What the adapter has told tracing about the run.
     """
 
     def __init__(self, rule_for: Callable[[float], Rules]) -> None:
@@ -34,6 +36,7 @@ class Clippers:
         self.live: dict[str, Clipper] = {}
         self.models: dict[str, object] = {}
         self.caps: dict[str, float] = {}
+        self.facts = TrainerFacts()
         self._saved: dict[str, Any] = {}  # The states of Clippers that have not been made yet.
         # After `release`, the layers or parameters on which those states were learned.
         self._learned_on: list[weakref.ref[nn.Module | Tensor]] = []
@@ -49,6 +52,8 @@ class Clippers:
                 other._tracer.close()
         clipper = Clipper(model, self._rule_for(self.caps.get(key, math.inf)), **keywords)
         clipper._is_attached = True
+        if clipper._tracer is not None:
+            clipper._tracer.use_facts(self.facts)
         self._totals[key] = clipper.totals()
         if self._learned_on and not _has_any_of(clipper.model, self._learned_on):
             self._saved = {}
@@ -66,6 +71,12 @@ class Clippers:
             self._count(key)
             self.live[key]._change_rule(self._rule_for(cap))
             self._totals[key] = self.live[key].totals()
+
+    def set_facts(self, facts: TrainerFacts) -> None:
+        self.facts = facts
+        for clipper in self.live.values():
+            if clipper._tracer is not None:
+                clipper._tracer.use_facts(facts)
 
     def stop_tracing(self) -> None:
         """Takes the hooks off the models. A Clipper that steps again puts its own hooks back."""
