@@ -1,7 +1,7 @@
 """What Megatron-Core's parameters are called in the whole model, and which ranks hold them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from megatron.core import parallel_state
@@ -142,28 +142,35 @@ class StageLayout:
 def _locate_parameters(chunk: nn.Module) -> list[_LocatedParameter]:
     """Returns each of the chunk's parameters once, with its name and the modules above it."""
     located: dict[int, _LocatedParameter] = {}
-
-    def visit(prefix: str, path: list[nn.Module]) -> None:
-        module = path[-1]
-        for key, parameter in module.named_parameters(recurse=False):
+    for prefix, path in _walk("", [chunk]):
+        for key, parameter in path[-1].named_parameters(recurse=False):
             name = prefix + key
             # Both replicas of a tied embedding get one name, so that they fall into one group.
             if getattr(parameter, "shared", False):
                 name = _OUTPUT_WEIGHT.sub("embedding.word_embeddings.weight", name)
             located.setdefault(id(parameter), _LocatedParameter(name, parameter, path))
-        for key, child in module.named_children():
-            layer_number = getattr(child, "layer_number", None)
-            if key.isdigit() and layer_number:
-                # Each stage counts its layers from 0. `layer_number` counts all layers from 1.
-                child_prefix = f"{prefix}{layer_number - 1}."
-            elif key == "module" and not prefix:  # Megatron's wrappers keep the model here.
-                child_prefix = ""
-            else:
-                child_prefix = f"{prefix}{key}."
-            visit(child_prefix, [*path, child])
-
-    visit("", [chunk])
     return list(located.values())
+
+
+def module_names(chunks: Iterable[nn.Module]) -> dict[nn.Module, str]:
+    """Returns each module's name in the model as it would be without pipeline parallelism."""
+    walked = (each for chunk in chunks for each in _walk("", [chunk]))
+    return {path[-1]: prefix.removesuffix(".") for prefix, path in walked}
+
+
+def _walk(prefix: str, path: list[nn.Module]) -> Iterator[tuple[str, list[nn.Module]]]:
+    """Yields the prefix and the path of the last module in `path`, and of all modules in it."""
+    yield prefix, path
+    for key, child in path[-1].named_children():
+        layer_number = getattr(child, "layer_number", None)
+        if key.isdigit() and layer_number:
+            # Each stage counts its layers from 0. `layer_number` counts all layers from 1.
+            child_prefix = f"{prefix}{layer_number - 1}."
+        elif key == "module" and not prefix:  # Megatron's wrappers keep the model here.
+            child_prefix = ""
+        else:
+            child_prefix = f"{prefix}{key}."
+        yield from _walk(child_prefix, [*path, child])
 
 
 def _placeholder_like(expert: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from gradclip import Attachment, Report, SkipAbove
 from gradclip.integrations._megatron.checkpoints import add_state_to_checkpoints
 from gradclip.integrations._megatron.groups import DETACHED_HEADS, separate_groups
-from gradclip.integrations._megatron.layout import StageLayout
+from gradclip.integrations._megatron.layout import StageLayout, module_names
 from gradclip.integrations._megatron.protocols import (
     LossScaler,
     MegatronOptimizer,
@@ -80,6 +80,9 @@ def install(attachment: Attachment, optimizer: MegatronOptimizer) -> None:
     has_detached_heads = any(group["name"] == DETACHED_HEADS for group in groups)
 
     attachment.model = list(layout.named_parameters.items())
+    if attachment.traces:
+        modules = cast("list[nn.Module]", chunks)
+        attachment.trace_modules(modules, module_names(modules))
     layout_keywords = {
         "sharded_over": layout.pipeline_group,
         "layout": lambda parameter: layout.shardings.get(id(parameter)),
