@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 from gradclip import Attachment
 from gradclip.integrations._objects import is_a
 from gradclip.integrations._stages import resume_from_json, state_of_all_stages
+from gradclip.integrations._torchtitan_tracing import check_traceable, note_micro_batches
 
 _STATE_KEY = Attachment.STATE_KEY
 # This module's step hook only clears values that are logged. It changes nothing in the model.
@@ -91,6 +92,8 @@ def install(attachment: Attachment, trainer: _TrainingEngine) -> None:
     attachment.require_stock_clip("torchtitan", optim, "_update")
     checkpointer: _Checkpointer | None = getattr(engine, "checkpointer", None)
     _check_supported(optim, checkpointer)
+    if attachment.traces:
+        check_traceable(attachment, engine)
 
     pipeline_group = _process_group(optim, "pp")
     layout_keywords = {}
@@ -103,6 +106,8 @@ def install(attachment: Attachment, trainer: _TrainingEngine) -> None:
         return _clip_and_step(attachment, engine, layout_keywords, local_loss)
 
     attachment.set(optim, "_run_update", update)
+    if attachment.traces:
+        note_micro_batches(attachment, engine, layout_keywords)
     metrics_processor = getattr(trainer, "metrics_processor", None)  # Only a Trainer has one.
     if metrics_processor is not None:
         _add_metrics(attachment, metrics_processor)
