@@ -46,10 +46,10 @@ void bind_backward(nb::module_& module) {
           "tensor"_a, "tensors"_a, "epsilon"_a, "smallest_subnormal"_a, "elements"_a)
       .def(
           "finish_step",
-          [](BackwardClip& self, Engine& engine, const CallOptions& options) {
-            return self.finish_step(engine.tracker, options);
+          [](BackwardClip& self, Engine& engine, const CallOptions& options, bool is_interrupted) {
+            return self.finish_step(engine.tracker, options, is_interrupted);
           },
-          "engine"_a, "options"_a)
+          "engine"_a, "options"_a, "is_interrupted"_a)
       .def("save", &BackwardClip::save)
       .def("load", &BackwardClip::load, "saved"_a);
 }

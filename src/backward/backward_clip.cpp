@@ -36,7 +36,7 @@ Buffer brought_to_host(Buffer buffer) {
 
 // Fills in all of a record but the names. The account and the total are on the host.
 void fill_from_account(StepRecord& record, const double* account, const Buffer& total,
-                       const Question& question) {
+                       const Question& question, bool is_interrupted) {
   PartialNorm sum;
   std::ranges::copy(elements<std::int64_t>(total), sum.words.begin());
   const Verdict verdict = finish(sum, question);
@@ -52,6 +52,8 @@ void fill_from_account(StepRecord& record, const double* account, const Buffer& 
         "gradients. The optimizer received zeros from that gradient on.";
   } else if (account[Account::kIsStopped] != 0) {
     record.skip_reason = "nonfinite";
+  } else if (is_interrupted) {
+    record.skip_reason = "interrupted";
   } else {
     group.limit = question.max_norm;
     if (account[Account::kPassed] > 0) group.factor = account[Account::kLeastFactor];
@@ -176,29 +178,36 @@ Scalar BackwardClip::admit_message(Buffer message, const Arrival& arrival) {
   return {.on_device = factor, .zero_clears = true};
 }
 
+void BackwardClip::learn_shares() {
+  if (queue_) {
+    cuda::learn_shares(*queue_, budget());
+    return;
+  }
+  const IeeeMode mode;
+  const Budget on_host = budget();
+  for (std::int64_t tensor = 0; tensor < on_host.tensors; ++tensor) learn_share(on_host, tensor);
+  finish_learning(on_host);
+}
+
 BackwardClip::FinishedStep BackwardClip::finish_step(StepTracker& tracker,
-                                                     const CallOptions& options) {
+                                                     const CallOptions& options,
+                                                     bool is_interrupted) {
   follow_stream();
   if (!account_) open_step();
   FinishedStep finished{std::make_shared<ReportSource>(), {}, float64_};
+  if (!is_interrupted) learn_shares();
   if (queue_) {
-    cuda::learn_shares(*queue_, budget());
     const Buffer outcome = device_->zeros(Buffer::Type::float64, sizeof(cuda::Outcome) / 8);
     const Buffer rounded = device_->zeros(Buffer::Type::float32, 1);
     cuda::finish(*queue_, total_.data<std::int64_t>(), {.float64 = float64_},
                  outcome.data<cuda::Outcome>(), rounded.data<float>());
     finished.norm = float64_ ? outcome.slice(0, 1) : rounded;
-  } else {
-    const IeeeMode mode;
-    const Budget on_host = budget();
-    for (std::int64_t tensor = 0; tensor < on_host.tensors; ++tensor) learn_share(on_host, tensor);
-    finish_learning(on_host);
   }
 
   finished.report->record.step = tracker.steps + 1;
   finished.report->record.per_parameter = per_parameter_;
   finished.report->record.fields_rank = options.fields_rank;
-  report_when_read(*finished.report, tracker.has_log());
+  report_when_read(*finished.report, tracker.has_log(), is_interrupted);
   finished.report->send(options.fields);
   StepTracker::Entry entry{finished.report, options.log_name, std::make_shared<Announced>()};
   // The preview makes all ranks raise in the same step if `max_skips` is reached.
@@ -209,18 +218,18 @@ BackwardClip::FinishedStep BackwardClip::finish_step(StepTracker& tracker,
 }
 
 // Hands the step's buffers over to its report, which closes the step.
-void BackwardClip::report_when_read(ReportSource& source, bool logged) {
+void BackwardClip::report_when_read(ReportSource& source, bool logged, bool is_interrupted) {
   const Buffer* account = source.keep(std::exchange(account_, {}));
   const Buffer* total = source.keep(std::exchange(total_, {}));
   const Question question{.max_norm = max_norm_, .float64 = float64_};
   const BlameOptions options{.per_parameter = per_parameter_, .largest = logged};
-  source.when_read(
-      [account, total, question, options, plan = plan_, recent = recent_](StepRecord& record) {
-        fill_from_account(record, account->data<double>(), *total, question);
-        if (!record.error.empty()) return;
-        assign_blame(*plan, squares_as_task(*plan, account->data<double>()), /*loss_scale=*/1,
-                     options, *recent, record);
-      });
+  source.when_read([account, total, question, options, is_interrupted, plan = plan_,
+                    recent = recent_](StepRecord& record) {
+    fill_from_account(record, account->data<double>(), *total, question, is_interrupted);
+    if (!record.error.empty()) return;
+    assign_blame(*plan, squares_as_task(*plan, account->data<double>()), /*loss_scale=*/1, options,
+                 *recent, record);
+  });
 }
 
 }  // namespace gradclip

@@ -47,8 +47,9 @@ class BackwardClip {
             const GradientFormat& format);
 
   // Ends the open step, and hands its report to the tracker, which counts and logs it. Of the
-  // options, only the log's name and the fields are read.
-  FinishedStep finish_step(StepTracker& tracker, const CallOptions& options);
+  // options, only the log's name and the fields are read. An interrupted step lacks some of its
+  // gradients, so it is reported as skipped, and no shares are learned from it.
+  FinishedStep finish_step(StepTracker& tracker, const CallOptions& options, bool is_interrupted);
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   // It waits for the GPU.
@@ -58,10 +59,11 @@ class BackwardClip {
 
  private:
   void open_step();
+  void learn_shares();
   void follow_stream();
   [[nodiscard]] Budget budget() const;
   Scalar admit_message(Buffer message, const Arrival& arrival);
-  void report_when_read(ReportSource& source, bool logged);
+  void report_when_read(ReportSource& source, bool logged, bool is_interrupted);
 
   std::shared_ptr<const Plan> plan_;
   std::vector<double> first_shares_;

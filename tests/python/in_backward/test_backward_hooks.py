@@ -188,6 +188,7 @@ def test_a_parameter_that_is_unfrozen_later_is_clipped():
     assert_clipped(clipper, [each.grad for each in model.parameters()], true_gradients(model))
 
 
+@pytest.mark.filterwarnings("ignore:gradclip skipped")
 def test_a_pass_that_raises_does_not_spoil_the_next():
     model = Tied()
     receiver, clipper = Receiver(model.parameters()), gradclip.clip_in_backward(model, LIMIT)
@@ -195,11 +196,14 @@ def test_a_pass_that_raises_does_not_spoil_the_next():
     def run_out_of_memory(_):
         raise torch.OutOfMemoryError
 
+    shares = clipper.state_dict()["in_backward"]
     handle = model.blocks[0].weight.register_hook(run_out_of_memory)
     with pytest.raises(torch.OutOfMemoryError):
         model().backward()
     handle.remove()
-    receiver.take()
+    report = clipper.report
+    assert (report.skip_reason, report.already_stepped) == ("interrupted", len(receiver.take()))
+    assert clipper.state_dict()["in_backward"] == shares
     model().backward()
     assert_clipped(clipper, receiver.take(), true_gradients(model))
     assert clipper.report.step == 2
@@ -301,4 +305,45 @@ def test_models_that_the_hooks_would_miss_are_refused():
     gradclip.clip_in_backward(model, LIMIT)
     model.blocks[0] = nn.Linear(8, 8, device=DEVICE)
     with pytest.raises(RuntimeError, match="did not have"):
+        model.forward().backward()
+
+
+def replace_last_block(model):
+    model.blocks[2] = nn.Linear(8, 8, device=DEVICE)
+
+
+def replace_all_parameters(model):
+    model.load_state_dict(Tied().state_dict(), assign=True)
+
+
+@pytest.mark.parametrize("change", [replace_last_block, replace_all_parameters])
+def test_new_parameters_are_refused_before_their_gradients_reach_the_optimizer(change):
+    model = Tied()
+    clipper = gradclip.clip_in_backward(model, LIMIT)
+    change(model)
+    receiver = Receiver(model.parameters())
+    with torch.no_grad():
+        model()
+    with pytest.raises(RuntimeError, match="did not have"):
         model().backward()
+    assert not receiver.take()
+    clipper.detach()
+    clipper = gradclip.clip_in_backward(model, LIMIT)
+    model().backward()
+    assert_clipped(clipper, receiver.take(), true_gradients(model))
+
+
+def test_a_frozen_teacher_and_a_functional_call_are_no_new_parameters():
+    model = Tied()
+    receiver, clipper = Receiver(model.parameters()), gradclip.clip_in_backward(model, LIMIT)
+    model.teacher = Tied().requires_grad_(False)
+    weights = {name: each.detach() for name, each in model.named_parameters()}
+    torch.func.grad(lambda weights: torch.func.functional_call(model, weights, ()))(weights)
+    model().backward()
+    assert_clipped(clipper, receiver.take(), true_gradients(model))
+
+
+@pytest.mark.parametrize("limit", [None, "1.0", gradclip.Norm(1.0)])
+def test_a_limit_that_is_no_number_is_refused(limit):
+    with pytest.raises(TypeError, match="max_norm must be a number"):
+        gradclip.clip_in_backward(Tied(), limit)

@@ -98,6 +98,15 @@ def test_a_nan_on_one_rank_gives_zeros_on_all():
 
 
 @on_ranks(2)
+def test_sharding_after_the_call_is_refused():
+    model = new_model()
+    gradclip.clip_in_backward(model, LIMIT, scope="local")
+    fully_shard(model, mesh=mesh(2))
+    with pytest.raises(RuntimeError, match="did not have"):
+        backward(model, 0)
+
+
+@on_ranks(2)
 def test_gradients_that_are_not_final_in_the_hook_are_refused():
     with pytest.raises(ValueError, match="not averaged yet"):
         gradclip.clip_in_backward(nn.parallel.DistributedDataParallel(new_model()), LIMIT)

@@ -3,17 +3,18 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from gradclip import _native
 from gradclip._backend.gradients import hold_gradients
 from gradclip._clip.clipper import Clipper, Model
 from gradclip._clip.fields import FieldValue, checked_fields
 from gradclip._clip.in_backward import refusals
-from gradclip._clip.in_backward.hooks import BackwardPass, ParameterHooks
+from gradclip._clip.in_backward.hooks import BackwardPass, BeforeTraining, ParameterHooks
 from gradclip._clip.report import Report
 from gradclip._clip.step import StepOptions
 from gradclip._layout.plan import PlanCache
@@ -68,8 +69,10 @@ def clip_in_backward(
     Raises:
         ValueError: A setting is out of range, or the hooks would not see the final gradients, as
             under DistributedDataParallel.
+        TypeError: `max_norm` is not a number.
         RuntimeError: The backward pass raises this for gradient accumulation or a GradScaler,
-            before the gradient in question reaches any post-accumulate hook.
+            before the gradient in question reaches any post-accumulate hook. The forward pass
+            raises it if parameters have been added or replaced since this call.
 
     Example:
         >>> model = torch.nn.Linear(3, 1)
@@ -84,6 +87,11 @@ def clip_in_backward(
         >>> clipper.report.grad_norm, round(clipper.report.applied_norm, 3)
         (2.0, 1.0)
     """
+    if not isinstance(max_norm, SupportsFloat):
+        raise TypeError(
+            f"max_norm must be a number, but it is {max_norm!r}. clip_in_backward takes no rule, "
+            "and math.inf only measures."
+        )
     if not max_norm > 0:
         raise ValueError(f"max_norm must be above 0, but it is {max_norm}. math.inf only measures.")
     clipper = Clipper(
@@ -141,7 +149,7 @@ class BackwardClipper:
         self._scaler_check = refusals.ScalerCheck()
         self._leftover_checks = [refusals.LeftoverCheck(each) for each in self._parameters]
         self._is_accumulating = False  # Autograd is adding to a gradient that was not cleared.
-        self._hooks = [
+        self._hooks: list[ParameterHooks | RemovableHandle] = [
             ParameterHooks(
                 parameter,
                 functools.partial(self._look_for_leftover, index),
@@ -149,13 +157,20 @@ class BackwardClipper:
             )
             for index, parameter in enumerate(self._parameters)
         ]
+        # A new parameter has no hooks, so the backward pass would notice it too late, or never.
+        for item in clipper._planner.items:
+            if isinstance(item, nn.Module) and not isinstance(item, torch.jit.ScriptModule):
+                hook = BeforeTraining(self._check_model_is_unchanged)
+                self._hooks.append(item.register_forward_pre_hook(hook))
 
     @property
     def report(self) -> Report | None:
         """The latest step's report, or None before the first backward pass has ended.
 
         Its `grad_norm` is the norm before clipping, its `applied_norm` is the norm that the
-        optimizer received, and its `factor` is the smallest of the step's factors.
+        optimizer received, and its `factor` is the smallest of the step's factors. If the backward
+        pass has raised, its `skip_reason` is ``"interrupted"``, and both norms cover only the
+        gradients that had arrived.
         """
         self._finish_failed_step()
         if self._report is None and self._hooks:
@@ -215,20 +230,24 @@ class BackwardClipper:
         self._pass = BackwardPass(on_end=self._finish_step)
 
     def _check_model_is_unchanged(self) -> None:
-        present = self._clipper._planner.parameters()
-        if not set(map(id, self._parameters)).issuperset(map(id, present)):
+        known = set(map(id, self._parameters))
+        new = [each for each in self._clipper._planner.parameters() if id(each) not in known]
+        # `torch.func.functional_call` puts plain tensors in the parameters' places.
+        if any(isinstance(each, nn.Parameter) and each.requires_grad for each in new):
             raise RuntimeError(
                 "The model has parameters that it did not have when clip_in_backward was called, "
                 "so their gradients are not clipped. Call detach(), and then clip_in_backward "
                 "again, after you add or replace parameters."
             )
 
-    def _finish_step(self) -> None:
+    def _finish_step(self, *, is_interrupted: bool = False) -> None:
         """Makes the report, feeds the log, and gives the warnings and the error that are due."""
         self._pass = None
         self._arrived.clear()
         clipper = self._clipper
-        step = self._native.finish_step(clipper._engine, self._log_options())
+        step = self._native.finish_step(
+            clipper._engine, self._log_options(), is_interrupted=is_interrupted
+        )
         self._report = Report(step.report, step.norm, self._device, float64=step.float64)
         if clipper._statistics.layers:
             is_on_device = step.norm is not None
@@ -249,9 +268,9 @@ class BackwardClipper:
         return call
 
     def _finish_failed_step(self) -> None:
-        """Counts a step whose backward pass has raised. Its first gradients were passed on."""
+        """Counts a step whose backward pass has raised as skipped, after its first gradients."""
         if self._pass is not None and self._pass.has_failed():
-            self._finish_step()
+            self._finish_step(is_interrupted=True)
 
     # The state, the log and the counts.
 

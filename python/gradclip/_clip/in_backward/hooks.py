@@ -1,15 +1,17 @@
-"""The autograd hooks that see each gradient before the user's hooks, and the end of the pass."""
+"""The hooks that see the forward pass, each gradient before the user's hooks, and the last one."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from gradclip._torch.compiler import never_traced
+from gradclip._torch.hooks import not_compiled_alone
 from gradclip._torch.tensors import is_dtensor
 
 # The ids of the parameters that have a `ParameterHooks`, which keeps its parameter alive.
@@ -18,6 +20,25 @@ _hooked: "weakref.WeakValueDictionary[int, ParameterHooks]" = weakref.WeakValueD
 
 def is_hooked(parameter: Tensor) -> bool:
     return id(parameter) in _hooked
+
+
+class BeforeTraining:
+    """A forward pre-hook that calls a function if a training step may follow.
+
+    It does nothing inside a compiled graph, which it would break.
+    """
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+
+    @not_compiled_alone
+    def __call__(self, module: nn.Module, _: object) -> None:
+        if not torch.compiler.is_compiling() and module.training and torch.is_grad_enabled():
+            self._function()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickled model must load without gradclip, so it gets a hook that does nothing."""
+        return getattr, (contextlib.nullcontext(), "__exit__")
 
 
 class ParameterHooks:
