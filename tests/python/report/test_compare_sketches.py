@@ -21,6 +21,12 @@ def renamed(grads, rename):
     return {rename(name): grad for name, grad in grads.items()}
 
 
+def fused(grads):
+    grads = dict(grads)
+    grads["ab.weight"] = torch.cat([grads.pop("a.weight"), grads.pop("b.weight")])
+    return grads
+
+
 @pytest.fixture
 def compared(tmp_path, compare):
     """Compares two runs of one step. Returns the exit status, the JSON and the text."""
@@ -123,11 +129,53 @@ def test_wrapped_and_renamed_parameters_are_matched(compared, rename):
 
 
 def test_fused_weights_are_said_not_to_be_compared(compared):
-    a, b = gradients(), gradients()
-    b["ab.weight"] = torch.cat([b.pop("a.weight"), b.pop("b.weight")])
-    _, result, text = compared(a, b)
+    a = {**gradients(), "embedding.weight": torch.ones(50, 30)}
+    _, result, text = compared(a, fused(a))
     assert result["sketches"]["uncompared"] == {"a": ["a.weight", "b.weight"], "b": ["ab.weight"]}
     assert "as far as their parameters match" in text and "only B has are not compared: 1" in text
+
+
+def test_runs_do_not_agree_if_most_of_the_model_has_no_counterpart(compared):
+    a, b = gradients(), fused(gradients())
+    b["ab.weight"].neg_()
+    status, _, text = compared(a, b)
+    assert status == 2 and "91% of the gradients' elements could not be compared" in text
+    assert "ab.weight" in text
+    b["c.weight"].neg_()
+    assert differing(compared(a, b)[1]) == {"c.weight": "factor"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [(torch.neg, "factor"), (lambda grad: 4 * grad, "factor"), (lambda grad: None, "missing")],
+)
+def test_a_tiny_gradient_behind_a_layer_scale_is_compared(compared, change, kind, dtype):
+    a = gradients(dtype=dtype)
+    a["b.weight"] *= 1e-7
+    status, result, _ = compared(a, {**a, "b.weight": change(a["b.weight"])})
+    assert (status, differing(result)) == (1, {"b.weight": kind})
+
+
+def test_tiny_gradients_that_may_be_rounding_errors_are_named(compared):
+    a, b = gradients(), gradients()
+    a["a.weight"], b["a.weight"] = 1e-7 * a["a.weight"], 1e-7 * gradients(1)["a.weight"]
+    status, result, text = compared(a, b)
+    assert (status, result["sketches"]["too_small"]) == (0, ["a.weight"])
+    assert "too small to tell from rounding errors: 1, such as a.weight" in text
+    a["b.weight"], b["b.weight"] = a["a.weight"], b["a.weight"]
+    assert compared(a, b)[0] == 2
+
+
+def test_a_transposed_weight_is_noted(compared):
+    a = gradients()
+    status, _, text = compared(a, {**a, "c.weight": a["c.weight"].T.contiguous()})
+    assert status == 1 and "another shape in B" in text
+
+
+def test_a_tolerance_in_percent_is_refused(compared):
+    status, _, text = compared(gradients(), gradients(), "--tolerance", 2.5)
+    assert status == 2 and "write 0.025" in text
 
 
 def test_runs_with_nothing_to_compare_do_not_agree(compared, tmp_path, compare):
@@ -167,3 +215,5 @@ def test_a_normalization_layer_may_turn_further_in_16_bits(compared):
     changed = (weight + 0.05 * noise, weight + 0.2 * noise, 1.04 * weight + 0.01 * noise)
     assert [compared(a, {**a, "norm.weight": each})[0] for each in changed] == [0, 1, 1]
     assert compared(a, {**a, "norm.weight": changed[0]}, "--tolerance", 0.025)[0] == 1
+    halved = compared(a, {**a, "norm.weight": changed[0] / 2})[1]
+    assert differing(halved) == {"norm.weight": "factor"}

@@ -66,6 +66,7 @@ class SketchSummary(TypedDict):
     normalization_tolerance: float
     largest_distance: float
     uncompared: dict[str, list[str]]
+    too_small: list[str]
 
 
 class Comparison(TypedDict):
@@ -93,7 +94,8 @@ def compare(pair: Pair, tolerances: Tolerances) -> Comparison:
     """Finds the first shared step at which the global norms or any other evidence differ.
 
     Raises:
-        ValueError: If both logs have sketches, but those are damaged or share no parameter.
+        ValueError: If both logs have sketches, but those are damaged or share no parameter, or if
+            they show no difference and leave most of the model open.
     """
     tolerance = tolerances.norms
     a, b = pair.norms()
@@ -121,6 +123,8 @@ def compare(pair: Pair, tolerances: Tolerances) -> Comparison:
         # Norms that differ by a factor may belong to gradients that point elsewhere.
         if parted[place] and all(each["kind"] == "factor" for each in parting["parameters"]):
             factor = _constant_factor(pair, layers, place, tolerance)
+    else:
+        sketches.require_coverage()
     with np.errstate(invalid="ignore"):
         largest = np.fmax.reduce(np.abs(a - b) / np.maximum(a, b), initial=0)
     return {
@@ -159,6 +163,7 @@ def _sketch_summary(sketches: Sketches, tolerances: Tolerances) -> SketchSummary
         "normalization_tolerance": tolerances.normalization,
         "largest_distance": max(step.largest_distance for step in steps),
         "uncompared": sketches.uncompared,
+        "too_small": sketches.too_small,
     }
 
 

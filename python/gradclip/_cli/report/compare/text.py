@@ -68,6 +68,8 @@ def _agreement(sketches: SketchSummary) -> str:
         text += f" ({100 * sketches['normalization_tolerance']:.3g}% for normalization layers)"
     if any(sketches["uncompared"].values()):
         text += ", as far as their parameters match"
+    if sketches["too_small"]:
+        text += ", apart from the gradients that are too small"
     return f"{text}; their gradients differ by {100 * sketches['largest_distance']:.2g}% at most"
 
 

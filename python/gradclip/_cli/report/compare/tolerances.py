@@ -38,7 +38,16 @@ class Tolerances(NamedTuple):
 
 
 def tolerances_for(a: Run, b: Run, given: float | None) -> Tolerances:
-    """Returns the given tolerance, or else those that suit the coarser of the runs' precisions."""
+    """Returns the given tolerance, or else those that suit the coarser of the runs' precisions.
+
+    Raises:
+        ValueError: If the given tolerance is so wide that a missing gradient would pass.
+    """
+    if given is not None and given >= 1:
+        raise ValueError(
+            f"--tolerance is a fraction below 1, but it is {given:g}; for {given:g}%, "
+            f"write {given / 100:g}"
+        )
     logged = precisions_of(a) | precisions_of(b)
     precision = next((each for each in reversed(FOR_GRADIENTS) if each in logged), None)
     if given is not None:
