@@ -113,8 +113,21 @@ def test_tracing_names_the_samples(strategy, tmp_path):
         (culprit,) = line["culprits"]
         assert (culprit["rank"], culprit["micro_batch"]) == (1, 1)
         assert culprit["fields"]["uid"] == [f"{number}-1-2", f"{number}-1-3"]
+        assert culprit["fields"]["tokens"] == 2 * 5
     saved = torch.load(tmp_path / "saved/actor/step2-rank1-micro_batch1.pt")
     assert saved["uid"][1] == "1-1-3" and saved["advantages"][1].abs().max() > 100
+
+
+@on_two_ranks
+def test_tracing_under_megatron_names_the_samples_of_a_nan(tmp_path):
+    run = start(tmp_path, "megatron", f"{{trace: true, log: {tmp_path}/log.jsonl}}", **OFFLOAD)
+    for number, spike in enumerate([1, math.nan]):
+        run.step(number, spike)
+    calm, bad = lines_of(tmp_path / "log.actor.jsonl")
+    assert not calm.get("origin") and "main_grad" in bad["culprits_unknown"]
+    origin = bad["origin"]
+    assert (origin["phase"], origin["rank"], origin["micro_batch"]) == ("loss", 1, 1)
+    assert origin["fields"]["uid"] == ["1-1-2", "1-1-3"]
 
 
 @on_two_ranks
@@ -147,9 +160,6 @@ def test_the_sft_trainer_gets_only_numbers_also_after_a_reset(tmp_path):
 
 @on_two_ranks
 def test_what_cannot_be_served_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="cannot trace under verl's Megatron engine"):
-        start(tmp_path, "megatron", "{trace: true}")
-
     from verl.workers.engine import FSDPEngine, FSDPTurboEngineWithLMHead
 
     with (

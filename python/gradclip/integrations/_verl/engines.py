@@ -1,8 +1,9 @@
 """Hooks verl's FSDP and Megatron engines, which clip in their `optimizer_step`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, cast
 
+import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
 from torch.optim import Optimizer
@@ -16,6 +17,8 @@ from gradclip.integrations._verl.setting import Keywords
 
 # The columns in which verl's trainers say where a sample comes from.
 _SAMPLE_COLUMNS = ("uid", "index", "data_source")
+# Under these values of `loss_agg_mode`, a micro-batch's loss is a sum over its tokens.
+_TOKEN_SUMS = ("token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-sum-norm")
 # What `forward_step` returns: the loss to run backward from, and a dict of further outputs.
 _ForwardResult = tuple[Tensor, Mapping[str, object]]
 
@@ -51,6 +54,7 @@ class _FSDPEngine(_Engine, Protocol):
     optimizer: Optimizer
     optimizer_config: _OptimizerConfig
     scaler: GradScaler | None
+    ulysses_sequence_parallel_size: int
     _qat_enabled: bool  # Whether it does quantization-aware training.
 
 
@@ -64,6 +68,8 @@ class _MicroBatch(Protocol):
     """A TensorDict, with one column for each property of the samples."""
 
     def __contains__(self, name: str, /) -> bool: ...
+
+    def __getitem__(self, name: str, /) -> Tensor: ...
 
     def items(self) -> Iterable[tuple[str, object]]: ...
 
@@ -89,11 +95,6 @@ def _attach_once_initialized(engine: _Engine, keywords: Keywords) -> None:
     attachment = Attachment(**keywords)
     is_megatron = is_a(engine, "verl", "MegatronEngine")
     _check_optimizer_step_is_known(engine)
-    if is_megatron and attachment.traces:
-        raise ValueError(
-            "gradclip cannot trace under verl's Megatron engine, which accumulates its gradients "
-            "in main_grad. Take trace out of GRADCLIP_VERL, or use the strategy fsdp or fsdp2."
-        )
 
     def initialize(original: Callable[[], None]) -> None:
         """Each call builds a new model and optimizer, so the rule starts afresh too."""
@@ -105,6 +106,8 @@ def _attach_once_initialized(engine: _Engine, keywords: Keywords) -> None:
             handle = attach(engine.optimizer, model=engine.module, **keywords)
             attachment.on_detach(handle.detach)
             _allow_skipped_steps(attachment, engine, handle)
+            if attachment.traces:
+                _note_megatron_micro_batches(attachment, engine, handle)
         else:
             handle = attachment
             _hook_fsdp_engine(attachment, cast(_FSDPEngine, engine))
@@ -134,6 +137,8 @@ def _hook_fsdp_engine(attachment: Attachment, engine: _FSDPEngine) -> None:
     attachment.require(engine, "scaler", "_qat_enabled")
     # This raises for a bad layout now, and not at the first step.
     attachment.clipper("0", engine.module).is_sharded()
+    if engine.ulysses_sequence_parallel_size > 1:
+        attachment.declare_shared_micro_batches()
     step_loss = StepLoss()
 
     def forward_step(
@@ -143,7 +148,7 @@ def _hook_fsdp_engine(attachment: Attachment, engine: _FSDPEngine) -> None:
         forward_only: bool,
     ) -> _ForwardResult:
         if attachment.traces and not forward_only:
-            _note_samples(attachment, micro_batch)
+            _note_samples(attachment, attachment, micro_batch, loss_function)
         result = original(micro_batch, loss_function=loss_function, forward_only=forward_only)
         if not forward_only:
             loss, outputs = result
@@ -177,18 +182,57 @@ def _hook_fsdp_engine(attachment: Attachment, engine: _FSDPEngine) -> None:
     attachment.travel_with(engine.optimizer)
 
 
-def _note_samples(attachment: Attachment, micro_batch: _MicroBatch) -> None:
+def _note_megatron_micro_batches(attachment: Attachment, engine: _Engine, handle: Handle) -> None:
+    """Notes each micro-batch when the engine takes it, and on the last stage its loss too."""
+
+    def forward_step(
+        original: Callable[..., object], batches: Iterator[_MicroBatch], *args: Any, **kwargs: Any
+    ) -> object:
+        if not torch.is_grad_enabled():
+            return original(batches, *args, **kwargs)
+        micro_batch = next(batches)
+        _note_samples(attachment, handle, micro_batch, kwargs.get("logits_processor_func"))
+        return original(iter([micro_batch]), *args, **kwargs)
+
+    def postprocess(original: Callable[..., Any], *args: object, **kwargs: object) -> object:
+        result = original(*args, **kwargs)
+        if torch.is_grad_enabled():
+            handle.note(loss=result[-1]["loss"])
+        return result
+
+    attachment.wrap(engine, "forward_step", forward_step)
+    attachment.wrap(engine, "postprocess_micro_batch_func", postprocess)
+
+
+def _note_samples(
+    attachment: Attachment, handle: Handle, micro_batch: _MicroBatch, loss_function: object
+) -> None:
     """Tells the tracer which samples are in the micro-batch, and what to save of a culprit."""
     names = [name for name in _SAMPLE_COLUMNS if name in micro_batch]
     fields = {name: tensordict_utils.get(micro_batch, name) for name in names}
-    if attachment.options.get("save_inputs") is None:
-        attachment.note(**fields)
-        return
     inputs = dict(fields)
+    mask_name = _mask_of_summed_tokens(loss_function)
+    if mask_name is not None and mask_name in micro_batch:
+        mask = micro_batch[mask_name]
+        fields["tokens"] = (mask.values() if mask.is_nested else mask).count_nonzero()
+    if attachment.options.get("save_inputs") is None:
+        handle.note(**fields)
+        return
     for name, column in micro_batch.items():
         if isinstance(column, Tensor):
             inputs[name] = _without_nesting(column)
-    attachment.note(inputs, **fields)
+    handle.note(inputs, **fields)
+
+
+def _mask_of_summed_tokens(loss_function: object) -> str | None:
+    """Returns the column that marks the tokens over which verl's loss sums, if it is such a sum."""
+    function = getattr(loss_function, "func", loss_function)
+    if getattr(function, "__name__", "") == "sft_loss":
+        return "loss_mask"
+    config = getattr(loss_function, "keywords", {}).get("config")
+    if getattr(config, "loss_agg_mode", None) in _TOKEN_SUMS:
+        return "response_mask"
+    return None
 
 
 def _without_nesting(column: Tensor) -> Tensor | list[Tensor]:
