@@ -14,6 +14,7 @@ std::string short_number(double value) { return (std::ostringstream() << value).
 
 std::string describe_skip_reason(const StepStats& stats) {
   if (stats.skip_reason == "refused") return "a rank refused its gradients, or ranks disagree";
+  if (stats.skip_reason == "interrupted") return "its backward pass raised an exception";
   if (!stats.overflowed()) {
     const std::string blame =
         stats.grew.empty() ? "" : " (" + in_quotes(stats.grew[0].first) + " grew most)";

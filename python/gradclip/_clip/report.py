@@ -77,7 +77,8 @@ class Report:
 
         It is ``"nonfinite"`` for a NaN or an infinity, and ``"overflow"`` for the same under a loss
         scale. It is a rule's name if that rule asked for the skip. It is ``"refused"`` for an error
-        that a GPU found too late to raise at once.
+        that a GPU found too late to raise at once. Under `clip_in_backward`, it is
+        ``"interrupted"`` if the backward pass has raised.
         """
         return self._source.skip_reason or None
 
@@ -109,7 +110,8 @@ class Report:
     def already_stepped(self) -> int | None:
         """In a step that `clip_in_backward` skips, how many gradients the optimizer already had.
 
-        Those gradients were finite and clipped. The optimizer received zeros for all the others.
+        Those gradients were finite and clipped. The optimizer received zeros for all the others,
+        or nothing if the backward pass has raised.
         """
         value: int | None = self.as_dict().get("already_stepped")
         return value

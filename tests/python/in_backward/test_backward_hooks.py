@@ -188,7 +188,6 @@ def test_a_parameter_that_is_unfrozen_later_is_clipped():
     assert_clipped(clipper, [each.grad for each in model.parameters()], true_gradients(model))
 
 
-@pytest.mark.filterwarnings("ignore:gradclip skipped")
 def test_a_pass_that_raises_does_not_spoil_the_next():
     model = Tied()
     receiver, clipper = Receiver(model.parameters()), gradclip.clip_in_backward(model, LIMIT)
@@ -201,7 +200,8 @@ def test_a_pass_that_raises_does_not_spoil_the_next():
     with pytest.raises(torch.OutOfMemoryError):
         model().backward()
     handle.remove()
-    report = clipper.report
+    with pytest.warns(UserWarning, match="its backward pass raised"):
+        report = clipper.report
     assert (report.skip_reason, report.already_stepped) == ("interrupted", len(receiver.take()))
     assert clipper.state_dict()["in_backward"] == shares
     model().backward()

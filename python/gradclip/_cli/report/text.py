@@ -22,7 +22,12 @@ _MOST_LISTED = 20
 _MOST_CULPRITS = 8
 _MOST_LAYERS = 3
 _MOST_ROLLBACKS = 3
-_SKIP_REASONS = {"nonfinite": "non-finite", "overflow": "loss scale overflow", "refused": "refused"}
+_SKIP_REASONS = {
+    "nonfinite": "non-finite",
+    "overflow": "loss scale overflow",
+    "refused": "refused",
+    "interrupted": "the backward pass raised",
+}
 _DOUBTS = {
     "too_few_steps": f"there are too few steps; it takes {advice.FEWEST_STEPS} ordinary ones",
     "pinned": "these norms have been clipped already",
