@@ -7,6 +7,7 @@ namespace gradclip::python {
 
 namespace nb = nanobind;
 
+void bind_backward(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_decide_on_host(nb::module_& module);
 void bind_floor(nb::module_& module);

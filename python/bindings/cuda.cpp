@@ -10,8 +10,6 @@
 
 namespace gradclip::python {
 
-void bind_backward(nb::module_& module);
-
 void bind_cuda(nb::module_& module) {
   using namespace nb::literals;
   module.def("cuda_architectures", &cuda::architectures);
@@ -24,7 +22,6 @@ void bind_cuda(nb::module_& module) {
       },
       "device"_a, "stream"_a, "memory"_a, nb::call_guard<nb::gil_scoped_release>());
   module.attr("CUDA_SELF_TEST_BYTES") = cuda::kSelfTestBytes;
-  bind_backward(module);
 }
 
 }  // namespace gradclip::python

@@ -45,6 +45,7 @@ NB_MODULE(_native, module) {
   python::bind_report(module);
   python::bind_step(module);
   python::bind_engine(module);
+  python::bind_backward(module);
   nanobind::register_exception_translator(&translate);
 
   module.def("clip_factor", &clip_factor, "norm"_a, "max_norm"_a, "eps"_a);

@@ -166,6 +166,9 @@ class StepDriver:
         """
         self._deferred = settings
 
+    def has_deferred_clip(self) -> bool:
+        return bool(self._deferred)
+
     def has_open_clips(self) -> bool:
         return any(held.pending.is_open for held in self._clips.values())
 

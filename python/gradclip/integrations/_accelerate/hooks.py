@@ -228,13 +228,10 @@ class AcceleratorHooks:
             return False  # Whoever has wrapped that method expects it to be called.
         if self._is_deepspeed or accelerator._optimizers != [wrapper]:
             return False
-        if any(map(is_empty_on_some_rank, model.parameters())):
-            return False  # The test below could come out differently on that rank.
-        stepped = parameters_of([wrapper.optimizer])
-        if (
-            _trained_ids(model.parameters()) != _trained_ids(stepped)
-            or self._driver.has_open_clips()
-        ):
+        if self._driver.has_open_clips():
+            return False
+        # Transformers asks twice in a step, and one look at the parameters is enough.
+        if not self._driver.has_deferred_clip() and not _steps_all_of(wrapper.optimizer, model):
             return False
         self._driver.defer_clip_to_step({"limit": self._limit()})
         return True
@@ -486,6 +483,14 @@ def _unwrapped(wrapper: AcceleratedOptimizer) -> Optimizer:
     if isinstance(optimizer, type(wrapper)):
         return _unwrapped(optimizer)
     return optimizer
+
+
+def _steps_all_of(optimizer: Optimizer, model: nn.Module) -> bool:
+    """Returns whether the optimizer trains exactly the model's parameters, on every rank."""
+    parameters = list(model.parameters())
+    if any(map(is_empty_on_some_rank, parameters)):
+        return False  # The comparison below could come out differently on that rank.
+    return _trained_ids(parameters) == _trained_ids(parameters_of([optimizer]))
 
 
 def _trained_ids(parameters: Iterable[Tensor]) -> set[int]:
