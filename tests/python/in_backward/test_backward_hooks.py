@@ -201,7 +201,8 @@ def test_a_pass_that_raises_does_not_spoil_the_next():
         model().backward()
     handle.remove()
     with pytest.warns(UserWarning, match="its backward pass raised"):
-        report = clipper.report
+        clipper.flush()
+    report = clipper.report
     assert (report.skip_reason, report.already_stepped) == ("interrupted", len(receiver.take()))
     assert clipper.state_dict()["in_backward"] == shares
     model().backward()
