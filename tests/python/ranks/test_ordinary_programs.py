@@ -401,6 +401,34 @@ def local_sgd_by_a_communication_hook(clip):
 
 
 @program
+def local_sgd_that_logs_between_its_averages(clip):
+    model = network()
+    for round_number in range(8):
+        train(clip, model, 3, seed=round_number)
+        log_mean(drawn(round_number))
+        if round_number % 2:
+            average(model.parameters())
+    return [model]
+
+
+@program
+def layers_that_are_unfrozen_and_wrapped_again(clip):
+    model = network()
+    model[0].requires_grad_(False)
+    for steps in (STEPS, 20):
+        wrapped = DDP(model)
+        optimizer = torch.optim.SGD(model.parameters(), 0.3)
+        for step in range(steps):
+            optimizer.zero_grad()
+            loss_on(wrapped, own_batch(step)).backward()
+            clip(model.parameters(), LIMIT)
+            optimizer.step()
+        del wrapped
+        model.requires_grad_(True)
+    return [model]
+
+
+@program
 def a_sharded_optimizer(clip):
     model = DDP(network())
     optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.3)
@@ -444,6 +472,22 @@ def test_a_program_gives_what_it_does_with_torch(name):
     expected = values_of(PROGRAMS[name](torch.nn.utils.clip_grad_norm_))
     actual = values_of(PROGRAMS[name](gradclip.clip_grad_norm_))
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+@on_two_ranks
+def test_a_clip_before_the_all_reduce_and_a_clipper_after_it():
+    expected, actual = network(), network()
+    clipper = gradclip.Clipper(actual, gradclip.Norm(LIMIT))
+    for model, clip, clip_again in (
+        (expected, torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_norm_),
+        (actual, gradclip.clip_grad_norm_, lambda *_: clipper.clip()),
+    ):
+        for step in range(STEPS):
+            loss_on(model, own_batch(step)).backward()
+            clip(model.parameters(), 5 * LIMIT)
+            average(each.grad for each in model.parameters())
+            update(clip_again, model.parameters())
+    torch.testing.assert_close(values_of([actual]), values_of([expected]))
 
 
 @on_two_ranks

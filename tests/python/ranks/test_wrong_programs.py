@@ -1,5 +1,7 @@
 """Training loops whose replicas would drift apart, or whose norm would be wrong, are refused."""
 
+import warnings
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -11,7 +13,7 @@ import gradclip
 from exact import DEVICE, exact_norm
 from gradclip import Clipper, Norm, ZClip, clip_grad_norm_
 from layout_checks import drawn, loss_on, network, own_batch, parameter, refusals
-from ranks import assert_same_on_all_ranks, mine, on_ranks
+from ranks import assert_same_on_all_ranks, mesh, mine, on_ranks
 
 pytestmark = pytest.mark.any_device
 on_two_ranks = on_ranks(2, pool="wrong layouts")
@@ -83,16 +85,64 @@ def test_the_check_outlasts_a_warm_up():
     assert "norms differ" in refusals(step)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="torch counts sends and receives only on Gloo")
+@pytest.mark.parametrize("is_batched", [False, True])
+@pytest.mark.parametrize("is_wrapped", [False, True])
 @on_two_ranks
-def test_equal_stages_that_only_send_and_receive():
-    step = stepper(network())
+def test_equal_stages_that_only_send_and_receive(is_batched, is_wrapped):
+    model = network()
+    if is_wrapped:
+        model = DDP(model, process_group=mesh(2, 1).get_group("b"))
+    step, activations = stepper(model), torch.zeros(1, device=DEVICE)
 
     def exchange_and_step(number):
-        mine(dist.send, dist.recv)(torch.zeros(1), mine(1, 0))
+        operation = dist.P2POp(mine(dist.isend, dist.irecv), activations, mine(1, 0))
+        if is_batched:
+            dist.batch_isend_irecv([operation])[0].wait()
+        else:
+            operation.op(activations, operation.peer).wait()
         step(number)
 
     assert "pipeline stages" in refusal_without_communication(exchange_and_step)
+
+
+@on_two_ranks
+def test_collectives_in_a_group_of_one_rank_do_not_link_the_ranks():
+    model = DDP(network(), process_group=mesh(2, 1).get_group("b"))
+    mine(dist.send, dist.recv)(torch.zeros(1, device=DEVICE), mine(1, 0))
+    assert not refusal_without_communication(stepper(model))
+
+
+@on_two_ranks
+def test_a_model_that_was_never_wrapped_in_a_loop_that_rarely_logs():
+    step = stepper(network())
+
+    def step_and_log(number):
+        if number % 10 == 0:
+            dist.all_reduce(torch.zeros(1, device=DEVICE))
+        step(number)
+
+    assert "Wrap the model" in refusal_without_communication(step_and_log, 32)
+
+
+@pytest.mark.parametrize("frozen_steps", [4, 20])
+@pytest.mark.parametrize("clips_twice", [False, True])
+@on_two_ranks
+def test_layers_that_are_unfrozen_in_the_middle_of_a_run(frozen_steps, clips_twice):
+    model = network()
+    model[0].requires_grad_(False)
+    wrapped = DDP(model)
+    train, clipper = stepper(wrapped), Clipper(wrapped, Norm(1))
+
+    def step(number):
+        train(number)
+        if clips_twice:
+            clipper.clip()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "gradclip finds the norm pinned")
+        assert not refusals(step, frozen_steps)
+        model[0].requires_grad_(True)
+        assert "unfrozen" in refusals(step, 19)
 
 
 @on_two_ranks

@@ -18,8 +18,9 @@ from gradclip._backend.local_norm import local_norm_now
 from gradclip._clip.check import advice
 from gradclip._clip.check.copies import Comparison
 from gradclip._clip.check.parameter_sets import ParameterSet, Process, Purpose, this_process
-from gradclip._clip.check.peers import Conflict, Interval, Record, count_collectives, peers_in
+from gradclip._clip.check.peers import Conflict, Interval, Record, peers_in
 from gradclip._clip.check.ties import TieSearch
+from gradclip._clip.check.traffic import count_collectives
 from gradclip._clip.check.verdict import Judge, Verdict
 from gradclip._layout.plan import Plan
 from gradclip._layout.sharding import ShardingOptions
@@ -145,6 +146,7 @@ class LayoutCheck:
             clock=count_collectives(ranks_in(self._options.scope)),
             time=time.time(),
             interval=self._interval,
+            weights_norm=checked.weights_norm,
             norm=norm,
             tensor_norms=self._tensor_norms,
             tolerance=self._tolerance,

@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch import Tensor, UntypedStorage, nn
 
 from gradclip import _native
-from gradclip._clip.check.peers import Interval, PublishedNorms, Record, count_collectives
+from gradclip._clip.check.peers import Interval, PublishedNorms, Record
 from gradclip._clip.check.store import Store, process_start_time
 from gradclip._clip.check.ties import TieSearch
+from gradclip._clip.check.traffic import TrafficMark
 from gradclip._torch.groups import Ranks
 from gradclip._torch.names import shape_of
 from gradclip._torch.parameters import ParamsAndGrads
@@ -27,6 +28,8 @@ _MOST_SETS = 4096  # Beyond this, the half that has been idle the longest is for
 # anything, while a model that trains for long is always checked.
 _CALLS_PER_DOUBLING = 3000
 _LONGEST_DELAY_DOUBLINGS = 10
+# Once a set's check has ended, its trainable parameters are counted in every so many calls.
+_CALLS_PER_COUNT = 16
 
 _set_numbers = itertools.count()
 
@@ -64,6 +67,7 @@ class ParameterSet:
         checked_steps: Those among them that have shown something.
         is_own_work: Whether the set has been found to be each rank's own, which ends its check.
         may_train_apart: Whether no wrapper has promised to keep the set equal on all ranks.
+        weights_norm: The norm of a few of the weights, in the latest checked call.
         number: Identifies the set in its records.
         records: Its published records.
         confirmed_by: The peers that have had the same norms.
@@ -84,13 +88,15 @@ class ParameterSet:
         self.checked_calls = 0
         self.is_own_work = False
         self.may_train_apart = False
+        self.weights_norm = 0.0
         self.confirmed_by: set[int] = set()
         self.directions: dict[Ranks, set[float]] = {}
         self.tie_searches: dict[Ranks, TieSearch] = {}
         self.forget_records()
         self._shapes: int | None = None
-        self._collectives: int | None = None
-        self._weights_norm = 0.0
+        self._calls = 0
+        self._most_trainable = 0
+        self._mark: TrafficMark | None = None
         self._storage: weakref.ref[UntypedStorage] | None = None
         self._storage_has_lasted: bool | None = None
         self._gradient: tuple[weakref.ref[UntypedStorage], int] | None = None
@@ -100,6 +106,21 @@ class ParameterSet:
         self.number = next(_set_numbers)
         self.records: list[Record] = []
         self.checked_steps = 0
+
+    def restart_if_unfrozen(self, parameters: list[Tensor]) -> None:
+        """Counts a call, and begins the check anew if more parameters are trained than ever before.
+
+        DDP does not reduce the gradients of layers that are unfrozen after it has wrapped a model.
+        """
+        self._calls += 1
+        if self.has_finished_check and self._calls % _CALLS_PER_COUNT:
+            return
+        trainable = sum(parameter.requires_grad for parameter in parameters)
+        if trainable > self._most_trainable:
+            self._most_trainable = trainable
+            self.checked_calls = 0
+            self._mark = None
+            self.forget_records()
 
     @property
     def has_finished_check(self) -> bool:
@@ -142,15 +163,15 @@ class ParameterSet:
 
     def interval_until_now(self, weights_norm: float) -> Interval:
         """Returns what has happened since `begin_interval`. The norm is that of a few weights."""
-        has_updated_weights = weights_norm != self._weights_norm
-        self._weights_norm = weights_norm
-        if self._collectives is None:
+        has_updated_weights = weights_norm != self.weights_norm
+        self.weights_norm = weights_norm
+        if self._mark is None:
             return Interval()
-        return Interval(count_collectives() != self._collectives, has_updated_weights)
+        return Interval(self._mark.has_communicated_since(), has_updated_weights)
 
     def begin_interval(self, gradient: Tensor | None) -> None:
         """Marks the end of a call. `gradient` is its first gradient."""
-        self._collectives = count_collectives()
+        self._mark = TrafficMark()
         self._gradient = None
         if gradient is None or gradient.is_inference():
             return
@@ -209,6 +230,8 @@ class Process:
             if first_parameter is not None:
                 known.is_continued_by(first_parameter)
         known.last_call = self._calls
+        if first_parameter is not None:
+            known.restart_if_unfrozen(tensors)
         if known.has_finished_check or not self.store.works:
             return None
         if known.delay > 0:

@@ -6,7 +6,6 @@ without a match shows nothing: the peer may be late, or only one rank may make t
 match on the other.
 """
 
-import contextlib
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -16,10 +15,11 @@ import torch.distributed as dist
 
 from gradclip import _native
 from gradclip._clip.check.store import Store
-from gradclip._torch.parameters import process_groups
 
 _KEPT_RECORDS = 4096  # For each rank. Older keys in the store are overwritten.
 _LONGEST_STREAK = 16  # No more unmatched records than this are looked at.
+# Ranks are drifting apart if their weights still differ after they have communicated this often.
+_MEETINGS_FOR_DRIFT = 3
 _SAME_NORM = 1e-5  # The relative difference between the portable path and the kernels.
 
 
@@ -41,6 +41,7 @@ class Record(NamedTuple):
         clock: The number of collectives that all ranks of the scope had joined by then.
         time: The wall-clock time.
         interval: What had happened since the previous call.
+        weights_norm: The norm of a few of the weights, or 0 if it is not known.
         norm: The call's norm.
         tensor_norms: The norms of some of the gradients, if the rank holds all of them.
         tolerance: The relative difference that replicas of such gradients may have.
@@ -55,6 +56,7 @@ class Record(NamedTuple):
     clock: int
     time: float
     interval: Interval
+    weights_norm: float
     norm: float
     tensor_norms: list[float]
     tolerance: float
@@ -93,6 +95,7 @@ class Conflict(NamedTuple):
         theirs: The peer's record that should have matched it.
         throughout: What has happened in every interval of the streak, on both ranks.
         now: What has happened on this rank since its last record.
+        is_drifting: Whether the ranks communicate now and then, without making their weights equal.
     """
 
     peer: int
@@ -100,18 +103,7 @@ class Conflict(NamedTuple):
     theirs: Record
     throughout: Interval
     now: Interval
-
-
-def count_collectives(spanning: Sequence[int] = ()) -> int:
-    """Returns how many collectives this rank has begun, in groups that have all these ranks."""
-    count = 0
-    for group in process_groups():
-        if group.size() < max(len(spanning), 2):
-            continue
-        if not spanning or set(spanning) <= set(dist.get_process_group_ranks(group)):
-            with contextlib.suppress(RuntimeError):  # Some backends do not count.
-                count += group._get_sequence_number_for_group()  # type: ignore[attr-defined]
-    return count
+    is_drifting: bool
 
 
 def peers_in(scope: Sequence[int]) -> list[int]:
@@ -167,6 +159,17 @@ class PublishedNorms:
                 return True
         return False
 
+    def has_same_tensor_norms(self, records: list[Record], peer: int) -> bool:
+        """Returns whether a peer has had the norm of each tensor in one of a set's latest records.
+
+        The total would not do after an earlier clip, which brings every rank's norm to the limit.
+        """
+        return any(
+            record.has_same_norm(candidate) and not record.differing_tensors(candidate)
+            for record, candidates in self._with_candidates(records, peer)
+            for candidate in candidates
+        )
+
     def find_conflict(self, records: list[Record], now: Interval, peer: int) -> Conflict | None:
         """Compares one set's records with a peer's. `now` is the interval since the last record."""
         streak = self._unmatched_streak(records, peer)
@@ -189,7 +192,8 @@ class PublishedNorms:
                 has_communicated=all(each.has_communicated for each in intervals),
                 has_updated_weights=all(each.has_updated_weights for each in intervals),
             )
-            return Conflict(peer, own_calls[-1], their_calls[-1], throughout, now)
+            is_drifting = _is_drifting(records, theirs)
+            return Conflict(peer, own_calls[-1], their_calls[-1], throughout, now, is_drifting)
         return None
 
     def _since(self, rank: int, clock: int, time: float) -> list[Record]:
@@ -234,6 +238,20 @@ class PublishedNorms:
         same_shapes = [each for each in by_set.values() if each[0].shapes == own.shapes]
         same_use = [each for each in same_shapes or by_set.values() if each[0].clips == own.clips]
         return same_use or same_shapes
+
+
+def _is_drifting(records: list[Record], theirs: list[Record]) -> bool:
+    """Returns whether the ranks have just met again, and no meeting has made their weights equal.
+
+    A loop that lacks an all-reduce may log only in every tenth step. Local SGD communicates just
+    as rarely, but leaves the ranks with the same weights.
+    """
+    if not records[-1].interval.has_communicated or theirs[-1].clock < records[-1].clock:
+        return False
+    after_meetings = [each.weights_norm for each in records if each.interval.has_communicated]
+    if len(after_meetings) < _MEETINGS_FOR_DRIFT:
+        return False
+    return {each.weights_norm for each in theirs}.isdisjoint(after_meetings)
 
 
 def _concurrent(streak: list[Record], other: list[Record]) -> list[Record]:

@@ -3,8 +3,9 @@
 It goes by two facts:
 
 1. Ranks that train one model are *linked*. They communicate between each call and the next, or
-   they hold different parts of the model, or a wrapper has promised to keep them in step. Other
-   ranks are working apart, as in a warm-up, in local SGD, or in an attack on the inputs.
+   they hold different parts of the model, or a wrapper has promised to keep them in step, or
+   they communicate now and then without making their weights equal. Other ranks are working apart,
+   as in a warm-up, in local SGD, or in an attack on the inputs.
 2. A job whose main model is *confirmed* is data parallel. Another set of parameters that no wrapper
    owns is then each rank's own, such as a probe, an input, or a copy that is adapted in validation.
 """
@@ -41,6 +42,10 @@ class _Owners(NamedTuple):
     data_parallel: list[nn.Module]
     has_stage: bool
     is_prepared: bool
+
+    @property
+    def exist(self) -> bool:
+        return bool(self.data_parallel) or self.has_stage or self.is_prepared
 
 
 class Judge:
@@ -80,7 +85,10 @@ class Judge:
         suspect, conflict = self._suspect, self._conflict
         has_other_part = suspect.is_model and conflict.own.shapes != conflict.theirs.shapes
         is_linked = conflict.throughout.has_communicated or has_other_part
-        if not is_linked and not self._may_break_a_promise():
+        is_drifting = conflict.is_drifting and self._trains_a_model_that_was_never_in_step()
+        if not (is_linked or is_drifting or self._may_break_a_promise()):
+            return Verdict.UNDECIDED
+        if self._is_clipped_again_in_step():
             return Verdict.UNDECIDED
         doublings = self._process.fruitless_searches // _SEARCHES_PER_DOUBLING
         if suspect.checked_calls < 2 ** min(doublings, _MOST_DOUBLINGS):
@@ -93,7 +101,7 @@ class Judge:
             has_stage=any(map(self._is_held_by, live.stages)),
             is_prepared=any(map(self._is_held_by, live.prepared)),
         )
-        if is_linked:
+        if is_linked or (is_drifting and not owners.exist):
             verdict = self._verdict_on_linked_ranks(live, owners)
         elif self._has_promise(owners) and not self._is_confirmed_by_a_set(may_overlap=True):
             verdict = Verdict.WRONG_LAYOUT
@@ -110,14 +118,17 @@ class Judge:
 
     # Whether the ranks are linked.
 
+    def _trains_a_model_that_was_never_in_step(self) -> bool:
+        suspect = self._suspect
+        return suspect.is_model and suspect.clips and not suspect.confirmed_by
+
     def _may_break_a_promise(self) -> bool:
         """Returns whether the weights drift apart, in a set that has never been in step."""
-        suspect = self._suspect
-        if suspect.may_train_apart or suspect.confirmed_by:
+        if self._suspect.may_train_apart or not self._trains_a_model_that_was_never_in_step():
             return False
         if self._conflict.now.has_communicated:
             return False  # The wrapper may be newer than the calls that differed.
-        return suspect.is_model and suspect.clips and self._conflict.throughout.has_updated_weights
+        return self._conflict.throughout.has_updated_weights
 
     def _has_promise(self, owners: _Owners) -> bool:
         """Returns whether a wrapper is meant to make this rank and the peer train one model."""
@@ -131,7 +142,7 @@ class Judge:
                 return Verdict.OWN_WORK  # It measures the gradients before DDP has reduced them.
             if self._is_accumulating and self._conflict.own.shapes == self._conflict.theirs.shapes:
                 return Verdict.UNDECIDED  # DDP reduces them with the step's last micro-batch.
-        if owners.data_parallel or owners.has_stage or owners.is_prepared:
+        if owners.exist:
             return Verdict.WRONG_LAYOUT
         # A model may vouch for measurements of itself, but not for other clips of itself.
         may_overlap = not self._suspect.clips
@@ -142,6 +153,21 @@ class Judge:
         return Verdict.WRONG_LAYOUT
 
     # Whether the job has a confirmed main model.
+
+    def _is_clipped_again_in_step(self) -> bool:
+        """Returns whether another caller clips these very parameters, and agrees with the peer.
+
+        The suspect's calls then come before the all-reduce, as in a clip of each micro-batch.
+        """
+        suspect = self._suspect
+        return any(
+            other.end_ids == suspect.end_ids
+            and other is not suspect
+            and other.clips
+            and other.last_call > suspect.first_call
+            and self._process.published.has_same_tensor_norms(other.records, self._conflict.peer)
+            for other in self._process.sets.values()
+        )
 
     def _is_confirmed_by_a_set(self, *, may_overlap: bool) -> bool:
         """Returns whether another set that is still in use has had the same norms on the peer.
