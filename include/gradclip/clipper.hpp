@@ -24,7 +24,7 @@
 namespace gradclip {
 
 // Combines `words` in place across the ranks that hold different gradients.
-using AllReduce = std::function<void(std::span<std::int64_t> words, Reduce how)>;
+using AllReduce = std::function<void(std::span<std::int64_t> words, Reduce operation)>;
 
 // One parameter's gradient on this rank.
 //

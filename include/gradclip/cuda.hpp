@@ -29,13 +29,14 @@ std::vector<std::string> architectures();
 std::string obstacle(int device);
 
 // Runs the kernels over every dtype, awkward lengths and alignments, NaN and inf, and compares with
-// the CPU's bits. Returns what went wrong, or nothing. `memory` is kSelfTestBytes of the device's,
-// at a multiple of 16. Unlike the passes, it waits for the stream, so it cannot be captured.
+// the CPU's bits. Returns what went wrong, or an empty string. `memory` points to kSelfTestBytes of
+// the GPU's memory, aligned to 16 bytes. Unlike the passes, it waits for the stream, so it cannot
+// be captured.
 inline constexpr std::int64_t kSelfTestBytes = 3 << 19;
 std::string self_test(const Queue& queue, void* memory);
 
-// Whether the kernels take this view. Any pass over one that they do not take throws
-// std::invalid_argument before it queues anything, as does an order other than 1, 2 and ±inf.
+// Returns whether the kernels support this view. For an unsupported view, or an order other than 1,
+// 2 and ±inf, a pass throws std::invalid_argument before it queues anything.
 bool supports(const View& view);
 
 // Returns a GPU's memory, for programs without torch. Buffers are allocated and freed in the order
@@ -43,12 +44,12 @@ bool supports(const View& view);
 // the Device is destroyed.
 std::shared_ptr<Device> device(const Queue& queue);
 
-// An executor over views of one GPU's memory. Views that it does not hold are empty. `writes` comes
-// from `for_writing(reads)`, or is empty if nothing is written. Workspace comes from `device`,
-// whose memory must be ready for use on the queue's stream.
+// Returns an executor over views of one GPU's memory. Pass an empty view for each tensor that lies
+// elsewhere. `writes` comes from `for_writing(reads)`, or is empty if nothing is written. Workspace
+// comes from `device`, whose memory must be ready for use on the queue's stream.
 std::unique_ptr<Executor> executor(const Queue& queue, std::vector<View> reads,
                                    std::vector<View> writes, std::shared_ptr<Device> device);
-// The same, for a queue whose stream may change between passes.
+// Does the same for a queue whose stream may change between passes.
 std::unique_ptr<Executor> executor(std::shared_ptr<const Queue> queue, std::vector<View> reads,
                                    std::vector<View> writes, std::shared_ptr<Device> device);
 
@@ -56,7 +57,8 @@ std::unique_ptr<Executor> executor(std::shared_ptr<const Queue> queue, std::vect
 void start_message(const Queue& queue, const Header& header, const float* loss_scale,
                    std::int64_t* words, std::int64_t size);
 
-// Where `decide` writes the members of a DeviceDecision. `factors` has two numbers for each group.
+// The addresses at which `decide` writes the members of a DeviceDecision. `factors` has two numbers
+// for each group.
 struct DecisionPointers {
   double* factors;
   double* wide_norm;
@@ -71,7 +73,7 @@ struct DecisionPointers {
 void decide(const Queue& queue, const std::int64_t* message, const FixedLimits& limits,
             double loss_scale, const float* device_loss_scale, const DecisionPointers& out);
 
-// `measure` needs this many words of workspace: once, or for each view if parts are wanted. It
+// `measure` needs this many words of workspace: once, or for each view if `parts` is given. It
 // zeroes them itself, so one workspace serves any number of calls or graph replays on a stream.
 inline constexpr int kSlotWords = 23;
 
@@ -91,7 +93,7 @@ struct Outcome {
 void finish(const Queue& queue, const std::int64_t* total, const Question& question,
             Outcome* outcome, float* rounded);
 
-// These give the same bits as on the CPU. `scale` writes nothing if *factor is 1.
+// These two functions give the same bits as on the CPU. `scale` writes nothing if *factor is 1.
 void scale(const Queue& queue, std::span<const View> views, const double* factor);
 void clamp(const Queue& queue, std::span<const View> views, double limit);
 

@@ -21,16 +21,17 @@ namespace gradclip {
 struct NormOptions {
   double order = 2;
   double eps = 1e-6;
-  // Called once for orders 0, 1, 2 and ±inf (twice on a near-tie), and twice for other orders.
-  // A rank whose views are bad still calls it; every rank then throws.
+  // It is called once for orders 0, 1, 2 and ±inf (twice on a near-tie), and twice for other
+  // orders. A rank whose views are bad still calls it; every rank then throws.
   AllReduce all_reduce{};
 };
 
-// The norm of all elements. For orders 1, 2 and ±inf, `rounded` is the nearest float32 to the true
-// norm, whatever the order and splits of the views, the ranks, the threads or the processor.
+// Returns the norm of all elements. For orders 1, 2 and ±inf, `rounded` is the nearest float32 to
+// the true norm, whatever the order and splits of the views, the ranks, the threads or the
+// processor.
 Verdict total_norm(const std::vector<View>& views, const NormOptions& options = {});
 
-// x *= min(1, max_norm / (norm + eps)). One NaN spreads to all elements.
+// Multiplies each element by min(1, max_norm / (norm + eps)). One NaN spreads to all elements.
 Verdict clip_norm(const std::vector<View>& views, double max_norm, const NormOptions& options = {});
 
 // Clamps each element to [-limit, limit].

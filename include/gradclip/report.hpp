@@ -25,21 +25,21 @@ struct GroupStats {
 struct StepStats {
   std::int64_t step = 0;  // Counts from 1, skipped steps included.
   double norm = 0;        // The norm of all groups that have a rule.
-  // Empty if the step may be taken. Otherwise "nonfinite"; "overflow", which is the same under a
-  // loss scale; "refused"; or the name of the rule that asked.
+  // It is empty if the step may be taken. Otherwise it is "nonfinite", "overflow" (non-finite under
+  // a loss scale), "refused", or the name of the rule that asked to skip the step.
   std::string skip_reason;
   std::vector<GroupStats> groups;  // The main group comes first.
 
   std::vector<std::string> nonfinite;  // Parameters with a NaN or inf, in the model's order.
-  std::int64_t parameter_count = 0;    // The number of parameters that were checked for that.
-  NamedNumbers norms;                  // With `per_parameter`: this stage's parameters.
-  NamedNumbers largest;                // The five largest parameters' norms, where they are known.
-  NamedNumbers layers;                 // With `layers`: each layer's norm.
+  std::int64_t parameter_count = 0;  // The number of parameters that were checked for NaN and inf.
+  NamedNumbers norms;                // With `per_parameter`: this stage's parameters.
+  NamedNumbers largest;              // The five largest parameters' norms, where they are known.
+  NamedNumbers layers;               // With `layers`: each layer's norm.
   NamedNumbers grew;  // The five layers, or else parameters, furthest above their own recent norms.
   std::string fields;  // The caller's fields as a JSON object, or empty.
 
   [[nodiscard]] bool skipped() const { return !skip_reason.empty(); }
-  // Whether a loss scale should back off.
+  // Returns whether a loss scale should back off.
   [[nodiscard]] bool overflowed() const {
     return skip_reason == "overflow" || skip_reason == "nonfinite";
   }
@@ -53,10 +53,10 @@ class Report {
  public:
   explicit Report(std::shared_ptr<ReportSource> source) : source_(std::move(source)) {}
 
-  // Whether `stats` would return at once.
+  // Returns whether `stats` would return at once.
   [[nodiscard]] bool ready() const;
   [[nodiscard]] const StepStats& stats() const;
-  // One strict JSON object: a number that is not finite is null.
+  // Returns the report as a strict JSON object, in which non-finite numbers are null.
   [[nodiscard]] std::string json() const;
 
  private:

@@ -1,4 +1,4 @@
-// Views: how gradclip sees gradients. A view owns nothing.
+// A View describes the memory of one gradient. It does not own that memory.
 #pragma once
 
 #include <cstdint>
@@ -22,13 +22,15 @@ struct Dim {
   bool operator==(const Dim&) const = default;
 };
 
-// `size` scalars at `data`, at any alignment.
+// A view of `size` scalars at `data`, which may have any alignment.
 struct View {
   void* data = nullptr;
   std::int64_t size = 0;
   DType dtype = DType::float32;
-  bool complex = false;         // Scalars come in (real, imaginary) pairs.
-  std::span<const Dim> dims{};  // Empty if dense; else innermost first, multiplying to `size`.
+  bool complex = false;  // Scalars come in (real, imaginary) pairs.
+  // It is empty for a dense view. Otherwise the innermost dimension comes first, and the product of
+  // the sizes is `size`.
+  std::span<const Dim> dims{};
 };
 
 inline View view(std::span<float> values) { return {values.data(), std::ssize(values)}; }
@@ -39,9 +41,9 @@ inline View view(std::span<double> values) {
 // Throws std::invalid_argument for a view that contradicts itself.
 void validate(std::span<const View> views);
 
-// The views to write through, so that each element is written once: of identical views, all but
-// the first are emptied. Throws std::invalid_argument if elements are shared in any other way.
-// It compares addresses only, so it also serves views of device memory.
+// Returns the views to write through, so that each element is written once. If several views are
+// identical, all but the first are emptied. Throws std::invalid_argument if elements are shared in
+// any other way. It compares addresses only, so it also serves views of device memory.
 std::vector<View> for_writing(std::span<const View> views);
 
 }  // namespace gradclip

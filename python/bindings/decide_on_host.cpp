@@ -23,8 +23,8 @@ std::vector<std::vector<double>> decide_on_host(
     const std::vector<std::tuple<double, double, bool>>& groups, bool float64, bool skips,
     double tolerance, std::int64_t schedule, bool shared, double peak, double loss_scale) {
   const auto count = static_cast<int>(groups.size());
-  require(count >= 1 && count <= FixedLimits::kMostGroups, "there must be 1 to 32 groups");
-  require(std::ssize(words) == message_words(count), "the message needs a norm for each group");
+  require(count >= 1 && count <= FixedLimits::kMostGroups, "There must be 1 to 32 groups.");
+  require(std::ssize(words) == message_words(count), "The message needs a norm for each group.");
   FixedLimits limits{order, float64, skips, tolerance, schedule, shared, count};
   std::ranges::transform(groups, limits.groups, [](const auto& group) {
     return FixedLimits::Group{{std::get<0>(group), std::get<1>(group)}, std::get<2>(group)};

@@ -1,10 +1,11 @@
-// Tells whether tensors have been replaced, moved or written since an earlier look.
+// Tells whether tensors have been replaced, moved or written since an earlier call.
 #include "tensor.hpp"
 
 namespace gradclip::python {
 namespace {
 
-// Changes with a tensor's identity, its memory, and any write that autograd sees.
+// Returns a hash that changes with each tensor's identity, its memory, and any write that autograd
+// sees.
 std::uint64_t fingerprint(const nb::list& tensors) {
   static const nb::handle version_name = PyUnicode_InternFromString("_version");
   static const nb::handle local_name = PyUnicode_InternFromString("_local_tensor");

@@ -16,7 +16,7 @@ class Floor {
       const std::optional<Exported> exported = Exported::from(tensor);
       const std::optional<View> view = exported ? exported->view(dims) : std::nullopt;
       if (!view || exported->device() != kHost || !view->dims.empty()) {
-        throw std::invalid_argument("the floor takes dense floating-point tensors on the CPU");
+        throw std::invalid_argument("Floor takes only dense floating-point tensors on the CPU.");
       }
       views_.push_back(*view);
     }

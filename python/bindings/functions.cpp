@@ -20,14 +20,15 @@ nb::tuple clip(const LocalTensors& tensors, double order, double max_norm, doubl
     const bool in_python = !device.queue || float64 || tensors.gradients.has_float64;
     device.alone = in_python && !error_if_nonfinite && !tensors.plan->layout.communicates();
   }
-  const NormResult result = clip_by_norm(*tensors.plan, tensors.gradients,
-                                         {order, max_norm, eps, 1, float64}, error_if_nonfinite);
+  const NormResult result = clip_by_norm(
+      *tensors.plan, tensors.gradients,
+      {.order = order, .max_norm = max_norm, .eps = eps, .float64 = float64}, error_if_nonfinite);
   const nb::object norm =
       result.on_device ? tensor_of(result.on_device) : nb::float_(result.verdict.norm);
   return nb::make_tuple(norm, result.float64, result.written);
 }
 
-// torch would flush a subnormal on its way into a tensor.
+// Stores the norm in a CPU tensor directly, because torch may flush a subnormal value to zero.
 void fill_norm(nb::handle tensor, double norm, bool float64) {
   if (float64) {
     Exported::array<double>(tensor, kHost, 1)[0] = norm;

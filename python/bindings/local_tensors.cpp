@@ -76,9 +76,11 @@ void LocalTensors::add(std::shared_ptr<Executor> executor, const std::shared_ptr
   if (use == Use::write || use == Use::read_and_write) gradients.writes.push_back(executor);
 }
 
-// Adds an executor for one device's views. Tensors that its kernels cannot take go into `rest`.
-void LocalTensors::add_native(int index, std::vector<View> views, const std::shared_ptr<Held>& held,
-                              Use use, nb::dict& rest) {
+// Adds an executor for one device's views. Tensors that its kernels cannot take go into
+// `portable_tensors`.
+void LocalTensors::add_native(int device_index, std::vector<View> views,
+                              const std::shared_ptr<Held>& held, Use use,
+                              nb::dict& portable_tensors) {
   const bool writable = use == Use::write || use == Use::read_and_write;
   std::vector<View> writes;
   try {
@@ -87,12 +89,12 @@ void LocalTensors::add_native(int index, std::vector<View> views, const std::sha
     throw GradientError(error.what());
   }
   if (check_repeats(*plan, views, writes)) gradients.has_repeats = true;
-  if (index == kHost) {
+  if (device_index == kHost) {
     all_portable = false;
     return add(std::make_shared<WithoutGil>(cpu_executor(std::move(views), std::move(writes))),
                held, use);
   }
-  const auto device = device_for(python_devices().attr("cuda")(index));
+  const auto device = device_for(python_devices().attr("cuda")(device_index));
   nb::dict only_written;
   std::int64_t budget = kCopyBytes;
   for (std::size_t i = 0; i < views.size(); ++i) {
@@ -103,14 +105,13 @@ void LocalTensors::add_native(int index, std::vector<View> views, const std::sha
     views[i] = {};
     if (writable) writes[i] = {};
     if (!device->queue || use == Use::write || !cuda::supports(dense) || bytes > budget) {
-      rest[nb::int_(i)] = tensor;
+      portable_tensors[nb::int_(i)] = tensor;
       continue;
     }
     budget -= bytes;
-    std::vector<Dim> none;
-    views[i] =
-        *Exported::from(held->copies.emplace_back(python_devices().attr("dense_copy")(tensor)))
-             ->view(none);
+    std::vector<Dim> no_dims;
+    held->copies.push_back(python_devices().attr("dense_copy")(tensor));
+    views[i] = *Exported::from(held->copies.back())->view(no_dims);
     if (writable) only_written[nb::int_(i)] = tensor;
   }
   if (only_written.size() > 0) add_portable(only_written, Use::write);
@@ -119,9 +120,10 @@ void LocalTensors::add_native(int index, std::vector<View> views, const std::sha
   add(cuda::executor(device->queue, std::move(views), std::move(writes), device), held, use);
 }
 
-void LocalTensors::add_portable(const nb::dict& rest, Use use) {
+void LocalTensors::add_portable(const nb::dict& portable_tensors, Use use) {
   const bool writable = use == Use::write || use == Use::read_and_write;
-  for (const nb::handle entry : python_devices().attr("portable_executors")(rest, writable)) {
+  for (const nb::handle entry :
+       python_devices().attr("portable_executors")(portable_tensors, writable)) {
     const nb::object executor = entry[0];
     const nb::object device = entry[1];  // None for the host.
     if (use != Use::weights) {
@@ -137,10 +139,10 @@ void LocalTensors::add_portable(const nb::dict& rest, Use use) {
 
 bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
   const std::size_t count = plan->parameters.size();
-  if (tensors.size() != count) throw std::logic_error("the plan is for other tensors");
+  if (tensors.size() != count) throw std::logic_error("The plan is for other tensors.");
   const auto held = std::make_shared<Held>(Held{tensors, {}, {}});
   std::map<int, std::vector<View>> by_device;
-  nb::dict rest;
+  nb::dict portable_tensors;
   std::vector<Dim> dims;
   for (std::size_t i = 0; i < count; ++i) {
     const nb::handle tensor = PyList_GetItem(tensors.ptr(), static_cast<Py_ssize_t>(i));
@@ -150,7 +152,7 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
     std::optional<View> view = exported ? exported->view(dims, by_rows_) : std::nullopt;
     if (!view && only_usual) return false;
     if (!view) {
-      rest[nb::int_(i)] = tensor;
+      portable_tensors[nb::int_(i)] = tensor;
       continue;
     }
     if (!dims.empty()) view->dims = held->dims.emplace_back(dims);
@@ -161,8 +163,9 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
     gradients.has_bfloat16 |= view->dtype == DType::bfloat16;
     gradients.has_complex |= view->complex;
   }
-  for (auto& [index, views] : by_device) add_native(index, std::move(views), held, use, rest);
-  if (rest.size() > 0) add_portable(rest, use);
+  for (auto& [device_index, views] : by_device)
+    add_native(device_index, std::move(views), held, use, portable_tensors);
+  if (portable_tensors.size() > 0) add_portable(portable_tensors, use);
   return true;
 }
 

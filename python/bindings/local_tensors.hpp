@@ -20,7 +20,8 @@ struct LocalTensors {
 
   enum class Use : std::uint8_t { read, write, read_and_write, weights };
   // Takes one tensor or None for each of the plan's parameters, and throws if one is unfit for its
-  // use. With `only_usual`, it takes none and returns false if a tensor's memory cannot be seen.
+  // use. With `only_usual`, it adds no executor and returns false if any tensor cannot be read
+  // directly, as with a sparse tensor or a subclass.
   bool hold(const nb::list& tensors, Use use, bool only_usual);
 
   // Returns the same object for the same torch.device, throughout the call.
@@ -33,9 +34,9 @@ struct LocalTensors {
  private:
   struct Held;
   void add(std::shared_ptr<Executor> executor, const std::shared_ptr<Held>& held, Use use);
-  void add_native(int index, std::vector<View> views, const std::shared_ptr<Held>& held, Use use,
-                  nb::dict& rest);
-  void add_portable(const nb::dict& rest, Use use);
+  void add_native(int device_index, std::vector<View> views, const std::shared_ptr<Held>& held,
+                  Use use, nb::dict& portable_tensors);
+  void add_portable(const nb::dict& portable_tensors, Use use);
 
   bool kernels_;
   bool by_rows_;

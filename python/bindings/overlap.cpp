@@ -19,7 +19,7 @@ using TensorLayout = std::tuple<std::uintptr_t, std::uint8_t, std::int64_t, Numb
 // Dimensions go in memory order and are merged, so that views of the same elements compare equal.
 View view_of(const TensorLayout& layout, std::vector<Dim>& dims) {
   const auto& [address, dtype, scalars, sizes, strides] = layout;
-  require(sizes.size() == strides.size(), "a layout needs one stride for each size");
+  require(sizes.size() == strides.size(), "A layout needs one stride for each size.");
   dims = {{scalars, 1}};
   std::int64_t size = scalars;
   for (std::size_t i = 0; i < sizes.size(); ++i) {

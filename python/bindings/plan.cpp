@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "diagnose/copies.hpp"
+#include "diagnose/replicas.hpp"
 #include "plan/patterns.hpp"
 #include "reduce/buffers.hpp"
 #include "torch_device.hpp"
@@ -24,8 +24,9 @@ class TorchCommunicator : public Communicator {
     has_values = !is_fake;
   }
 
-  void all_reduce(const Buffer& buffer, Reduce how) override {
-    if (buffer.size > 0) function_(tensor_of(buffer), how == Reduce::max, buffer.device->is_host());
+  void all_reduce(const Buffer& buffer, Reduce operation) override {
+    if (buffer.size > 0)
+      function_(tensor_of(buffer), operation == Reduce::max, buffer.device->is_host());
   }
 
  private:
@@ -81,8 +82,8 @@ void bind_plan(nb::module_& module) {
   nb::class_<Layout>(module, "Layout")
       .def_rw("serial", &Layout::serial)
       .def_rw("pipelined", &Layout::pipelined)
-      .def_rw("cut_by_caller", &Layout::cut_by_caller)
-      .def_rw("names_nothing", &Layout::names_nothing)
+      .def_rw("sharded_by_caller", &Layout::sharded_by_caller)
+      .def_rw("has_empty_mapping", &Layout::has_empty_mapping)
       .def_ro("error", &Layout::error)
       .def_prop_ro("communicates", &Layout::communicates);
   module.def("lay_out", &layout_of, "rank"_a, "shardings"_a, "mapped"_a, "stages"_a, "fuse"_a);
@@ -111,9 +112,11 @@ void bind_plan(nb::module_& module) {
           "__init__",
           [](Plan* self, Layout layout, const std::vector<int>& shardings) {
             std::vector<ParameterInfo> parameters(shardings.size());
-            for (std::size_t i = 0; i < shardings.size(); ++i)
+            for (std::size_t i = 0; i < shardings.size(); ++i) {
               parameters[i].sharding = shardings[i];
-            new (self) Plan(std::move(layout), std::move(parameters), 1, false);
+            }
+            new (self) Plan(std::move(layout), std::move(parameters), /*group_count=*/1,
+                            /*joins_named_shards=*/false);
           },
           "layout"_a, "shardings"_a)
       .def("parameters", [](const Plan& self) { return self.parameters; });

@@ -19,19 +19,23 @@ void Signature::identity(nb::handle object) {
 
 void Signature::argument(nb::handle object) {
   nb::handle previous;
-  const auto element = [&](nb::handle each) {  // Mappings usually repeat one group.
-    number(each.is(previous) ? 1 : 0);
-    if (!each.is(previous)) argument(each);
-    previous = each;
+  const auto element = [&](nb::handle item) {  // Mappings usually repeat one group.
+    number(item.is(previous) ? 1 : 0);
+    if (!item.is(previous)) argument(item);
+    previous = item;
   };
   if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
     number(4 * nb::len(object));
-    for (const nb::handle each : object) element(each);
+    for (const nb::handle item : object) element(item);
   } else if (PyDict_Check(object.ptr())) {
     number(4 * nb::len(object) + 1);
-    for (const auto [key, each] : nb::borrow<nb::dict>(object)) {
-      is_tensor(key) ? address(key) : identity(key);
-      element(each);
+    for (const auto [key, item] : nb::borrow<nb::dict>(object)) {
+      if (is_tensor(key)) {
+        address(key);
+      } else {
+        identity(key);
+      }
+      element(item);
     }
   } else if (object.is_none() || PyLong_Check(object.ptr()) || PyUnicode_Check(object.ptr())) {
     number(2);

@@ -96,7 +96,7 @@ std::optional<Exported> Exported::unchecked(nb::handle object) {
     }
   }
   if (!exported) {
-    PyErr_Clear();  // Sparse, meta and the like.
+    PyErr_Clear();  // DLPack cannot export some tensors, such as sparse and meta tensors.
     return {};
   }
   const auto type = result.tensor_.device.device_type;
@@ -166,7 +166,7 @@ std::pair<void*, std::size_t> Exported::dense(nb::handle object, int device, DLD
       return {exported->data(), size};
     }
   }
-  throw std::invalid_argument("a work tensor has the wrong type, dtype, device, size or strides");
+  throw std::invalid_argument("A work tensor has the wrong type, dtype, device, size or strides.");
 }
 
 }  // namespace gradclip::python

@@ -1,4 +1,4 @@
-// From torch tensors to views, through DLPack, with the safety checks that DLPack leaves out.
+// Turns torch tensors into views through DLPack, with the safety checks that DLPack leaves out.
 #pragma once
 
 #include <dlpack.h>
@@ -13,9 +13,9 @@
 
 namespace gradclip::python {
 
-inline constexpr int kHost = -1;  // Devices are CUDA indices, or this.
+inline constexpr int kHost = -1;  // A device is a CUDA index, or this value for the CPU.
 
-// Looks up what is needed of torch. Called once, on import.
+// Looks up torch's types and functions. It is called once, when the module is imported.
 void load_torch();
 
 bool is_tensor(nb::handle object);

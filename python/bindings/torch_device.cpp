@@ -155,8 +155,8 @@ std::unique_ptr<Download> TorchDevice::download(std::vector<Buffer> buffers) {
                                          std::move(are_words));
 }
 
-void TorchDevice::merge(const Buffer& into, const Buffer& from, Reduce how) {
-  python_devices().attr("merge")(tensor_of(into), tensor_of(from), how == Reduce::max);
+void TorchDevice::merge(const Buffer& into, const Buffer& from, Reduce operation) {
+  python_devices().attr("merge")(tensor_of(into), tensor_of(from), operation == Reduce::max);
 }
 
 DeviceDecision TorchDevice::decide(const Buffer& message, const FixedLimits& limits,

@@ -32,7 +32,7 @@ class TorchDevice : public Device {
   Buffer new_message(const Header& header, std::int64_t size, const Buffer& loss_scale) override;
   Buffer upload(const Buffer& on_host) override;
   std::unique_ptr<Download> download(std::vector<Buffer> buffers) override;
-  void merge(const Buffer& into, const Buffer& from, Reduce how) override;
+  void merge(const Buffer& into, const Buffer& from, Reduce operation) override;
   DeviceDecision decide(const Buffer& message, const FixedLimits& limits, const Scalar& peak,
                         const Scalar& loss_scale) override;
 

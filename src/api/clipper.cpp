@@ -21,13 +21,13 @@ class CallersAllReduce : public Communicator {
     on_host = device_->is_host();
   }
 
-  void all_reduce(const Buffer& buffer, Reduce how) override {
+  void all_reduce(const Buffer& buffer, Reduce operation) override {
     if (buffer.device == device_) {
-      function_({buffer.data<std::int64_t>(), static_cast<std::size_t>(buffer.size)}, how);
+      function_({buffer.data<std::int64_t>(), static_cast<std::size_t>(buffer.size)}, operation);
       return;
     }
     Buffer words = device_->upload(buffer);
-    function_({words.data<std::int64_t>(), static_cast<std::size_t>(words.size)}, how);
+    function_({words.data<std::int64_t>(), static_cast<std::size_t>(words.size)}, operation);
     Downloads({&words}).wait();
     std::ranges::copy(elements<std::int64_t>(words), buffer.data<std::int64_t>());
   }
@@ -101,10 +101,10 @@ struct Clipper::Impl {
 
   // Returns the latest plan, or makes a new one if the parameters have changed.
   std::shared_ptr<const Plan> plan_for(const std::vector<Parameter>& parameters) {
-    const auto alike = [](const Parameter& a, const Parameter& b) {
+    const auto has_same_plan = [](const Parameter& a, const Parameter& b) {
       return a.name == b.name && a.rows == b.rows && a.replicated == b.replicated;
     };
-    if (plan == nullptr || !std::ranges::equal(parameters, planned, alike)) {
+    if (plan == nullptr || !std::ranges::equal(parameters, planned, has_same_plan)) {
       std::vector<ParameterInfo> infos(parameters.size());
       std::ranges::transform(parameters, infos.begin(), info_of);
       plan = engine.plan(layout, std::move(infos));
@@ -150,8 +150,8 @@ struct Clipper::Impl {
       by_rows.push_back(engine.needs_rows(info.group));
     }
     try {
-      layout_check.run(parameters, by_rows, gradients.deferred_error != nullptr, memory,
-                       *layout.stages[0].group.communicator, options.rank);
+      layout_check.run(parameters, by_rows, /*has_refused=*/gradients.deferred_error != nullptr,
+                       memory, *layout.stages[0].group.communicator, options.rank);
     } catch (const std::invalid_argument&) {
       gradients.refuse();
     }

@@ -16,11 +16,11 @@ class PartialNormReduce : public Communicator {
  public:
   explicit PartialNormReduce(const AllReduce& function) : function_(function) {}
 
-  void all_reduce(const Buffer& buffer, Reduce how) override {
+  void all_reduce(const Buffer& buffer, Reduce operation) override {
     const std::span<std::int64_t> message = elements<std::int64_t>(buffer);
     const std::span<std::int64_t> words = message.subspan(Header::kWords);
     words[PartialNorm::kRefused] = message[Header::kRefused];
-    function_(words, how);
+    function_(words, operation);
     message[Header::kRefused] = words[PartialNorm::kRefused];
   }
 
@@ -32,7 +32,8 @@ Plan plan_for(const std::vector<View>& views, const AllReduce& all_reduce) {
   Layout layout;
   layout.roles.emplace_back();
   if (all_reduce) layout.stages.push_back({{{}, std::make_shared<PartialNormReduce>(all_reduce)}});
-  return {std::move(layout), std::vector<ParameterInfo>(views.size()), 1, false};
+  return {std::move(layout), std::vector<ParameterInfo>(views.size()), /*group_count=*/1,
+          /*joins_named_shards=*/false};
 }
 
 }  // namespace

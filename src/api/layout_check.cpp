@@ -32,9 +32,10 @@ std::int64_t bucket_of(const Parameter& parameter) { return name_digest(paramete
 
 // Returns inf in place of NaN, so that the result can be compared.
 double norm_of(const View& gradient, const Memory& memory) {
-  const Plan plan(lay_out(0, std::vector<ResolvedSharding>(1), {}, {}, {}), {{}}, 1, false);
-  const double norm =
-      clip_by_norm(plan, memory.gradients({gradient}, false), {}, true).verdict.norm;
+  const Plan plan(lay_out(0, std::vector<ResolvedSharding>(1), {}, {}, {}), {{}}, /*group_count=*/1,
+                  /*joins_named_shards=*/false);
+  const Gradients gradients = memory.gradients({gradient}, /*writable=*/false);
+  const double norm = clip_by_norm(plan, gradients, {}, /*error_if_nonfinite=*/true).verdict.norm;
   return std::isnan(norm) ? kInfinity : norm;
 }
 
@@ -96,7 +97,8 @@ void LayoutCheck::run(const std::vector<Parameter>& parameters, const std::vecto
                       bool has_refused, const Memory& memory, Communicator& ranks, int rank) {
   const Buffer message = host_device()->zeros(Buffer::Type::int64, kMessageWords);
   auto* words = message.data<std::int64_t>();
-  words[kTotalNorm] = std::bit_cast<std::int64_t>(kInfinity);  // Beside inf, no difference counts.
+  // A rank that has refused sends an infinite total norm, beside which no replicas differ.
+  words[kTotalNorm] = std::bit_cast<std::int64_t>(kInfinity);
   std::vector<double> sums(kBuckets);
   if (!has_refused) sums = write_norms(parameters, by_rows, memory, rank, words);
   ranks.all_reduce(message, Reduce::max);
@@ -109,16 +111,17 @@ void LayoutCheck::run(const std::vector<Parameter>& parameters, const std::vecto
       throw std::invalid_argument(
           names_in(bucket, parameters) +
           " is marked as replicated, but the ranks' gradients differ, so nothing was clipped. "
-          "Average them first; or, if each rank holds a part of its own, set replicated to false");
+          "Average the gradients first. If each rank holds a shard, set replicated to false.");
     }
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     if (!parameter.replicated && by_rows[i] && has_other_owner(parameter, rank, words)) {
       throw std::invalid_argument(
-          "several ranks hold a piece of " + in_quotes(parameter.name) +
-          ", and a rule needs the norms of its rows, which are not joined across ranks. If each "
-          "piece has whole rows, give it a name of its own. Otherwise leave it out of that rule");
+          "Several ranks hold a shard of " + in_quotes(parameter.name) +
+          ", and a rule needs its row norms, which are not reduced across ranks. If each shard has "
+          "whole rows, give each shard its own name. Otherwise put the parameter in a group "
+          "without that rule.");
     }
   }
 }

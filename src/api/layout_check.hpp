@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/views.hpp"
-#include "diagnose/copies.hpp"
+#include "diagnose/replicas.hpp"
 #include "gradclip/clipper.hpp"
 #include "plan/communicator.hpp"
 

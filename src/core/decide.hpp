@@ -1,4 +1,5 @@
-// From a combined partial norm to the norm and the factor. The CPU and CUDA run this same code.
+// Turns a combined partial norm into the norm and the clip factor. The CPU and CUDA run this same
+// code.
 #pragma once
 
 #include <cmath>
@@ -33,7 +34,8 @@ GRADCLIP_SHARED Wide round_norm(Wide norm, const std::int64_t* words, int power,
   const auto middle = static_cast<std::uint64_t>(2 * below + 1);
   const int side = compare(words + PartialNorm::kLimbs, power == 2 ? middle * middle : middle,
                            power * (grid - 1) + kUnitBit);
-  return {side == 0 ? rint(below + 0.5) : below + (side > 0 ? 1 : 0), grid};
+  if (side == 0) return {rint(below + 0.5), grid};  // A tie rounds to even.
+  return {below + (side > 0 ? 1 : 0), grid};
 }
 
 GRADCLIP_SHARED Wide estimate_norm(const std::int64_t* words, double order, double peak) {

@@ -31,7 +31,7 @@ class Digest {
   std::uint64_t state_ = 1;
 };
 
-// Fills a pair of header words.
+// Writes a digest into a pair of header words, from which `all_sent` can tell whether ranks agree.
 inline void put_digest(std::int64_t* pair, std::int64_t digest) {
   pair[0] = digest;
   pair[1] = Header::kDigestRange - digest;

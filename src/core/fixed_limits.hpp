@@ -1,5 +1,6 @@
-// From a combined message to each group's factor, for limits that are settled beforehand. The host
-// and the CUDA kernels run this same code, and the Python package repeats it in torch's operators.
+// Turns a combined message into each group's factor, for limits that are settled beforehand. The
+// host and the CUDA kernels run this same code, and the Python package repeats it in torch's
+// operators.
 #pragma once
 
 #include "core/forecast.hpp"
@@ -15,13 +16,15 @@ GRADCLIP_SHARED std::int64_t loss_scale_digest(float scale) {
   return mixed * mixed;
 }
 
-// Whether every rank sent `digest` in this pair of header words. It holds after a SUM or a MAX.
+// Returns whether every rank sent `digest` in this pair of header words. The test works after a SUM
+// or a MAX.
 GRADCLIP_SHARED bool all_sent(const std::int64_t* pair, std::int64_t digest) {
   const std::int64_t both = pair[0] + pair[1];
   return (both & (Header::kDigestRange - 1)) == 0 && pair[0] == (both >> 40) * digest;
 }
 
-// Whether the step is refused, in which case no rank may write gradients or step its optimizer.
+// Returns whether the step is refused, in which case no rank may write gradients or step its
+// optimizer.
 GRADCLIP_SHARED bool is_refused(const std::int64_t* header, const FixedLimits& limits,
                                 double loss_scale) {
   if (header[Header::kRefused] > 0 || !(loss_scale > 0 && loss_scale < kInfinity)) return true;
@@ -36,8 +39,8 @@ GRADCLIP_SHARED double unscaled(double norm, double order, double loss_scale) {
   return order == 0 ? norm : norm / loss_scale;
 }
 
-// Whether gradients of this norm could overflow when multiplied by `unit`, as under a loss scale
-// below 1. No element is larger than the norm.
+// Returns whether gradients of this norm could overflow when multiplied by `unit`, as under a loss
+// scale below 1. No element is larger than the norm.
 GRADCLIP_SHARED bool may_overflow(const std::int64_t* header, double norm, double unit) {
   return unit > 1 && norm * unit > (header[Header::kFloat16] > 0 ? 65504 : 0x1.fep127);
 }
@@ -62,8 +65,8 @@ GRADCLIP_SHARED GroupOutcome decide_group(const std::int64_t* header, const std:
   if (question.max_norm != group.max_norm) verdict = decide(words, question);
   GroupOutcome outcome{norm, verdict.factor, false, question.max_norm, norm > group.skip_above};
   if (loss_scale != 1) outcome.factor = factor_for({norm, 0}, outcome.limit, group.eps);
-  const bool is_second_look = limits.tolerance > 0 && header[Header::kChanged] == 0;
-  if (is_second_look && outcome.norm <= group.max_norm * (1 + limits.tolerance)) outcome.factor = 1;
+  const bool is_remeasured = limits.tolerance > 0 && header[Header::kChanged] == 0;
+  if (is_remeasured && outcome.norm <= group.max_norm * (1 + limits.tolerance)) outcome.factor = 1;
   // No factor follows from a norm past float64's range.
   outcome.skip = verdict.nonfinite || (!group.exempt && outcome.norm == kInfinity) ||
                  may_overflow(header, verdict.norm, outcome.factor / loss_scale);

@@ -119,7 +119,8 @@ inline auto with_format(DType dtype, Body body) {
 template <class F>
 using ValueOf = decltype(F::decode(0));
 
-// A finite limit in format F. Past the format's range it is the largest finite value.
+// Returns the bits of a limit in format F. A limit beyond the format's range becomes the largest
+// finite value.
 template <class F>
 inline typename F::Bits limit_bits(double limit) {
   const typename F::Bits largest = F::kInf - 1;
@@ -127,7 +128,8 @@ inline typename F::Bits limit_bits(double limit) {
   return F::encode(static_cast<ValueOf<F>>(limit)) & F::kAbs;
 }
 
-// Whether a factor keeps its precision as a float32. Smaller ones multiply in float64.
+// Returns whether a factor keeps its precision as a float32. Smaller factors are applied in
+// float64.
 GRADCLIP_SHARED bool fits_float32(double factor) { return factor == 0 || factor >= FLT_MIN; }
 
 template <class F>

@@ -6,7 +6,7 @@
 
 namespace gradclip {
 
-// A name in quotes, for a message. Control characters are spelled out, so that it stays text.
+// Returns a name in quotes, for a message. Control characters are escaped.
 inline std::string in_quotes(const std::string& name) {
   std::string text = "'";
   for (const unsigned char letter : name) {
@@ -20,7 +20,7 @@ inline std::string in_quotes(const std::string& name) {
   return text + "'";
 }
 
-// As in "'a', 'b', 'c' and 4 more".
+// Returns the first few names for a message, as in "'a', 'b', 'c' and 4 more".
 inline std::string some_names(std::span<const std::string> names) {
   const std::size_t shown = std::min<std::size_t>(names.size(), 3);
   std::string text;

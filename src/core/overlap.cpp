@@ -11,18 +11,18 @@
 namespace gradclip {
 namespace {
 
-// False proves that the view does not overlap itself.
+// Returns false if the steps prove that the view does not overlap itself.
 bool may_overlap_itself(const View& view) {
   std::int64_t reach = 0;
-  bool may = false;
+  bool may_overlap = false;
   for (const Dim& dim : view.dims) {
     require(dim.step != 0,
-            "a gradient has stride 0, so that several of its elements share one memory location; "
-            "clone it before clipping");
-    may = may || dim.step <= reach;
+            "A gradient has stride 0, so several of its elements share one memory location. Clone "
+            "the gradient before clipping.");
+    may_overlap = may_overlap || dim.step <= reach;
     reach += (dim.size - 1) * dim.step;
   }
-  return may;
+  return may_overlap;
 }
 
 // A view's shape, at an offset in bytes.
@@ -40,9 +40,10 @@ struct Shape {
   }
 };
 
-// True proves that no two shapes share a byte. Shapes whose ranges meet are folded: offsets are
-// taken modulo the largest step, which removes every outer dimension with that step. Equal offsets
-// have equal remainders, so shapes that are apart when folded were apart before.
+// Returns true if the steps prove that no two shapes share a byte. Shapes whose ranges meet are
+// folded: offsets are taken modulo the largest step, which removes every outer dimension with that
+// step. Equal offsets have equal remainders, so shapes that are apart when folded were apart
+// before.
 bool steps_keep_apart(std::span<Shape> shapes) {
   std::ranges::sort(shapes, {}, &Shape::offset);
   for (std::size_t first = 0, next = 0; first < shapes.size(); first = next) {
@@ -118,8 +119,8 @@ void require_disjoint(std::span<const View> views) {
     if (steps_keep_apart(shapes)) return;
   }
   require(!bitmap_finds_overlap(shapes_of(views)),
-          "gradients overlap in memory without being the same view, so some elements would be "
-          "clipped twice; give each its own memory");
+          "Some gradients overlap in memory without being the same view, so their shared elements "
+          "would be clipped twice. Give each gradient its own memory.");
 }
 
 }  // namespace gradclip

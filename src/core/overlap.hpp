@@ -1,4 +1,4 @@
-// Whether views share memory. All of these take views that are simplified and not empty.
+// Checks whether views share memory. These functions take views that are simplified and not empty.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ inline std::uintptr_t address(const View& view) {
   return reinterpret_cast<std::uintptr_t>(view.data);
 }
 
-// From the view's first byte to just past its last.
+// Returns the number of bytes from the view's first byte to its last, inclusive.
 inline std::int64_t bytes_spanned(const View& view) {
   std::int64_t scalars = view.dims.empty() ? view.size : 1;
   for (const Dim& dim : view.dims) scalars += (dim.size - 1) * dim.step;

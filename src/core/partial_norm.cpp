@@ -6,7 +6,7 @@
 namespace gradclip {
 namespace {
 
-// Out of line, so that no arithmetic moves outside the caller's IeeeMode.
+// This function is not inlined, so that no arithmetic moves outside the caller's IeeeMode.
 [[gnu::noinline]] void decide_into(const PartialNorm& total, const Question& question,
                                    Verdict& verdict) {
   verdict = decide(total.words.data(), question);
@@ -14,9 +14,10 @@ namespace {
 
 }  // namespace
 
-void PartialNorm::merge(const PartialNorm& other, Reduce how) {
+void PartialNorm::merge(const PartialNorm& other, Reduce operation) {
   for (int i = 0; i < kWords; ++i) {
-    words[i] = how == Reduce::sum ? words[i] + other.words[i] : larger(words[i], other.words[i]);
+    words[i] =
+        operation == Reduce::sum ? words[i] + other.words[i] : larger(words[i], other.words[i]);
   }
 }
 

@@ -70,17 +70,17 @@ void drop_repeats_and_check(std::span<const Start> cluster, std::vector<View>& v
 
 void validate(std::span<const View> views) {
   for (const View& view : views) {
-    require(view.size >= 0, "a view has a negative size");
-    require(view.dtype <= DType::float64, "a view has an unknown dtype");
-    require(view.size == 0 || view.data != nullptr, "a view has elements but no data");
-    require(!view.complex || view.size % 2 == 0, "a complex view has an odd number of scalars");
+    require(view.size >= 0, "A view has a negative size.");
+    require(view.dtype <= DType::float64, "A view has an unknown dtype.");
+    require(view.size == 0 || view.data != nullptr, "A view has elements but no data.");
+    require(!view.complex || view.size % 2 == 0, "A complex view has an odd number of scalars.");
     std::int64_t product = 1;
     for (const Dim& dim : view.dims) {
-      require(dim.size >= 0 && dim.step >= 0, "a view has a negative size or step");
-      require(!__builtin_mul_overflow(product, dim.size, &product), "a view is too large");
+      require(dim.size >= 0 && dim.step >= 0, "A view has a negative size or step.");
+      require(!__builtin_mul_overflow(product, dim.size, &product), "A view is too large.");
     }
     require(view.dims.empty() || product == view.size,
-            "a view's dimensions do not multiply to its size");
+            "A view's dimensions do not multiply to its size.");
   }
 }
 

@@ -18,28 +18,28 @@ using Candidates = std::vector<std::pair<const std::string*, double>>;
 
 // Returns the sum of each of this stage's parameters, followed by the sum of each of its layers.
 std::vector<NamedSum> sums_of(const Plan& plan, const NormTask& task) {
-  const std::span<const double> parts = elements<double>(task.parts);
+  const std::span<const double> tensor_sums = elements<double>(task.parts);
   std::vector<NamedSum> sums;
   sums.reserve(plan.parameters.size() + plan.layers.names.size());
   for (std::size_t i = 0; i < plan.parameters.size(); ++i) {
     NamedSum::Kind kind = NamedSum::kParameter;
     if (!plan.role(i).first_stage) {
-      kind = NamedSum::kTiedCopy;
+      kind = NamedSum::kTiedReplica;
     } else if (plan.parameters[i].group + 1 == std::ssize(plan.groups)) {
       kind = NamedSum::kExempt;
     }
     // This rank's NaN counts even if its replica is not part of the whole sum.
-    const double local = parts[plan.places[i].local];
-    const double sum = std::isfinite(local) ? parts[plan.places[i].whole] : local;
+    const double local = tensor_sums[plan.places[i].local];
+    const double sum = std::isfinite(local) ? tensor_sums[plan.places[i].whole] : local;
     sums.push_back({plan.parameters[i].name, sum, kind});
   }
-  const Reduce how = task.order == kInfinity ? Reduce::max : Reduce::sum;
+  const Reduce operation = task.order == kInfinity ? Reduce::max : Reduce::sum;
   for (std::size_t layer = 0; layer < plan.layers.names.size(); ++layer) {
     double sum = 0;
     bool is_on_this_stage = !plan.layout.pipelined;
     for (const std::int32_t i : plan.layers.tensors[layer]) {
-      if (sums[i].kind == NamedSum::kTiedCopy) continue;
-      sum = combine_sums(sum, sums[i].sum, how);
+      if (sums[i].kind == NamedSum::kTiedReplica) continue;
+      sum = combine_sums(sum, sums[i].sum, operation);
       is_on_this_stage = true;
     }
     if (is_on_this_stage) sums.push_back({plan.layers.names[layer], sum, NamedSum::kLayer});
@@ -65,7 +65,8 @@ NamedNumbers largest_of(Candidates numbers) {
 
 void assign_blame(const Plan& plan, const NormTask& task, double loss_scale,
                   const BlameOptions& options, RecentNorms& recent, StepRecord& record) {
-  const bool sums_are_whole = (task.joins_parts || plan.joined_parts == 0) && plan.parts_are_whole;
+  const bool sums_are_whole =
+      (task.joins_parts || plan.joined_sum_count == 0) && plan.tensor_sums_are_whole;
   const bool sees_all_stages = options.across_stages || plan.layout.stages.empty();
   const bool lists_largest =
       sums_are_whole && sees_all_stages && (options.largest || options.per_parameter);

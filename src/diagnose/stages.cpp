@@ -33,11 +33,11 @@ std::vector<Stage> decode_stages(const Words& words) {
   const std::int64_t* next = words.data();
   while (next != words.data() + words.size()) {
     Stage& sums = stages.emplace_back(*next++);
-    for (NamedSum& each : sums) {
-      each.sum = std::bit_cast<double>(*next++);
-      each.kind = static_cast<NamedSum::Kind>(*next++);
+    for (NamedSum& entry : sums) {
+      entry.sum = std::bit_cast<double>(*next++);
+      entry.kind = static_cast<NamedSum::Kind>(*next++);
       const std::size_t length = *next++;
-      each.name.assign(reinterpret_cast<const char*>(next), length);
+      entry.name.assign(reinterpret_cast<const char*>(next), length);
       next += words_for_name(length);
     }
   }
@@ -51,7 +51,7 @@ Words gather_words(int rank, const ReduceStep& step, const Words& own) {
   const auto position = std::ranges::count_if(ranks, [rank](int other) { return other < rank; });
   const Buffer buffer = host_device()->zeros(Buffer::Type::int64, std::ssize(ranks));
   const std::span<std::int64_t> sizes = elements<std::int64_t>(buffer);
-  sizes[position] = step.muted ? 0 : std::ssize(own);
+  sizes[position] = step.sends_zeros ? 0 : std::ssize(own);
   step.group.communicator->all_reduce(buffer, Reduce::sum);
 
   const std::int64_t start = std::reduce(sizes.begin(), sizes.begin() + position);
@@ -66,10 +66,11 @@ Words gather_words(int rank, const ReduceStep& step, const Words& own) {
 bool names_collide(const std::vector<Stage>& stages, bool of_layers) {
   std::set<std::string> seen;
   for (const Stage& sums : stages) {
-    for (const NamedSum& each : sums) {
-      if (each.kind == NamedSum::kTiedCopy || (each.kind == NamedSum::kLayer) != of_layers)
+    for (const NamedSum& entry : sums) {
+      if (entry.kind == NamedSum::kTiedReplica || (entry.kind == NamedSum::kLayer) != of_layers) {
         continue;
-      if (!seen.insert(each.name).second) return true;
+      }
+      if (!seen.insert(entry.name).second) return true;
     }
   }
   return false;
@@ -77,13 +78,13 @@ bool names_collide(const std::vector<Stage>& stages, bool of_layers) {
 
 }  // namespace
 
-double combine_sums(double first, double second, Reduce how) {
-  if (how == Reduce::sum || !std::isfinite(first + second)) return first + second;
+double combine_sums(double first, double second, Reduce operation) {
+  if (operation == Reduce::sum || !std::isfinite(first + second)) return first + second;
   return std::max(first, second);
 }
 
 std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector<NamedSum>& own,
-                                         bool joins_layers, Reduce how) {
+                                         bool joins_layers, Reduce operation) {
   Words words = encode_stage(own);
   for (const ReduceStep& step : layout.stages) words = gather_words(layout.rank, step, words);
   std::vector<Stage> stages = decode_stages(words);
@@ -92,21 +93,21 @@ std::vector<NamedSum> sums_of_all_stages(const Layout& layout, const std::vector
 
   std::vector<NamedSum> all;
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
-    for (NamedSum& each : stages[stage]) {
-      const bool is_layer = each.kind == NamedSum::kLayer;
+    for (NamedSum& entry : stages[stage]) {
+      const bool is_layer = entry.kind == NamedSum::kLayer;
       if (is_layer && joins_layers) {
         const auto same = std::ranges::find_if(all, [&](const NamedSum& other) {
-          return other.kind == each.kind && other.name == each.name;
+          return other.kind == entry.kind && other.name == entry.name;
         });
         if (same != all.end()) {
-          same->sum = combine_sums(same->sum, each.sum, how);
+          same->sum = combine_sums(same->sum, entry.sum, operation);
           continue;
         }
       }
       if (is_layer ? prefixes_layers : prefixes_parameters) {
-        each.name = "stage" + std::to_string(stage) + "/" + each.name;
+        entry.name = "stage" + std::to_string(stage) + "/" + entry.name;
       }
-      all.push_back(std::move(each));
+      all.push_back(std::move(entry));
     }
   }
   return all;

@@ -15,12 +15,12 @@ constexpr std::size_t kMostLoggedNames = 20;  // After a NaN loss every paramete
 
 // The library writes a number that is not finite as null.
 std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 Json object_of(const NamedNumbers& numbers) {
   Json::object_t object;
-  // The names differ, so the search that an insertion makes is spared.
+  // The names are unique, so they are appended without the linear search that `insert` would make.
   object.reserve(numbers.size());
   for (const auto& [name, number] : numbers) object.emplace_back(name, number);
   return object;
@@ -80,7 +80,7 @@ void add_record(Json& json, const StepRecord& record, bool logged) {
   }
 }
 
-// Adds a member to an object's text. Parsing it would take time by the square of its size.
+// Adds a member to an object's text. Parsing the text instead would take quadratic time.
 void add_member(std::string& object, const std::string& name, const std::string& value) {
   if (value.empty()) return;
   object.pop_back();
@@ -142,10 +142,12 @@ std::string record_text(Json json, const StepRecord& record, bool logged) {
 
 }  // namespace
 
-std::string report_json(const StepRecord& record) { return record_text({}, record, false); }
+std::string report_json(const StepRecord& record) {
+  return record_text({}, record, /*logged=*/false);
+}
 
 std::string log_json(const StepRecord& record, const std::string& name) {
-  std::string text = record_text({{"version", kLogVersion}}, record, true);
+  std::string text = record_text({{"version", kLogVersion}}, record, /*logged=*/true);
   if (!name.empty()) add_member(text, "name", text_of(name));
   if (record.sketches) add_member(text, "sketches", text_of(json_of(*record.sketches)));
   return text;
@@ -153,11 +155,12 @@ std::string log_json(const StepRecord& record, const std::string& name) {
 
 std::vector<Field> fields_of(const std::string& text) {
   if (text.empty()) return {};
-  const Json object = Json::parse(text, nullptr, false);
-  require(object.is_object(), "a step's fields must be a JSON object");
+  const Json object = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  require(object.is_object(), "A step's fields must be a JSON object.");
   std::vector<Field> fields;
-  for (const auto& member : object.items())
+  for (const auto& member : object.items()) {
     fields.push_back({member.key(), text_of(member.value())});
+  }
   return fields;
 }
 

@@ -15,7 +15,7 @@ class Communicator {
 
   // Combines the buffer in place. A buffer on another device than the group's is moved there and
   // back.
-  virtual void all_reduce(const Buffer& buffer, Reduce how) = 0;
+  virtual void all_reduce(const Buffer& buffer, Reduce operation) = 0;
 
   bool on_host = true;     // The group's messages are in host memory, so every rank can read them.
   bool has_values = true;  // False for torch's fake backend, which is used for tracing.
@@ -24,7 +24,7 @@ class Communicator {
   std::set<std::int64_t> agreed;
 };
 
-// Ranks in the order of their mesh, where they come from one.
+// A list of global ranks. Ranks that come from a device mesh are in the mesh's order.
 using Ranks = std::vector<int>;
 
 // A group that this rank belongs to.

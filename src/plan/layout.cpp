@@ -29,7 +29,8 @@ std::vector<ReduceGroup> groups_spanning_meshes(std::span<const ResolvedSharding
                                                 const FuseGroups& fuse) {
   std::vector<const ResolvedSharding*> meshes;
   for (const ResolvedSharding& sharding : shardings) meshes.push_back(&sharding);
-  std::ranges::stable_sort(meshes, std::greater{}, [](auto* each) { return each->mesh.size(); });
+  std::ranges::stable_sort(meshes, std::greater{},
+                           [](auto* sharding) { return sharding->mesh.size(); });
   std::vector<ReduceGroup> chain;
   std::vector<Ranks> covered;
   for (const ResolvedSharding* sharding : meshes) {
@@ -51,31 +52,33 @@ std::vector<ReduceGroup> groups_spanning_meshes(std::span<const ResolvedSharding
 
 // Adds an all-reduce over the group, unless an earlier one has covered all of its ranks.
 void add_reduce_step(Layout& layout, std::vector<ReduceStep>& steps, const ReduceGroup& group) {
-  bool muted = false;
+  bool sends_zeros = false;
   for (const auto* earlier : {&layout.shards, &layout.stages}) {
     for (const ReduceStep& step : *earlier) {
-      const Ranks equal = common(group.ranks, step.group.ranks);
-      if (equal.size() == group.ranks.size()) return;
-      muted = muted || std::ranges::min(equal) != layout.rank;
+      const Ranks covered_ranks = common(group.ranks, step.group.ranks);
+      if (covered_ranks.size() == group.ranks.size()) return;
+      sends_zeros = sends_zeros || std::ranges::min(covered_ranks) != layout.rank;
     }
   }
-  steps.push_back({group, muted});
+  steps.push_back({group, sends_zeros});
 }
 
 // One replica of a tensor is spread over the product of `extents`, each of which contains this
 // rank. Returns whether that replica includes the group's first rank.
 bool includes_first_rank(int rank, const Ranks& group, const std::vector<const Ranks*>& extents) {
-  std::vector<Ranks> met;
-  met.reserve(extents.size());
-  for (const Ranks* extent : extents) met.push_back(common(group, *extent));
-  std::ranges::stable_sort(met, std::greater{}, &Ranks::size);
+  std::vector<Ranks> intersections;
+  intersections.reserve(extents.size());
+  for (const Ranks* extent : extents) intersections.push_back(common(group, *extent));
+  std::ranges::stable_sort(intersections, std::greater{}, &Ranks::size);
   const auto place = [&](int member) { return std::ranges::find(group, member) - group.begin(); };
   std::size_t reached = 1;
   std::ptrdiff_t lowest = place(rank);
-  for (auto each = met.begin(); each != met.end(); ++each) {
-    if (std::any_of(met.begin(), each, [&](auto& wider) { return within(*each, wider); })) continue;
-    reached *= each->size();
-    lowest += place(each->front()) - place(rank);  // In a mesh, moves along dimensions add up.
+  for (auto current = intersections.begin(); current != intersections.end(); ++current) {
+    if (std::any_of(intersections.begin(), current,
+                    [&](auto& wider) { return within(*current, wider); }))
+      continue;
+    reached *= current->size();
+    lowest += place(current->front()) - place(rank);  // In a mesh, moves along dimensions add up.
   }
   return reached >= group.size() || lowest == 0;
 }
@@ -98,8 +101,8 @@ ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGrou
   if (!sharding.mesh.empty()) extents.push_back(&sharding.mesh);
 
   ShardRole role{.in_mesh = !sharding.mesh.empty(),
-                 .cut_by_caller = !sharding.sharded_over.empty()};
-  role.leads =
+                 .sharded_by_caller = !sharding.sharded_over.empty()};
+  role.counts_in_tensor_norm =
       sharding.is_first_replica && std::ranges::all_of(layout.shards, [&](const ReduceStep& step) {
         return includes_first_rank(layout.rank, step.group.ranks, extents);
       });
@@ -115,7 +118,7 @@ ShardRole role_of(const ResolvedSharding& sharding, const std::vector<ReduceGrou
     }
   }
   role.first_stage = first_stage;
-  role.counted = role.leads && (tied_across_stages || first_stage);
+  role.counted = role.counts_in_tensor_norm && (tied_across_stages || first_stage);
   if (tied_across_stages) {
     std::vector<Ranks> replicas(sharding.replicated_over.size());
     std::ranges::transform(sharding.replicated_over, replicas.begin(), &ReduceGroup::ranks);
@@ -140,8 +143,9 @@ Layout lay_out(int rank, std::span<const ResolvedSharding> shardings,
   static std::atomic<std::int64_t> serial;
   layout.serial = ++serial;
   layout.rank = rank;
-  for (const ReduceGroup& group : groups_spanning_meshes(shardings, fuse))
+  for (const ReduceGroup& group : groups_spanning_meshes(shardings, fuse)) {
     add_reduce_step(layout, layout.shards, group);
+  }
   // Ranks may list their parameters in any order, so the caller's groups go by size and stride.
   std::ranges::stable_sort(mapped, {}, [](const ReduceGroup& group) {
     const auto [least, greatest] = std::ranges::minmax(group.ranks);

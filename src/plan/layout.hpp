@@ -1,6 +1,6 @@
-// Who counts which gradient, and over which groups the counts are combined. All of it follows from
-// the parameters and the caller's arguments, never from which gradients this rank happens to have,
-// so every rank runs the same collectives.
+// Says which rank counts each gradient, and over which groups the sums are reduced. A layout
+// follows from the parameters and the caller's arguments, never from which gradients this rank
+// happens to have, so every rank runs the same collectives.
 #pragma once
 
 #include <functional>
@@ -24,13 +24,14 @@ struct ResolvedSharding {
 
 // What this rank does with one kind of tensor.
 struct ShardRole {
-  bool leads = true;    // This rank's shard goes into the tensor's own, per-parameter norm.
+  // This rank's shard goes into the per-parameter norm of the tensor.
+  bool counts_in_tensor_norm = true;
   bool counted = true;  // This rank's shard goes into the global norm.
   // The tensor's section of the message: 0, or 1 plus its index in `Layout::ties`.
   int tie = 0;
   bool first_stage = true;  // No other pipeline stage counts the tensor instead of this stage.
   bool in_mesh = false;
-  bool cut_by_caller = false;  // A `sharded_over` mapping names the tensor.
+  bool sharded_by_caller = false;  // A `sharded_over` mapping names the tensor.
 };
 
 // One all-reduce of a schedule.
@@ -38,27 +39,29 @@ struct ReduceStep {
   ReduceGroup group;
   // An earlier all-reduce has given another rank of this group the same sums, so this rank sends
   // zeros.
-  bool muted = false;
+  bool sends_zeros = false;
 };
 
 struct Layout {
   std::int64_t serial = 0;  // It is unique in this process, or 0 if each call builds a new layout.
   int rank = 0;
-  std::vector<ReduceStep> shards;  // Over ranks that hold shards of the same parameters.
-  std::vector<ReduceStep> stages;  // Then over ranks that hold other parameters.
-  // Weights that are tied across stages travel through `shards` apart from the rest. Each entry
-  // says whether this rank then adds them in. So it does not matter which rank of a mesh counted
-  // them.
+  // The first all-reduces, over the ranks that hold shards of the same parameters.
+  std::vector<ReduceStep> shards;
+  // The all-reduces that follow, over the ranks that hold other parameters.
+  std::vector<ReduceStep> stages;
+  // Weights that are tied across pipeline stages have their own section of the message while it is
+  // reduced over `shards`. Afterwards, only the ranks whose entry has `adds` set add that section
+  // to the norm. So it does not matter which rank of a mesh counted the tied weights.
   struct Tie {
     std::vector<Ranks> replicas;
     bool adds;
   };
   std::vector<Tie> ties;
-  std::vector<ShardRole> roles;  // One for each ResolvedSharding.
-  bool pipelined = false;        // The caller says that other ranks hold other parameters.
-  bool cut_by_caller = false;    // The caller names the groups of some parameters.
-  bool names_nothing = false;    // The caller's mapping of parameters to groups is empty.
-  std::string error;             // It is raised once this rank has joined the collectives.
+  std::vector<ShardRole> roles;    // One for each ResolvedSharding.
+  bool pipelined = false;          // The caller says that other ranks hold other parameters.
+  bool sharded_by_caller = false;  // The caller names the groups of some parameters.
+  bool has_empty_mapping = false;  // The caller's mapping of parameters to groups is empty.
+  std::string error;               // It is raised once this rank has joined the collectives.
 
   [[nodiscard]] bool communicates() const { return !shards.empty() || !stages.empty(); }
   // Returns how many of the groups carry their messages in the host's memory.

@@ -33,7 +33,8 @@ std::vector<std::string> numbered_modules(const std::string& name) {
   return modules;
 }
 
-// `layer_of(parameter)` gives its layer's name, or "" if it has none.
+// Sorts the parameters into layers. `layer_of(parameter)` returns the name of the parameter's
+// layer, or "" if it belongs to no layer.
 template <class LayerOf>
 Layers layers_by(const std::vector<ParameterInfo>& parameters, LayerOf layer_of) {
   Layers layers;
@@ -79,7 +80,8 @@ std::vector<std::int32_t> NameIndex::matches(const std::string& pattern) const {
 
 void put_in_group(ParameterInfo& parameter, int group) {
   if (parameter.group != 0 && parameter.group != group) {
-    throw std::invalid_argument("the parameter " + in_quotes(parameter.name) + " is in two groups");
+    throw std::invalid_argument("The parameter " + in_quotes(parameter.name) +
+                                " is in two groups.");
   }
   parameter.group = group;
 }
@@ -107,7 +109,8 @@ Layers layers_of(const std::vector<ParameterInfo>& parameters, int depth,
 // A parameter's block is the outermost numbered module that has a sibling with the same parameters.
 // A pipeline stage may have only one block. The outermost numbered module is then taken.
 Layers repeated_blocks(const std::vector<ParameterInfo>& parameters) {
-  std::unordered_map<std::string, std::string> contents;  // Of each numbered module.
+  // For each numbered module, this holds the joined names of its parameters.
+  std::unordered_map<std::string, std::string> contents;
   for (const ParameterInfo& parameter : parameters) {
     for (const std::string& module : numbered_modules(parameter.name)) {
       contents[module] += parameter.name.substr(module.size());
@@ -118,7 +121,11 @@ Layers repeated_blocks(const std::vector<ParameterInfo>& parameters) {
   };
   std::unordered_map<std::string, int> siblings;
   std::unordered_map<std::string, const int*> siblings_of;
-  for (const auto& [module, names] : contents) siblings_of[module] = &++siblings[kind_of(module)];
+  for (const auto& [module, names] : contents) {
+    int& count = siblings[kind_of(module)];
+    ++count;
+    siblings_of[module] = &count;
+  }
   return layers_by(parameters, [&](const ParameterInfo& parameter) -> std::string {
     if (parameter.is_frozen) return "";
     const std::vector<std::string> modules = numbered_modules(parameter.name);

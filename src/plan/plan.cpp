@@ -30,21 +30,23 @@ Batch& batch_for(std::vector<Batch>& batches, std::size_t first, const ShardRole
 }  // namespace
 
 Plan::Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int group_count,
-           bool joins_pieces, Layers report_layers)
+           bool joins_named_shards, Layers report_layers)
     : layout(std::move(ranks_layout)),
       parameters(std::move(parameter_infos)),
       groups(group_count),
       layers(std::move(report_layers)),
       places(parameters.size()),
-      compares_pieces(joins_pieces && layout.cut_by_caller && !layout.shards.empty()),
-      parts_are_whole(joins_pieces || !layout.cut_by_caller) {
+      compares_shard_names(joins_named_shards && layout.sharded_by_caller &&
+                           !layout.shards.empty()),
+      tensor_sums_are_whole(joins_named_shards || !layout.sharded_by_caller) {
   make_names_unique(parameters);
   for (std::int32_t i = 0; i < std::ssize(parameters); ++i) {
     groups[parameters[i].group].tensors.push_back(i);
     groups[parameters[i].group].names.push_back(parameters[i].name);
   }
   const auto is_joined = [&](std::int32_t i) {
-    return !layout.shards.empty() && (role(i).cut_by_caller ? joins_pieces : role(i).in_mesh);
+    return !layout.shards.empty() &&
+           (role(i).sharded_by_caller ? joins_named_shards : role(i).in_mesh);
   };
 
   // First come the sums that ranks add up, in an order that is the same on all ranks.
@@ -55,27 +57,27 @@ Plan::Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int 
       if (!is_joined(i)) continue;
       digest.add(parameters[i].name);
       places[i] = {parts, parts};
-      if (role(i).leads) {
+      if (role(i).counts_in_tensor_norm) {
         Batch& batch = batch_for(group.batches, 0, role(i));
-        batch.first_part = first;
+        batch.first_sum = first;
         batch.tensors.resize(parts - first, kNoTensor);
         batch.tensors.push_back(i);
       }
       ++parts;
     }
   }
-  joined_parts = parts;
-  pieces_digest = digest.value();
+  joined_sum_count = parts;
+  shard_names_digest = digest.value();
 
   // The sums that stay on this rank follow, batch by batch.
   for (GroupPlan& group : groups) {
     const std::size_t first = group.batches.size();
     for (const std::int32_t i : group.tensors) {
-      if (is_joined(i) && role(i).leads) continue;
+      if (is_joined(i) && role(i).counts_in_tensor_norm) continue;
       batch_for(group.batches, first, role(i)).tensors.push_back(i);
     }
     for (Batch& batch : std::span(group.batches).subspan(first)) {
-      batch.first_part = parts;
+      batch.first_sum = parts;
       for (const std::int32_t i : batch.tensors) {
         if (!is_joined(i)) places[i].whole = parts;
         places[i].local = parts++;

@@ -11,17 +11,17 @@ namespace gradclip {
 namespace {
 
 // Runs the all-reduces in order. It replaces `buffer` wherever this rank has to send zeros.
-void reduce_over(const std::vector<ReduceStep>& steps, Buffer& buffer, Reduce how) {
+void reduce_over(const std::vector<ReduceStep>& steps, Buffer& buffer, Reduce operation) {
   for (const ReduceStep& step : steps) {
-    if (step.muted) buffer = buffer.device->zeros(buffer.type, buffer.size);
-    step.group.communicator->all_reduce(buffer, how);
+    if (step.sends_zeros) buffer = buffer.device->zeros(buffer.type, buffer.size);
+    step.group.communicator->all_reduce(buffer, operation);
   }
 }
 
 // Does the same for a slice, whose memory cannot be replaced. No element may be negative.
-void reduce_in_place(const std::vector<ReduceStep>& steps, const Buffer& slice, Reduce how) {
+void reduce_in_place(const std::vector<ReduceStep>& steps, const Buffer& slice, Reduce operation) {
   Buffer result = slice;
-  if (slice.size > 0) reduce_over(steps, result, how);
+  if (slice.size > 0) reduce_over(steps, result, operation);
   if (result.owner != slice.owner) slice.device->merge(slice, result, Reduce::max);
 }
 
@@ -38,8 +38,8 @@ bool is_unsettled(const NormTask& task) {
 // must agree on them.
 std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span<RowTask> rows) {
   Digest digest;
-  if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_pieces) {
-    digest.add(static_cast<double>(plan.joined_parts));
+  if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_shard_names) {
+    digest.add(static_cast<double>(plan.joined_sum_count));
   }
   for (const RowTask& task : rows) digest.add(static_cast<double>(task.rows.shared));
   return digest.value();
@@ -82,7 +82,7 @@ void NormReducer::combine_first_message(NormTask& task) {
   combine_shards(task);
   if (!layout.shards.empty() &&
       differ(&read_header(task.message).words[Header::kSizes], settings_.sizes)) {
-    // The other stages hear of it as a difference in the schedule.
+    // Changing the schedule's digest makes the other pipeline stages refuse the call too.
     const Buffer one = host_device()->zeros(Buffer::Type::int64, 1);
     *one.data<std::int64_t>() = 1;
     device_->merge(task.message.slice(Header::kSchedule, 1), device_->upload(one), Reduce::sum);
@@ -117,25 +117,30 @@ void NormReducer::combine_shards(NormTask& task) {
 
 void NormReducer::combine_stages(NormTask& task) {
   const Layout& layout = plan_.layout;
-  const Reduce how = reduction(task.order);
+  const Reduce operation = reduction(task.order);
   const std::int64_t section = message_words(task.norms()) - Header::kWords;
   for (std::int64_t i = 0; i < std::ssize(layout.ties); ++i) {
-    // The replicas that are not added in are still checked for NaN and inf.
-    const std::int64_t words = layout.ties[i].adds ? section : PartialNorm::kInf + 1;
-    for (std::int64_t at = 0; at < section;
-         at += layout.ties[i].adds ? section : PartialNorm::kWords) {
-      device_->merge(task.message.slice(Header::kWords + at, words),
-                     task.message.slice(Header::kWords + (i + 1) * section + at, words), how);
+    const auto merge_words = [&](std::int64_t offset, std::int64_t count) {
+      const std::int64_t target = Header::kWords + offset;
+      device_->merge(task.message.slice(target, count),
+                     task.message.slice(target + (i + 1) * section, count), operation);
+    };
+    if (layout.ties[i].adds) {
+      merge_words(0, section);
+      continue;
+    }
+    // Another stage counts these tied weights, so only their NaN and inf flags are merged.
+    for (std::int64_t offset = 0; offset < section; offset += PartialNorm::kWords) {
+      merge_words(offset, PartialNorm::kInf + 1);
     }
   }
   task.message = task.message.slice(0, Header::kWords + section);
-  reduce_over(layout.stages, task.message, how);
+  reduce_over(layout.stages, task.message, operation);
 }
 
 void NormReducer::combine(NormTask& task) {
-  if (!task.parts_only) {
-    const bool first = std::exchange(first_, false) && plan_.layout.communicates();
-    if (first) {
+  if (!task.tensor_sums_only) {
+    if (std::exchange(is_first_message_, false) && plan_.layout.communicates()) {
       combine_first_message(task);
     } else {
       combine_message(task);
@@ -148,11 +153,12 @@ void NormReducer::combine(NormTask& task) {
       combine_message(task);
     }
   }
-  if (task.joins_parts) join_parts(task);
+  if (task.joins_parts) join_tensor_sums(task);
 }
 
 void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
-  if (first_ && plan_.layout.communicates()) settings_.sizes = sizes_digest(plan_, norms, rows);
+  if (is_first_message_ && plan_.layout.communicates())
+    settings_.sizes = sizes_digest(plan_, norms, rows);
   for (NormTask& task : norms) measure(task);
   for (RowTask& task : rows) measure(task);
   gather();
@@ -178,24 +184,24 @@ void NormReducer::check(const NormTask& task) const {
   check_header(task.header(), settings_, loss_scale_.value);
 }
 
-void NormReducer::join_parts(NormTask& task) const {
-  if (plan_.compares_pieces) {
+void NormReducer::join_tensor_sums(NormTask& task) const {
+  if (plan_.compares_shard_names) {
     Buffer pair = host_device()->zeros(Buffer::Type::int64, 2);
-    put_digest(pair.data<std::int64_t>(), plan_.pieces_digest);
+    put_digest(pair.data<std::int64_t>(), plan_.shard_names_digest);
     reduce_over(plan_.layout.shards, pair, Reduce::max);
-    require(
-        all_sent(pair.data<std::int64_t>(), plan_.pieces_digest),
-        "per-parameter norms need every rank to list the same parameters of a sharded_over= "
-        "mapping, in the same order. If ranks hold different parameters, pass the group itself");
+    require(all_sent(pair.data<std::int64_t>(), plan_.shard_names_digest),
+            "To measure per-parameter norms, gradclip needs every rank to list the same parameters "
+            "of a sharded_over= mapping, in the same order. If ranks hold different parameters, "
+            "pass the group itself.");
   }
-  reduce_in_place(plan_.layout.shards, task.parts.slice(0, plan_.joined_parts),
+  reduce_in_place(plan_.layout.shards, task.parts.slice(0, plan_.joined_sum_count),
                   reduction(task.order));
   task.joins_parts = true;
 }
 
-void NormReducer::all_reduce(const Buffer& buffer, Reduce how) const {
-  reduce_in_place(plan_.layout.shards, buffer, how);
-  reduce_in_place(plan_.layout.stages, buffer, how);
+void NormReducer::all_reduce(const Buffer& buffer, Reduce operation) const {
+  reduce_in_place(plan_.layout.shards, buffer, operation);
+  reduce_in_place(plan_.layout.stages, buffer, operation);
 }
 
 }  // namespace gradclip

@@ -10,22 +10,24 @@
 namespace gradclip {
 namespace {
 
-// `views` are those of the tensors from `first` onwards.
+// Returns a tensor's view, or an empty view if it is not in `views`. `views[0]` belongs to the
+// tensor with index `first`.
 View view_at(const std::vector<View>& views, std::int32_t first, std::int32_t tensor) {
   return tensor >= first && tensor - first < std::ssize(views) ? views[tensor - first] : View{};
 }
 
-std::vector<View> chosen(const std::vector<View>& views, std::int32_t first,
-                         TensorIndices tensors) {
+std::vector<View> select_views(const std::vector<View>& views, std::int32_t first,
+                               TensorIndices tensors) {
   std::vector<View> result(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) result[i] = view_at(views, first, tensors[i]);
   return result;
 }
 
-// Pieces of a tensor are cut from dense ones only.
-std::pair<std::vector<View>, std::vector<Rows>> cut(const std::vector<View>& views,
-                                                    std::int32_t first,
-                                                    std::span<const RowPiece> pieces) {
+// Returns a view and its rows for each piece. A piece that is not a whole tensor must lie in a
+// dense tensor.
+std::pair<std::vector<View>, std::vector<Rows>> views_and_rows(const std::vector<View>& views,
+                                                               std::int32_t first,
+                                                               std::span<const RowPiece> pieces) {
   std::pair<std::vector<View>, std::vector<Rows>> result;
   for (const RowPiece& piece : pieces) {
     View view = view_at(views, first, piece.tensor);
@@ -53,15 +55,15 @@ class CpuExecutor : public Executor {
   [[nodiscard]] std::shared_ptr<Device> device() const override { return host_device(); }
 
   void measure(TensorIndices tensors, const MeasureRequest& request) override {
-    const std::vector<View> views = chosen(reads_, first_, tensors);
+    const std::vector<View> views = select_views(reads_, first_, tensors);
     std::vector<double> parts(request.parts ? views.size() : 0);
-    const PartialNorm mine =
+    const PartialNorm measured =
         gradclip::measure(views, {request.order, request.exact, request.peak.value, parts});
     const std::span<std::int64_t> total = elements<std::int64_t>(request.total);
     const int words = request.flags_only ? PartialNorm::kInf + 1 : PartialNorm::kWords;
     const bool sum = reduction(request.order) == Reduce::sum;
     for (int i = 0; i < words; ++i) {
-      total[i] = sum ? total[i] + mine.words[i] : larger(total[i], mine.words[i]);
+      total[i] = sum ? total[i] + measured.words[i] : larger(total[i], measured.words[i]);
     }
     for (std::size_t i = 0; i < parts.size(); ++i) {
       if (views[i].size != 0) request.parts.data<double>()[i] = parts[i];
@@ -69,20 +71,20 @@ class CpuExecutor : public Executor {
   }
 
   void scale(TensorIndices tensors, const Scalar& factor) override {
-    gradclip::scale(chosen(writes_, first_, tensors), factor.value);
+    gradclip::scale(select_views(writes_, first_, tensors), factor.value);
   }
 
   void clamp(TensorIndices tensors, double limit) override {
-    gradclip::clamp(chosen(writes_, first_, tensors), limit);
+    gradclip::clamp(select_views(writes_, first_, tensors), limit);
   }
 
   void row_squares(std::span<const RowPiece> pieces, const Buffer& sums) override {
-    const auto [views, rows] = cut(reads_, first_, pieces);
+    const auto [views, rows] = views_and_rows(reads_, first_, pieces);
     gradclip::row_squares(views, rows, elements<double>(sums));
   }
 
   void scale_rows(std::span<const RowPiece> pieces, const Buffer& factors) override {
-    const auto [views, rows] = cut(writes_, first_, pieces);
+    const auto [views, rows] = views_and_rows(writes_, first_, pieces);
     gradclip::scale_rows(views, rows, elements<double>(factors));
   }
 
@@ -100,7 +102,11 @@ class CpuExecutor : public Executor {
                     dense * width);
       }
     };
-    view.dims.empty() ? take(0, view.size) : for_runs(view, 0, view.size, take);
+    if (view.dims.empty()) {
+      take(0, view.size);
+    } else {
+      for_runs(view, 0, view.size, take);
+    }
     const std::vector<View> views{{memory.data(), view.size, view.dtype, view.complex}};
     return std::make_unique<CpuExecutor>(views, views, std::move(memory), tensor);
   }
@@ -108,8 +114,10 @@ class CpuExecutor : public Executor {
  private:
   std::vector<View> reads_;
   std::vector<View> writes_;
-  std::vector<char> memory_;  // Of a copy...
-  std::int32_t first_;        // ...and the index of its one tensor.
+  // An executor that `copy` has made owns the copy's memory, and holds only the tensor with index
+  // `first_`. Any other executor owns no memory, and `first_` is 0.
+  std::vector<char> memory_;
+  std::int32_t first_;
 };
 
 }  // namespace

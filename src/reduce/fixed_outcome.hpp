@@ -1,4 +1,5 @@
-// What a device decides from a message, worked out on the host: for the report, after the fact.
+// Computes on the host the decision that a device makes from a reduced message. Reports are filled
+// in from this result.
 #pragma once
 
 #include <vector>
@@ -18,7 +19,8 @@ struct FixedOutcome {
 FixedOutcome decide_fixed(const std::int64_t* message, const FixedLimits& limits, double peak,
                           double loss_scale);
 
-// To the nearest, also where the program flushes subnormals. Past the range it is inf.
+// Rounds to the nearest float32, even if the program flushes subnormals. A value above float32's
+// range becomes inf.
 float to_float32(double value);
 
 }  // namespace gradclip

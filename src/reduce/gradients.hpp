@@ -1,4 +1,5 @@
-// One call's gradients on this rank, found and checked. Tensors go by their place in the plan.
+// One call's gradients on this rank, after they have been checked. A tensor's index is its position
+// in the plan.
 #pragma once
 
 #include <exception>
@@ -14,7 +15,7 @@ namespace gradclip {
 
 using Executors = std::vector<std::shared_ptr<Executor>>;
 
-// The gradients themselves cannot be clipped. As in torch, Python raises RuntimeError for it.
+// The error for gradients that cannot be clipped. Python raises it as RuntimeError, as torch does.
 struct GradientError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
@@ -26,14 +27,16 @@ struct Gradients {
   std::vector<bool> present;
   bool has_float64 = false;
   bool has_float16 = false;
-  bool has_bfloat16 = false;  // Only those in memory that gradclip's own code reads.
+  // Gradients on the portable path are not considered here.
+  bool has_bfloat16 = false;
   bool has_complex = false;
   bool has_repeats = false;   // Two parameters share one gradient buffer.
   bool has_portable = false;  // An executor is made of torch's operators.
   // A rank that refuses its gradients has no executors, but still joins the collectives that the
-  // others are about to enter. This is raised afterwards.
+  // other ranks are about to enter. This error is raised afterwards.
   std::exception_ptr deferred_error;
-  // For a sparse gradient, whose executor holds its values: their rows, and the length of one.
+  // The executor of a sparse gradient holds only its values. This gives the row of each value, and
+  // the length of a row.
   struct SparseRows {
     std::vector<std::int64_t> rows;
     std::int64_t length = 0;
@@ -44,7 +47,8 @@ struct Gradients {
 
   void check_clampable() const {
     if (!has_complex) return;
-    throw GradientError("complex gradients have no order, so they cannot be clipped by value");
+    throw GradientError(
+        "gradclip cannot clip complex gradients by value, because complex numbers have no order.");
   }
 
   // Defers the exception that is being handled. Call this in a catch block.

@@ -21,7 +21,7 @@ std::int64_t RankSettings::digest() const {
   return all.value();
 }
 
-// A call that does not communicate leaves its header's settings empty.
+// A call that does not communicate leaves the header's settings at zero, which is no difference.
 bool differ(const std::int64_t* pair, std::int64_t digest) {
   return (pair[0] != 0 || pair[1] != 0) && !all_sent(pair, digest);
 }
@@ -38,37 +38,39 @@ Header header_of(const RankSettings& settings, double loss_scale) {
 
 void check_header(const std::int64_t* combined, const RankSettings& settings, double loss_scale) {
   if (!(loss_scale > 0 && loss_scale < kInfinity)) {
-    throw std::invalid_argument(
-        "the loss scale is " + std::to_string(loss_scale) +
-        ", so the gradients cannot be unscaled; it must be positive and finite. A scale falls to 0 "
-        "when every step overflows, as it does once the loss itself is NaN");
+    throw std::invalid_argument("The gradients cannot be unscaled, because the loss scale is " +
+                                std::to_string(loss_scale) +
+                                ". The scale must be positive and finite. It falls to 0 when every "
+                                "step overflows, which happens once the loss itself is NaN.");
   }
   if (combined[Header::kRefused] > 0) {
     throw RanksError(
-        "another rank refused its gradients or arguments, so none were clipped; see that rank's "
-        "error");
+        "Nothing was clipped, because another rank refused its gradients or arguments. See that "
+        "rank's error.");
   }
   if (differ(combined + Header::kRule, settings.rule)) {
     throw RanksError(
-        "ranks differ in their limit or rule, in the norm's order (norm_type), in their kind of "
-        "call, or in which gradients are Partial; so none were clipped. Make the same call on "
-        "every rank");
+        "Nothing was clipped, because the ranks differ in their limit or rule, in the norm's order "
+        "(norm_type), in their kind of call, or in which gradients are Partial. Make the same call "
+        "on every rank.");
   }
   if (differ(combined + Header::kSteps, steps_digest(settings))) {
     throw RanksError(
-        "ranks differ in their Clipper's step count, and so in what its rules have learned; none "
-        "were clipped. Load the saved state on every rank");
+        "Nothing was clipped, because the ranks differ in their Clipper's step count, and so in "
+        "what its rules have learned. Load the saved state on every rank.");
   }
   if (differ(combined + Header::kSchedule, settings.digest())) {
     throw RanksError(
-        "ranks differ in the norm's order (norm_type), in their kind of rule or call, in "
-        "per_parameter= or layers=, in the sharded parameters that they list, or in whether their "
-        "sharded_over= mapping is empty; so none were clipped. Make the same call on every rank");
+        "Nothing was clipped, because the ranks differ in the norm's order (norm_type), in their "
+        "kind of rule or call, in per_parameter= or layers=, in the sharded parameters that they "
+        "list, or in whether their sharded_over= mapping is empty. Make the same call on every "
+        "rank.");
   }
   if (differ(combined + Header::kLossScale, loss_scale_digest(to_float32(loss_scale)))) {
     throw RanksError(
-        "ranks differ in their loss scale, or in whether they have unscaled their gradients; so "
-        "none were clipped. Give all ranks the same scaler state, and unscale on all or on none");
+        "Nothing was clipped, because the ranks differ in their loss scale, or in whether they "
+        "have unscaled their gradients. Give all ranks the same scaler state, and unscale on all "
+        "ranks or on none.");
   }
 }
 

@@ -26,11 +26,13 @@ double host_value(const Scalar& scalar) {
 }
 
 template <class T>
-void merge_as(const Buffer& into, const Buffer& from, Reduce how) {
-  std::ranges::transform(elements<T>(into), elements<T>(from), into.data<T>(), [how](T a, T b) {
-    const bool nan = std::is_floating_point_v<T> && std::isnan(static_cast<double>(a + b));
-    return how == Reduce::sum || nan ? a + b : larger(a, b);
-  });
+void merge_as(const Buffer& into, const Buffer& from, Reduce operation) {
+  std::ranges::transform(
+      elements<T>(into), elements<T>(from), into.data<T>(), [operation](T a, T b) {
+        const bool has_nan = std::is_floating_point_v<T> && std::isnan(static_cast<double>(a + b));
+        if (operation == Reduce::sum || has_nan) return a + b;
+        return larger(a, b);
+      });
 }
 
 class HostDevice : public Device {
@@ -64,16 +66,16 @@ class HostDevice : public Device {
     return std::make_unique<Arrived>(std::move(buffers));
   }
 
-  void merge(const Buffer& into, const Buffer& from, Reduce how) override {
-    if (into.type == Buffer::Type::int64) return merge_as<std::int64_t>(into, from, how);
-    merge_as<double>(into, from, how);
+  void merge(const Buffer& into, const Buffer& from, Reduce operation) override {
+    if (into.type == Buffer::Type::int64) return merge_as<std::int64_t>(into, from, operation);
+    merge_as<double>(into, from, operation);
   }
 
   DeviceDecision decide(const Buffer& message, const FixedLimits& limits, const Scalar& peak,
                         const Scalar& loss_scale) override {
     const FixedOutcome outcome = decide_fixed(message.data<std::int64_t>(), limits,
                                               host_value(peak), host_value(loss_scale));
-    const auto holding = [this](Buffer::Type type, auto value) {
+    const auto buffer_with = [this](Buffer::Type type, auto value) {
       Buffer buffer = zeros(type, 1);
       std::memcpy(buffer.base, &value, sizeof value);
       return buffer;
@@ -83,11 +85,11 @@ class HostDevice : public Device {
     for (std::size_t g = 0; !outcome.refused && g < outcome.groups.size(); ++g) {
       elements<double>(factors)[2 * g] = outcome.groups[g].factor / host_value(loss_scale);
     }
-    const Buffer wide = holding(Buffer::Type::float64, outcome.norm);
+    const Buffer wide = buffer_with(Buffer::Type::float64, outcome.norm);
     return {factors, wide,
-            limits.float64 ? wide : holding(Buffer::Type::float32, to_float32(outcome.norm)),
-            holding(Buffer::Type::float32, to_float32(1 / *factors.data<double>())),
-            holding(Buffer::Type::float32, outcome.skip ? 1.0F : 0.0F)};
+            limits.float64 ? wide : buffer_with(Buffer::Type::float32, to_float32(outcome.norm)),
+            buffer_with(Buffer::Type::float32, to_float32(1 / *factors.data<double>())),
+            buffer_with(Buffer::Type::float32, outcome.skip ? 1.0F : 0.0F)};
   }
 };
 

@@ -32,85 +32,97 @@ Header NormReducer::own_header() const {
 
 // Returns the buffer that an executor on `device` adds to. That is `target` itself, or a buffer
 // that `gather` later merges into `target`.
-Buffer NormReducer::on_device(Buffer& target, Device& device, Reduce how, std::size_t first) {
+Buffer NormReducer::on_device(Buffer& target, Device& device, Reduce operation, std::size_t first) {
   if (&device == device_.get()) return target;
-  for (const LocalResult& result : std::span(elsewhere_).subspan(first)) {
+  for (const LocalResult& result : std::span(other_devices_results_).subspan(first)) {
     if (result.target == &target && result.buffer.device.get() == &device) return result.buffer;
   }
-  elsewhere_.push_back({&target, device.zeros(target.type, target.size), how});
-  return elsewhere_.back().buffer;
+  other_devices_results_.push_back({&target, device.zeros(target.type, target.size), operation});
+  return other_devices_results_.back().buffer;
 }
 
-// Calls `pass(executor, first, count)` for runs of `tensors`. Where writes are pending, it gets a
-// scratch copy of one tensor at a time, on which they have been made.
+// Calls `pass(executor, first, count)` for ranges of `tensors`. If the group has pending writes,
+// the tensors are copied one at a time, and `pass` gets a scratch copy with those writes applied.
 template <class Pass>
-void NormReducer::as_written(int group, Executor& executor, TensorIndices tensors, Pass pass) {
+void NormReducer::with_pending_writes(int group, Executor& executor, TensorIndices tensors,
+                                      Pass pass) {
   if (writes[group].empty()) return pass(executor, 0, std::ssize(tensors));
   for (std::int64_t i = 0; i < std::ssize(tensors); ++i) {
     const auto copy = tensors[i] == kNoTensor ? nullptr : executor.copy(tensors[i]);
     if (copy == nullptr) continue;
-    perform(writes[group], *copy, tensors.subspan(i, 1));
+    apply_writes(writes[group], *copy, tensors.subspan(i, 1));
     pass(*copy, i, 1);
   }
 }
 
-// For the CUDA kernels, one launch also zeroes the parts and the workspace, which it returns.
+// Allocates the task's message and per-tensor sums. For the CUDA kernels, these share one buffer
+// with the workspace, so that one launch zeroes all three. Returns that workspace, or an empty
+// buffer on any other device.
 Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
-  const std::int64_t parts = task.with_parts ? plan_.parts : 0;
+  const std::int64_t tensor_sums = task.with_tensor_sums ? plan_.parts : 0;
   std::int64_t slots = 0;
   for (const int group : task.groups) {
     for (const Batch& batch : plan_.groups[group].batches) {
-      slots += task.with_parts ? std::ssize(batch.tensors) : 1;
+      slots += task.with_tensor_sums ? std::ssize(batch.tensors) : 1;
     }
   }
-  const bool is_one_buffer = device_->runs_kernels();
-  const bool compared = plan_.layout.communicates() && !device_->is_host();
+  Header header;  // The host fills in its header later, in `combine_shards`.
+  Buffer compared_scale;
+  if (!device_->is_host()) {
+    header = own_header();
+    if (plan_.layout.communicates()) compared_scale = loss_scale_.on_device;
+  }
+  if (!device_->runs_kernels()) {
+    task.message = device_->new_message(header, size, compared_scale);
+    if (task.with_tensor_sums) task.parts = device_->zeros(Buffer::Type::float64, tensor_sums);
+    return {};
+  }
+  const std::int64_t workspace_size = slots * cuda::kSlotWords;
   const Buffer words =
-      device_->new_message(device_->is_host() ? Header{} : own_header(),
-                           is_one_buffer ? size + parts + slots * cuda::kSlotWords : size,
-                           compared ? loss_scale_.on_device : Buffer{});
+      device_->new_message(header, size + tensor_sums + workspace_size, compared_scale);
   task.message = words.slice(0, size);
-  if (task.with_parts) {
-    task.parts =
-        is_one_buffer ? words.slice(size, parts) : device_->zeros(Buffer::Type::float64, parts);
+  if (task.with_tensor_sums) {
+    task.parts = words.slice(size, tensor_sums);
     task.parts.type = Buffer::Type::float64;
   }
-  return is_one_buffer ? words.slice(size + parts, slots * cuda::kSlotWords) : Buffer{};
+  return words.slice(size + tensor_sums, workspace_size);
 }
 
 void NormReducer::measure(NormTask& task) {
-  // A rank that decides on an accelerator cannot see that a second, exact pass is due.
+  // A rank that decides on an accelerator cannot tell that a second, exact pass is needed, so the
+  // first pass is exact.
   task.exact = task.exact || plan_.layout.has_device_group();
-  // Each tie has a section of its own, behind the first.
+  // Each set of tied weights has its own section of the message, after the main section.
   const std::int64_t sections = 1 + std::ssize(plan_.layout.ties);
   const std::int64_t size = message_words(sections * task.norms());
   Buffer workspace = start_message(task, size);
 
-  const std::size_t first_result = elsewhere_.size();
+  const std::size_t first_result = other_devices_results_.size();
   for (const auto& executor : gradients_.reads) {
     Device& device = *executor->device();
     const Buffer message = on_device(task.message, device, reduction(task.order), first_result);
-    const Buffer parts =
+    const Buffer tensor_sums =
         task.parts ? on_device(task.parts, device, Reduce::sum, first_result) : Buffer{};
     for (int i = 0; i < std::ssize(task.groups); ++i) {
       const int norm = task.together ? 0 : i;
       for (const Batch& batch : plan_.groups[task.groups[i]].batches) {
-        MeasureRequest request{task.order, task.peaks.empty() ? Scalar{} : task.peaks[norm],
-                               task.exact, !batch.counted};
+        MeasureRequest request{
+            .order = task.order, .exact = task.exact, .flags_only = !batch.counted};
+        if (!task.peaks.empty()) request.peak = task.peaks[norm];
         request.total =
             message.slice(message_words(batch.tie * task.norms() + norm), PartialNorm::kWords);
         const TensorIndices tensors = batch.tensors;
-        as_written(task.groups[i], *executor, tensors,
-                   [&](Executor& source, auto first, auto count) {
-                     if (parts) request.parts = parts.slice(batch.first_part + first, count);
-                     const std::int64_t needed = (parts ? count : 1) * cuda::kSlotWords;
-                     request.workspace = {};
-                     if (&device == device_.get() && needed <= workspace.size) {
-                       request.workspace = workspace.slice(0, needed);
-                       workspace = workspace.slice(needed, workspace.size - needed);
-                     }
-                     source.measure(tensors.subspan(first, count), request);
-                   });
+        const auto measure_range = [&](Executor& source, std::int64_t first, std::int64_t count) {
+          if (tensor_sums) request.parts = tensor_sums.slice(batch.first_sum + first, count);
+          const std::int64_t needed = (tensor_sums ? count : 1) * cuda::kSlotWords;
+          request.workspace = {};
+          if (&device == device_.get() && needed <= workspace.size) {
+            request.workspace = workspace.slice(0, needed);
+            workspace = workspace.slice(needed, workspace.size - needed);
+          }
+          source.measure(tensors.subspan(first, count), request);
+        };
+        with_pending_writes(task.groups[i], *executor, tensors, measure_range);
       }
     }
   }
@@ -119,7 +131,7 @@ void NormReducer::measure(NormTask& task) {
 void NormReducer::measure(RowTask& task) {
   const std::int64_t rows = task.rows.total;
   task.sums = device_->zeros(Buffer::Type::float64, 2 * rows);
-  const std::size_t first_result = elsewhere_.size();
+  const std::size_t first_result = other_devices_results_.size();
   for (const auto& executor : gradients_.weights) {
     const Buffer sums = on_device(task.sums, *executor->device(), Reduce::sum, first_result);
     executor->row_squares(task.rows.read_weights, sums.slice(0, rows));
@@ -130,26 +142,28 @@ void NormReducer::measure(RowTask& task) {
   if (tensors.empty()) return;
   for (const auto& executor : gradients_.reads) {
     const Buffer sums = on_device(task.sums, *executor->device(), Reduce::sum, first_result);
-    as_written(task.group, *executor, tensors, [&](Executor& source, auto first, auto count) {
-      const std::int32_t last = tensors[first + count - 1];
-      source.row_squares({std::ranges::lower_bound(pieces, tensors[first], {}, &RowPiece::tensor),
-                          std::ranges::upper_bound(pieces, last, {}, &RowPiece::tensor)},
-                         sums.slice(rows, rows));
-    });
+    with_pending_writes(
+        task.group, *executor, tensors, [&](Executor& source, auto first, auto count) {
+          const std::int32_t last = tensors[first + count - 1];
+          source.row_squares(
+              {std::ranges::lower_bound(pieces, tensors[first], {}, &RowPiece::tensor),
+               std::ranges::upper_bound(pieces, last, {}, &RowPiece::tensor)},
+              sums.slice(rows, rows));
+        });
   }
 }
 
 void NormReducer::gather() {
-  if (device_->is_host() && (loss_scale_.on_device || !elsewhere_.empty())) {
+  if (device_->is_host() && (loss_scale_.on_device || !other_devices_results_.empty())) {
     std::vector<Buffer*> on_devices{&loss_scale_.on_device};
-    for (LocalResult& result : elsewhere_) on_devices.push_back(&result.buffer);
+    for (LocalResult& result : other_devices_results_) on_devices.push_back(&result.buffer);
     Downloads(on_devices).wait();
     if (loss_scale_.on_device) loss_scale_ = {*loss_scale_.on_device.data<double>()};
   }
-  for (const LocalResult& result : elsewhere_) {
-    device_->merge(*result.target, result.buffer, result.how);
+  for (const LocalResult& result : other_devices_results_) {
+    device_->merge(*result.target, result.buffer, result.operation);
   }
-  elsewhere_.clear();
+  other_devices_results_.clear();
 }
 
 }  // namespace gradclip

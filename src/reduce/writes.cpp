@@ -13,7 +13,8 @@ void add_pieces(std::vector<RowPiece>& pieces, std::int32_t tensor, const RowBlo
                 std::int64_t first) {
   if (block.count == 0) return;
   if (block.row_length == 0) return pieces.push_back({tensor, first + block.first, block.count});
-  // The end of one row, some whole rows, and the start of another.
+  // A flat shard has up to three pieces: the end of one row, some whole rows, and the start of
+  // another row.
   const std::int64_t length = block.row_length;
   const std::int64_t head = std::min((length - block.first % length) % length, block.count);
   const std::int64_t whole = (block.count - head) / length;
@@ -35,7 +36,7 @@ Write row_write(std::vector<RowPiece> pieces, std::vector<double> factors) {
   return {std::move(pieces), holding(std::move(factors))};
 }
 
-void perform(std::span<const Write> writes, Executor& executor, TensorIndices tensors) {
+void apply_writes(std::span<const Write> writes, Executor& executor, TensorIndices tensors) {
   if (tensors.empty()) return;
   for (const Write& write : writes) {
     const auto first =
@@ -46,7 +47,10 @@ void perform(std::span<const Write> writes, Executor& executor, TensorIndices te
       std::vector<RowPiece> pieces(first, last);
       const std::int64_t begin = std::ranges::min(pieces, {}, &RowPiece::first).first;
       std::int64_t count = 0;
-      for (RowPiece& piece : pieces) count = std::max(count, (piece.first -= begin) + piece.count);
+      for (RowPiece& piece : pieces) {
+        piece.first -= begin;
+        count = std::max(count, piece.first + piece.count);
+      }
       executor.scale_rows(pieces, executor.device()->upload(write.row_factors.slice(begin, count)));
     }
     if (write.factor != 1) executor.scale(tensors, {write.factor});
@@ -57,8 +61,9 @@ void perform(std::span<const Write> writes, Executor& executor, TensorIndices te
 void scale_on(Executor& executor, TensorIndices tensors, const Scalar& factor) {
   if (tensors.empty()) return;
   const std::shared_ptr<Device> device = executor.device();
-  if (!factor.on_device || factor.on_device.device == device)
+  if (!factor.on_device || factor.on_device.device == device) {
     return executor.scale(tensors, factor);
+  }
   Buffer pair = factor.on_device;
   if (device->is_host()) {
     Downloads({&pair}).wait();
@@ -75,13 +80,14 @@ bool check_repeats(const Plan& plan, std::span<const View> reads, std::span<cons
     if (writes[i].size != reads[i].size) repeats.emplace(reads[i].data, i);
   }
   for (std::size_t i = 0; !repeats.empty() && i < reads.size(); ++i) {
-    const auto repeat = reads[i].size == 0 ? repeats.end() : repeats.find(reads[i].data);
+    if (reads[i].size == 0) continue;
+    const auto repeat = repeats.find(reads[i].data);
     if (repeat == repeats.end()) continue;
     const ParameterInfo& other = plan.parameters[repeat->second];
     if (other.group == plan.parameters[i].group) continue;
     throw GradientError(in_quotes(plan.parameters[i].name) + " and " + in_quotes(other.name) +
                         " share one gradient buffer, which cannot be clipped by two groups' "
-                        "factors; put them in one group");
+                        "factors. Put both parameters in one group.");
   }
   return !repeats.empty();
 }
@@ -91,7 +97,7 @@ GroupRows::GroupRows(const Plan& plan, int group, const Gradients& gradients) {
     for (const std::int32_t i : plan.groups[group].tensors) {
       const RowMap& map = plan.parameters[i].rows;
       if (map.shared != shared_rows || (!map.shared && !gradients.present[i])) continue;
-      if (!map.shared || plan.layout.roles[map.weight_sharding].leads) {
+      if (!map.shared || plan.layout.roles[map.weight_sharding].counts_in_tensor_norm) {
         add_pieces(read_weights, i, map.weight, total);
       }
       const std::size_t before = all_gradients.size();
@@ -105,7 +111,7 @@ GroupRows::GroupRows(const Plan& plan, int group, const Gradients& gradients) {
       } else {
         add_pieces(all_gradients, i, map.gradient, total);
       }
-      if (!map.shared || plan.role(i).leads) {
+      if (!map.shared || plan.role(i).counts_in_tensor_norm) {
         read_gradients.insert(read_gradients.end(), all_gradients.begin() + before,
                               all_gradients.end());
       }

@@ -21,8 +21,8 @@ constexpr double kLeastRatio = 2.3;
 constexpr double kFading = 0.9985;
 // The highest norm fades faster, so that spikes a hundred steps apart do not become ordinary.
 constexpr double kFadingOfHighest = 0.99;
-// So many skipped norms are remembered. That is enough to find eight alike among widely spread
-// ones.
+// The number of skipped norms that the rule remembers. It is enough to find eight similar norms
+// even if the skipped norms are widely spread.
 constexpr std::size_t kRememberedSkips = 32;
 
 // The places in `values()`. The window is a ring buffer, and takes up the rest.
@@ -78,7 +78,7 @@ double SkipSpikes::threshold() const {
   const std::vector<double> norms = window_norms();
   const double mean = mean_of(norms);
   double squares = 0;
-  for (const double each : norms) squares += (each - mean) * (each - mean);
+  for (const double norm : norms) squares += (norm - mean) * (norm - mean);
   const double deviation = std::sqrt(squares / static_cast<double>(norms.size() - 1));
   return std::max(mean + sigmas_ * std::max(deviation, kLeastRelativeDeviation * mean),
                   kLeastRatio * ordinary_);

@@ -190,7 +190,7 @@ std::optional<Misfit> compare_stages(const SavedState& state, const Plan& plan,
   }
   if (present_names.empty() || present_names == saved_names) return {};
   return Misfit{
-      "Its pipeline was cut otherwise into stages, and those stages reuse parameter names. Give "
+      "It was saved with a different pipeline split, and its stages reuse parameter names. Give "
       "the Clipper named parameters, under the names that they have in the whole model."};
 }
 

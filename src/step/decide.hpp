@@ -37,13 +37,15 @@ void decide_fixed_limits(ReducedNorms& measured, const EarlierDecision& earlier,
 void decide_by_rules(ReducedNorms& measured, const EarlierDecision& earlier,
                      RuleCheckpoints& checkpoints);
 
-// Returns whether a subset of the gradients that `earlier` decided is unchanged, and is no larger
-// than all of those gradients were after the writes. The norms must be on the host.
+// `measured` covers a subset of the gradients that `earlier` has decided. This returns whether the
+// subset is unchanged, and whether its norms are within the bounds that `earlier` left for all the
+// gradients. The norms must be on the host.
 bool is_within(ReducedNorms& measured, const StepRecord& earlier);
 
 // Returns whether a second measurement shows the gradients as the earlier decision left them. `now`
 // needs only its groups' norms and orders, and its skip reason if an element is non-finite.
-bool is_as_left(const StepRecord& earlier, const StepRecord& now, const std::int64_t* header);
+bool matches_earlier_decision(const StepRecord& earlier, const StepRecord& now,
+                              const std::int64_t* header);
 
 inline double reported_norm(double norm, bool float64) { return float64 ? norm : to_float32(norm); }
 

@@ -55,16 +55,17 @@ class RuleChains {
     const StepRecord* earlier = nullptr;
     if (before.report) earlier = &before.report->read();
     if (earlier != nullptr && may_have_clamped_infinity(*earlier)) skip_as_nonfinite();
-    const bool as_left = earlier != nullptr && is_as_left(*earlier, record_, header());
-    if (as_left) measured_.user_rule_clips = before.user_rule_clips;
-    if (as_left && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
+    const bool is_unchanged =
+        earlier != nullptr && matches_earlier_decision(*earlier, record_, header());
+    if (is_unchanged) measured_.user_rule_clips = before.user_rule_clips;
+    if (is_unchanged && (measured_.rule_digest == before.rule_digest || earlier->skipped())) {
       fill_decision(/*is_rejected=*/false);
       decision.repeat(before.report);
       return;
     }
-    if (earlier != nullptr && !as_left) checkpoints.restore();
+    if (earlier != nullptr && !is_unchanged) checkpoints.restore();
     // If the gradients are as they were left, only this call's own rule has yet to run.
-    if (!record_.skipped()) run_rules(/*only_call_rules=*/as_left, checkpoints);
+    if (!record_.skipped()) run_rules(/*only_call_rules=*/is_unchanged, checkpoints);
     if (!record_.skipped() && overflows_when_unscaled()) {
       checkpoints.restore();
       skip_as_nonfinite();
@@ -75,7 +76,7 @@ class RuleChains {
       record_.after[g] = runners_[g].after_writes(record_.after[g].order);
     }
     record_.norm = reported_norm(record_.norm, decision.float64);
-    if (as_left) {
+    if (is_unchanged) {
       continue_from(*earlier);
     } else {
       measured_.assign_blame(record_);
@@ -104,7 +105,7 @@ class RuleChains {
     NormTask task = measured_.all_groups_norm();
     if (order != task.order) {
       task.groups.pop_back();
-      task = measured_now(reducer_, {.order = order, .groups = task.groups, .together = true});
+      task = measure_and_wait(reducer_, {.order = order, .groups = task.groups, .together = true});
     }
     const Question question = task.question(0, measured_.decision.float64);
     return unscaled(finish(task.total(), question).norm, order, loss_scale());
@@ -157,8 +158,7 @@ class RuleChains {
   }
 
   void warn_of_replaced_limit(const Rule& frameworks_rule) const {
-    const Action action = frameworks_rule.fixed_action().value_or(Action{});
-    if (action.limit == kInfinity && action.clamp == kInfinity) return;
+    if (!sets_limit_or_clamp(frameworks_rule.fixed_action().value_or(Action{}))) return;
     measured_.reporting.warnings->add(
         "replaced limit",
         "gradclip: your rule replaces the limit of the framework in each step in which it gives a "
@@ -225,7 +225,8 @@ bool is_within(ReducedNorms& measured, const StepRecord& earlier) {
   return !now.skipped();
 }
 
-bool is_as_left(const StepRecord& earlier, const StepRecord& now, const std::int64_t* header) {
+bool matches_earlier_decision(const StepRecord& earlier, const StepRecord& now,
+                              const std::int64_t* header) {
   if (header[Header::kChanged] > 0 || earlier.overflowed() != now.overflowed()) return false;
   if (earlier.skipped()) return true;
   for (std::size_t g = 0; g < now.groups.size(); ++g) {

@@ -22,7 +22,7 @@ struct FixedLimitsReport {
     const std::int64_t* header = norms[0].header();
     const FixedOutcome outcome = decide_fixed(header, limits, /*peak=*/1, scale);
     record.norm = reported_norm(outcome.norm, limits.float64);
-    if (outcome.overflow && outcome.refused) {
+    if (outcome.refused) {
       record.skip_reason = "refused";
     } else if (outcome.overflow) {
       record.skip_reason = nonfinite_reason(under_scaler);
@@ -52,7 +52,8 @@ struct FixedLimitsReport {
       record.error = error.what();
       return false;
     }
-    return earlier && !record.clipped() && is_as_left(earlier->read(), record, header);
+    return earlier && !record.clipped() &&
+           matches_earlier_decision(earlier->read(), record, header);
   }
 
   // Lets the rules whose forecasts decided this step learn from its norms.
@@ -122,7 +123,7 @@ void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
     results.emplace_back(source.keep(std::move(task.message)), source.keep(std::move(task.parts)));
   }
   source.when_read([report = std::move(report), results, norms = std::move(measured.norms),
-                    parts_task = measured.parts_task, plan = measured.decision.plan,
+                    tensor_sums_task = measured.tensor_sums_task, plan = measured.decision.plan,
                     reporting = measured.reporting, host_scale = loss_scale.value,
                     device_scale = source.keep(loss_scale.on_device)](StepRecord& record) mutable {
     for (std::size_t i = 0; i < norms.size(); ++i) {
@@ -134,7 +135,8 @@ void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
     if (report.fill(record, norms, scale)) {
       record = report.earlier->read();
     } else if (record.error.empty()) {
-      assign_blame(*plan, norms[parts_task], scale, {reporting.per_parameter, reporting.logged},
+      assign_blame(*plan, norms[tensor_sums_task], scale,
+                   {.per_parameter = reporting.per_parameter, .largest = reporting.logged},
                    *reporting.recent, record);
     }
   });

@@ -7,7 +7,7 @@
 namespace gradclip {
 namespace {
 
-// The reciprocal of this still fits the float32 that a fused optimizer divides by.
+// The least factor whose reciprocal fits the float32 that a fused optimizer divides by.
 constexpr double kLeastFusedFactor = 1e-38;
 
 }  // namespace
@@ -24,7 +24,7 @@ void Decision::write_group(std::size_t group, const Scalar& factor) {
   written = true;
   for (const auto& executor : gradients.writes) {
     if (factor.on_device) scale_on(*executor, tensors, factor);
-    perform(group_writes, *executor, tensors);
+    apply_writes(group_writes, *executor, tensors);
     if (!factor.on_device && scales) executor->scale(tensors, factor);
   }
 }
@@ -39,8 +39,8 @@ void Decision::set_host_factor(std::size_t group, double factor) {
   factors[group] = 1;
 }
 
-// Waits for a device's decision, and turns it into one of the host's. A device's factors include
-// the unscaling, whereas the host keeps the clip factor and the loss scale apart.
+// Waits for a device's decision, and stores it as if the host had decided. A device's factors
+// include the unscaling, whereas the host keeps the clip factor and the loss scale apart.
 void Decision::bring_to_host() {
   Buffer pairs = on_device.factors;
   Buffer skip = on_device.skip;

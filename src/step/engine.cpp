@@ -113,8 +113,8 @@ std::shared_ptr<const Plan> Engine::plan(Layout layout, std::vector<ParameterInf
 }
 
 bool Engine::needs_rows(int group) const {
-  const auto needs_them = [](const auto& rule) { return rule->needs().row_norms; };
-  return group < std::ssize(ruled_) && std::ranges::any_of(ruled_[group].rules, needs_them);
+  const auto needs_row_norms = [](const auto& rule) { return rule->needs().row_norms; };
+  return group < std::ssize(ruled_) && std::ranges::any_of(ruled_[group].rules, needs_row_norms);
 }
 
 std::vector<RuledGroup> Engine::groups_for(const CallOptions& options) const {
@@ -122,7 +122,7 @@ std::vector<RuledGroup> Engine::groups_for(const CallOptions& options) const {
   if (options.override_rules.empty()) return groups;
   Rules& rules = groups[0].rules;
   const Clipping own_clipping = clipping();
-  const auto is_fixed = [](const auto& rule) { return rule->fixed_action().has_value(); };
+
   groups[0].call_rules_are_fallback = own_clipping == Clipping::kUnknown &&
                                       options.rule_is_frameworks_limit &&
                                       std::ranges::all_of(options.override_rules, is_fixed);
@@ -165,7 +165,7 @@ Clipping Engine::clipping() const {
 bool Engine::only_measures() const {
   const auto is_idle = [](const auto& rule) {
     const std::optional<Action> action = rule->fixed_action();
-    return action && action->limit == kInfinity && action->clamp == kInfinity;
+    return action && !sets_limit_or_clamp(*action);
   };
   return std::ranges::all_of(
       ruled_, [&](const RuledGroup& group) { return std::ranges::all_of(group.rules, is_idle); });

@@ -53,7 +53,7 @@ NormResult clip_by_norm(const Plan& plan, const Gradients& gradients, Question q
   // Across ranks the norm is always float32, since no rank knows the others' dtypes.
   question.float64 = (question.float64 || gradients.has_float64) && !shared;
   const RankSettings settings{
-      Digest().add(question.order).add(plan.layout.names_nothing ? 1 : 0).value(),
+      Digest().add(question.order).add(plan.layout.has_empty_mapping ? 1 : 0).value(),
       Digest().add(question.max_norm).add(question.eps).value()};
   NormReducer reducer(plan, gradients, settings, {});
   const bool on_host = error_if_nonfinite || reducer.device().is_host();

@@ -22,7 +22,6 @@ std::optional<Forecast> forecast_of(const Rule& rule) {
 }
 
 bool may_learn(std::span<const RuledGroup> groups) {
-  const auto is_fixed = [](const auto& rule) { return rule->fixed_action().has_value(); };
   return !std::ranges::all_of(
       groups, [&](const RuledGroup& group) { return std::ranges::all_of(group.rules, is_fixed); });
 }
@@ -42,10 +41,11 @@ std::int64_t digest_of(std::span<const RuledGroup> groups) {
 }
 
 bool wants_tensor_norms(std::span<const RuledGroup> groups, const ReportSettings& reporting) {
-  const auto needs_them = [](const RuledGroup& group) {
+  const auto needs_tensor_norms = [](const RuledGroup& group) {
     return any_rule(group, &Needs::tensor_norms);
   };
-  return reporting.per_parameter || reporting.has_layers || std::ranges::any_of(groups, needs_them);
+  return reporting.per_parameter || reporting.has_layers ||
+         std::ranges::any_of(groups, needs_tensor_norms);
 }
 
 ReducedNorms::ReducedNorms(std::shared_ptr<const Plan> plan, Gradients gradients,
@@ -75,7 +75,7 @@ void ReducedNorms::measure(const EarlierDecision& earlier, std::int64_t steps_be
     if (may_learn(groups)) settings.steps = steps_begun;
   }
   reducer.emplace(*decision.plan, decision.gradients, settings, options.loss_scale);
-  unscale_the_rest();
+  unscale_still_scaled();
   reducer->run(norms, rows);
 
   choose_who_decides(earlier);
@@ -87,7 +87,8 @@ void ReducedNorms::measure(const EarlierDecision& earlier, std::int64_t steps_be
 // Sets `by_rules` and `on_host`. A device decides wherever it can, so that the host need not wait.
 void ReducedNorms::choose_who_decides(const EarlierDecision& earlier) {
   const Layout& layout = decision.plan->layout;
-  // A device can tell that gradients have been clipped only by their norm's being within the limit.
+  // A device recognises gradients that were already clipped only by a norm within the limit. That
+  // test fails for other rules, for clamps and for order 0, so the host decides those cases.
   const bool adds_to_earlier = earlier.report && (rule_digest != earlier.rule_digest ||
                                                   has_clamps() || all_groups_norm().order == 0);
   const bool names_stages =
@@ -152,36 +153,36 @@ std::optional<FixedLimits> ReducedNorms::forecast_limits() const {
 // Lists all measurements that the rules are known to need, so that the host waits only once.
 void ReducedNorms::choose_tasks(bool is_first_decision) {
   const Plan& plan = *decision.plan;
-  const double asked = groups[0].rules[0]->needs().order;
-  find_fixed_limits(asked);
-  const double order = needs_peak(asked) ? 2 : asked;
+  const double rule_order = groups[0].rules[0]->needs().order;
+  find_fixed_limits(rule_order);
+  const double order = needs_peak(rule_order) ? 2 : rule_order;
   std::vector<int> all(plan.groups.size());
   std::iota(all.begin(), all.end(), 0);
   norms.push_back({.order = order, .groups = all, .last_is_exempt = true});
   if (order != 1 && order != 2 && order != kInfinity) {
-    parts_task = 1;
-    norms.push_back({.groups = all, .parts_only = true});
+    tensor_sums_task = 1;
+    norms.push_back({.groups = all, .tensor_sums_only = true});
   }
-  norms.back().with_parts = true;
+  norms.back().with_tensor_sums = true;
   // If a device decides a skip, the host cannot ask for the non-finite names afterwards.
   norms.back().joins_parts =
       plan.layout.has_device_group() || wants_tensor_norms(groups, reporting);
 
-  NormTask largest{.order = kInfinity};
+  NormTask max_abs_task{.order = kInfinity};
   for (int g = 0; g < std::ssize(groups); ++g) {
-    if (clamps[g] != kInfinity && order != kInfinity) largest.groups.push_back(g);
+    if (clamps[g] != kInfinity && order != kInfinity) max_abs_task.groups.push_back(g);
     if (is_first_decision && any_rule(groups[g], &Needs::row_norms)) {
       rows.push_back({g, GroupRows(plan, g, decision.gradients)});
     }
   }
-  if (!largest.groups.empty()) norms.push_back(std::move(largest));
+  if (!max_abs_task.groups.empty()) norms.push_back(std::move(max_abs_task));
 }
 
 // Returns a digest of everything that determines which collectives follow the first.
 std::int64_t ReducedNorms::schedule_digest() const {
   Digest digest;
   for (const bool flag : {reporting.per_parameter, reporting.has_layers, options.has_user_rules,
-                          decision.plan->layout.names_nothing, fixed.has_value()}) {
+                          decision.plan->layout.has_empty_mapping, fixed.has_value()}) {
     digest.add(flag ? 1 : 0);
   }
   for (std::size_t g = 0; g < groups.size(); ++g) {
@@ -196,7 +197,7 @@ std::int64_t ReducedNorms::schedule_digest() const {
 
 // Unscales the gradients that still carry the loss scale. That is only recorded as a pending write,
 // which every measurement treats as if it had been made.
-void ReducedNorms::unscale_the_rest() {
+void ReducedNorms::unscale_still_scaled() {
   if (options.still_scaled.empty()) return;
   std::vector<std::vector<RowPiece>> pieces(decision.plan->groups.size());
   for (const std::int32_t tensor : options.still_scaled) {
@@ -217,15 +218,19 @@ bool ReducedNorms::earlier_step_has_ended() const {
 
 void ReducedNorms::assign_blame(StepRecord& record) {
   const Plan& plan = *decision.plan;
-  NormTask& task = norms[parts_task];
-  if (record.overflowed() && !task.joins_parts) reducer->join_parts(task);
+  NormTask& task = norms[tensor_sums_task];
+  if (record.overflowed() && !task.joins_parts) reducer->join_tensor_sums(task);
   // Where an accelerator can decide, the hosts of other ranks in its group may not know of a skip.
-  const bool all_know = !plan.layout.has_device_group() || !(fixed || forecast_limits());
-  const bool wanted = reporting.per_parameter || reporting.has_layers;
-  const bool across = !plan.layout.stages.empty() && (wanted || (all_know && record.overflowed()));
+  const bool all_hosts_know_of_skip =
+      !plan.layout.has_device_group() || !(fixed || forecast_limits());
+  const bool reports_names = reporting.per_parameter || reporting.has_layers;
+  const bool across_stages = !plan.layout.stages.empty() &&
+                             (reports_names || (all_hosts_know_of_skip && record.overflowed()));
   gradclip::assign_blame(plan, task, reducer->loss_scale().value,
-                         {reporting.per_parameter, reporting.logged, across}, *reporting.recent,
-                         record);
+                         {.per_parameter = reporting.per_parameter,
+                          .largest = reporting.logged,
+                          .across_stages = across_stages},
+                         *reporting.recent, record);
 }
 
 }  // namespace gradclip

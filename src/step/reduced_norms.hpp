@@ -45,15 +45,16 @@ class ReducedNorms {
 
   std::vector<NormTask> norms;
   std::vector<RowTask> rows;
-  std::size_t parts_task = 0;  // The task that has each tensor's sum.
+  std::size_t tensor_sums_task = 0;  // The task that has each tensor's sum.
   // These limits are set in two cases. Either all rules use one order, and each group has at most a
   // fixed limit followed by a fixed clamp. Or the step is decided by the rules' forecasts.
   std::optional<FixedLimits> fixed;
-  bool is_forecast = false;  // It is the second case, so the rules have yet to learn from the step.
+  // The limits come from forecasts, so the rules have yet to learn from the step.
+  bool is_forecast = false;
   std::vector<double> clamps;  // Each group's least fixed clamp, or infinity.
   std::optional<NormReducer> reducer;
 
-  bool by_rules = false;  // `Device::decide` cannot do it, so the rules must run.
+  bool by_rules = false;  // `Device::decide` cannot decide this step, so the rules run.
   bool on_host = false;   // The results have been read.
   // A user's rule of the main group has asked to clip in this step, on any rank.
   bool user_rule_clips = false;
@@ -64,8 +65,15 @@ class ReducedNorms {
   [[nodiscard]] std::optional<FixedLimits> forecast_limits() const;
   void choose_tasks(bool is_first_decision);
   [[nodiscard]] std::int64_t schedule_digest() const;
-  void unscale_the_rest();
+  void unscale_still_scaled();
 };
+
+// Returns whether a rule's action is the same in every step.
+inline bool is_fixed(const std::shared_ptr<Rule>& rule) { return rule->fixed_action().has_value(); }
+
+inline bool sets_limit_or_clamp(const Action& action) {
+  return action.limit != kInfinity || action.clamp != kInfinity;
+}
 
 // Returns what a rule will do in the next step, if that is fixed or depends only on the norm.
 std::optional<Forecast> forecast_of(const Rule& rule);

@@ -33,10 +33,10 @@ bool StepStats::clipped() const { return std::ranges::any_of(groups, &GroupStats
 
 void ReportSource::send(std::vector<Field> fields) {
   fields_ = std::move(fields);
-  std::vector<Buffer*> away;
-  for (Field& field : fields_) away.push_back(&field.on_device);
-  for (Buffer& buffer : buffers_) away.push_back(&buffer);
-  downloads_.emplace(away);
+  std::vector<Buffer*> on_devices;
+  for (Field& field : fields_) on_devices.push_back(&field.on_device);
+  for (Buffer& buffer : buffers_) on_devices.push_back(&buffer);
+  downloads_.emplace(on_devices);
 }
 
 bool ReportSource::ready() const {
@@ -83,10 +83,10 @@ std::string describe_hidden_origin(const StepRecord& step) {
   const bool is_overflow = step.skip_reason == "overflow";
   if (step.skipped() && !is_overflow) return "";
   if (is_overflow && trace->origin->phase == Origin::Phase::kBackward) return "";
+  std::string outcome = ". The gradients were finite, so the step was taken.";
+  if (is_overflow) outcome = ", so the loss scale is not its cause. The step was skipped.";
   return "gradclip found a NaN or an infinity in step " + std::to_string(step.step) +
-         ". It began " + describe_origin(*trace->origin) +
-         (is_overflow ? ", so the loss scale is not its cause. The step was skipped."
-                      : ". The gradients were finite, so the step was taken.") +
+         ". It began " + describe_origin(*trace->origin) + outcome +
          " Later cases are not announced: see each report's origin.";
 }
 

@@ -12,8 +12,8 @@
 
 namespace gradclip {
 
-// What a group's gradients measure once the step's writes are made. If a later look finds
-// otherwise, somebody has changed them.
+// The bounds on a group's norm and elements once the step's writes are applied. If a later
+// measurement lies outside these bounds, something else has changed the gradients.
 struct AfterWrites {
   double order = 2;
   double least = 0;
@@ -72,7 +72,8 @@ class ReportSource {
   // Keeps a buffer, which is on the host by the time that completions run.
   Buffer* keep(Buffer buffer) { return &buffers_.emplace_back(std::move(buffer)); }
   void when_read(Completion completion) { completions_.push_back(std::move(completion)); }
-  // Starts the kept buffers and the fields on their way, so that reading waits for this step alone.
+  // Starts copying the kept buffers and the fields to the host, so that reading the report waits
+  // only for this step's work.
   void send(std::vector<Field> fields);
 
   // Returns whether the step's outcome is known, although its fields or its trace may not be.

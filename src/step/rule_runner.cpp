@@ -30,13 +30,13 @@ double factor_of_key(const Buffer& key) {
 
 }  // namespace
 
-NormTask measured_now(NormReducer& reducer, NormTask task) {
+NormTask measure_and_wait(NormReducer& reducer, NormTask task) {
   if (needs_peak(task.order)) {
-    const NormTask max_abs_pass =
-        measured_now(reducer, {std::copysign(kInfinity, task.order), task.groups, task.together});
+    const NormTask max_abs_pass = measure_and_wait(
+        reducer, {std::copysign(kInfinity, task.order), task.groups, task.together});
     for (int norm = 0; norm < max_abs_pass.norms(); ++norm) {
       task.peaks.push_back(
-          {finish(max_abs_pass.partial(norm), max_abs_pass.question(norm, true)).norm});
+          {finish(max_abs_pass.partial(norm), max_abs_pass.question(norm, /*float64=*/true)).norm});
     }
   }
   reducer.run({&task, 1});
@@ -55,12 +55,13 @@ GroupRunner::GroupRunner(ReducedNorms& measured, int group)
       unscaling_writes_(reducer_.writes[group].size()) {}
 
 void GroupRunner::absorb(const NormTask& task, int norm) {
-  if (!task.parts_only) norms_[task.order] = {task.partial(norm), task.question(norm, float64_)};
+  if (!task.tensor_sums_only)
+    norms_[task.order] = {task.partial(norm), task.question(norm, float64_)};
   if (task.order == 2 && task.joins_parts) squares_ = task.parts;
 }
 
 Verdict GroupRunner::verdict(double order, double max_norm, double eps) {
-  if (!norms_.contains(order)) absorb(measured_now(reducer_, {order, {group_}}), 0);
+  if (!norms_.contains(order)) absorb(measure_and_wait(reducer_, {order, {group_}}), 0);
   auto [total, question] = norms_[order];
   question.max_norm = max_norm;
   question.eps = eps;
@@ -75,7 +76,8 @@ double GroupRunner::norm(double order) {
 
 std::vector<double> GroupRunner::tensor_norms() {
   if (!squares_) {
-    absorb(measured_now(reducer_, {.groups = {group_}, .with_parts = true, .joins_parts = true}),
+    absorb(measure_and_wait(reducer_,
+                            {.groups = {group_}, .with_tensor_sums = true, .joins_parts = true}),
            0);
   }
   std::vector<double> norms;
@@ -125,8 +127,7 @@ Action GroupRunner::ask(Rule& rule) {
     compare_with_other_ranks(/*has_failed=*/true, /*skips=*/false);
     throw;
   }
-  const bool clips =
-      action.limit != kInfinity || action.clamp != kInfinity || !action.factors.empty();
+  const bool clips = sets_limit_or_clamp(action) || !action.factors.empty();
   if (clips && rule.clipping() == Clipping::kUnknown) user_rule_clips = true;
   compare_with_other_ranks(/*has_failed=*/false, action.skip);
   return action;
@@ -161,16 +162,17 @@ Action GroupRunner::run(Rule& rule, bool is_last) {
   std::optional<Action> action = rule.fixed_action();
   if (!action) action = ask(rule);
   if (action->skip) return *action;
-  const bool only_factors = action->limit == kInfinity && action->clamp == kInfinity;
+  const bool only_factors = !sets_limit_or_clamp(*action);
   if (needs.tensor_norms || needs.row_norms) {
-    scale_each(std::move(action->factors), needs.row_norms, is_last && only_factors);
+    scale_by_factors(std::move(action->factors), /*by_row=*/needs.row_norms,
+                     /*is_last=*/is_last && only_factors);
   }
   clip_norm(action->limit, needs.order, action->eps);
   clip_value(action->clamp, is_last);
   return *action;
 }
 
-void GroupRunner::scale_each(std::vector<double> factors, bool by_row, bool is_last) {
+void GroupRunner::scale_by_factors(std::vector<double> factors, bool by_row, bool is_last) {
   double least = factors.empty() ? 1 : std::ranges::min(factors);
   if (least < 1) {
     std::vector<RowPiece> pieces;

@@ -41,7 +41,7 @@ class GroupRunner {
   std::vector<double> row_norms(bool of_weights);
   Action ask(Rule& rule);
   void compare_with_other_ranks(bool has_failed, bool skips);
-  void scale_each(std::vector<double> factors, bool by_row, bool is_last);
+  void scale_by_factors(std::vector<double> factors, bool by_row, bool is_last);
   void clip_norm(double limit, double order, double eps);
   void clip_value(double limit, bool is_last);
   void forget_measurements();
@@ -53,7 +53,8 @@ class GroupRunner {
   bool float64_;
   ReportSource* report_;
   bool compares_outcomes_;
-  std::size_t unscaling_writes_;  // So many writes come first, and are made even in a skipped step.
+  // The number of leading writes that only unscale. They are applied even in a skipped step.
+  std::size_t unscaling_writes_;
   std::map<double, std::pair<PartialNorm, Question>> norms_;  // By order.
   Buffer squares_;  // Each tensor's sum; see Plan::places.
   std::optional<RowTask> rows_;
@@ -64,7 +65,7 @@ class GroupRunner {
 
 // Measures and reduces norms of any order, and waits for them. Some orders need a first round for
 // the largest element.
-NormTask measured_now(NormReducer& reducer, NormTask task);
+NormTask measure_and_wait(NormReducer& reducer, NormTask task);
 
 // Returns the norm to expect once gradients with this unscaled norm are multiplied by one factor.
 AfterWrites after_factor(double order, double norm, double factor, double loss_scale);

@@ -44,10 +44,11 @@ struct CallOptions {
   std::vector<std::int32_t> still_scaled{};
   double remaining_scale = 1;
 
-  // These replace the main group's rules. If those rules only skip, these follow them instead.
+  // The call's own rules. They replace the main group's rules, unless the main group's rules only
+  // skip. In that case they run after the main group's rules.
   Rules override_rules{};
-  // If those rules are fixed, they are a framework's own limit. Such a limit also follows a user's
-  // rule, and applies in each step in which that rule does not ask to clip.
+  // If `override_rules` are fixed, they are a framework's own limit. Such a limit also follows a
+  // user's rule, and applies in each step in which that rule does not ask to clip.
   bool rule_is_frameworks_limit = false;
   // A user's rule may fail on one rank alone, so the ranks then compare their outcomes.
   bool has_user_rules = false;

@@ -9,10 +9,10 @@
 namespace gradclip {
 namespace {
 
-// So many reports may stay on a device unread. Any read stalls XLA, so there the reports are read
-// in batches of this size.
+// At most this many reports may stay on a device unread. Any read stalls XLA, so there the reports
+// are read in batches of this size.
 constexpr std::size_t kMostUnread = 100;
-// After so many steps in a row without a gradient, the user is warned.
+// After this many steps in a row without a gradient, the user is warned.
 constexpr int kIdleSteps = 10;
 // If something else clips first, the norm stays at its limit, give or take rounding. A sound norm
 // varies by more, or drifts in one direction.
@@ -20,8 +20,9 @@ constexpr int kPinnedSteps = 5;
 constexpr double kPinnedWidth = 1e-4;
 
 NormPlateau extended(NormPlateau plateau, double norm) {
-  if (!(std::fabs(norm - plateau.first) < kPinnedWidth * plateau.first))
+  if (!(std::fabs(norm - plateau.first) < kPinnedWidth * plateau.first)) {
     return {.first = norm, .last = norm, .steps = 1};
+  }
   plateau.rose = plateau.rose || norm > plateau.last;
   plateau.fell = plateau.fell || norm < plateau.last;
   plateau.last = norm;
@@ -51,17 +52,17 @@ void StepTracker::settle(bool wait) {
   }
 }
 
-void StepTracker::preview(const Entry& open, Preview how) {
+void StepTracker::preview(const Entry& open, Preview options) {
   // Ranks must raise in the same step, however far their devices lag. So the host waits wherever
   // the steps that it has not read could complete a run of `max_skips`.
   const auto may_be_stuck = [this] {
     return max_skips_ > 0 && counts.skips_in_a_row + std::ssize(unread_) + 1 >= max_skips_;
   };
   settle(/*wait=*/false);
-  settle(how.waits || unread_.size() >= kMostUnread || may_be_stuck());
-  if (!unread_.empty() || !(how.waits || may_be_stuck() || open.report->ready())) return;
+  settle(options.waits || unread_.size() >= kMostUnread || may_be_stuck());
+  if (!unread_.empty() || !(options.waits || may_be_stuck() || open.report->ready())) return;
   announce(open, counts_with(open.report->read()));
-  if (how.logs) write_line(open);
+  if (options.logs) write_line(open);
 }
 
 StepCounts StepTracker::counts_with(const StepRecord& step) const {

@@ -30,7 +30,8 @@ struct StepCounts {
   NormPlateau plateau;
 };
 
-// What has been said about one step. An open step may be announced several times.
+// The log line and the error that one step has already produced. An open step may be announced
+// several times.
 struct Announced {
   std::string log_line;
   bool has_raised = false;
@@ -56,7 +57,7 @@ class StepTracker {
   // Counts and logs the steps whose reports have arrived. With `wait`, it waits for all reports.
   void settle(bool wait);
   // Gives the warnings and the error of a step that is still open, if its report has arrived.
-  void preview(const Entry& open, Preview how);
+  void preview(const Entry& open, Preview options);
   // Returns the counts as they would be after this step.
   [[nodiscard]] StepCounts counts_with(const StepRecord& step) const;
 

@@ -145,11 +145,12 @@ void on_two_ranks(Body body) {
   std::barrier meeting(2);
   std::array<std::vector<std::int64_t>, 2> sent;
   const auto run = [&](int rank) {
-    const auto all_reduce = [&, rank](std::span<std::int64_t> words, Reduce how) {
+    const auto all_reduce = [&, rank](std::span<std::int64_t> words, Reduce operation) {
       sent[rank].assign(words.begin(), words.end());
       meeting.arrive_and_wait();
       for (std::size_t i = 0; i < words.size(); ++i) {
-        words[i] = how == Reduce::sum ? sent[0][i] + sent[1][i] : std::max(sent[0][i], sent[1][i]);
+        words[i] =
+            operation == Reduce::sum ? sent[0][i] + sent[1][i] : std::max(sent[0][i], sent[1][i]);
       }
       meeting.arrive_and_wait();
     };
@@ -227,8 +228,8 @@ TEST(Clipper, ARowThatIsCutAcrossRanksIsRefused) {
     Floats weight{1};
     Clipper clipper({make<AGC>()}, options);
     const std::string message = refusal(clipper, {{"row", view(gradient), view(weight)}});
-    EXPECT_TRUE(
-        message.starts_with(first ? "several ranks hold a piece of 'row'" : "another rank"));
+    EXPECT_TRUE(message.starts_with(first ? "Several ranks hold a shard of 'row'"
+                                          : "Nothing was clipped, because another rank"));
     EXPECT_EQ(gradient[0], first ? 3 : 4);
     EXPECT_EQ(refusal(clipper, {{first ? "row 0" : "row 1", view(gradient), view(weight)}}), "");
   });
@@ -238,8 +239,8 @@ TEST(Clipper, RanksThatDifferInTheirLimitAreRefused) {
   on_two_ranks([](const ClipperOptions& options) {
     Floats gradient{3};
     Clipper clipper({make<Norm>(1 + options.rank)}, options);
-    EXPECT_TRUE(
-        refusal(clipper, {{"w", view(gradient)}}).starts_with("ranks differ in their limit"));
+    EXPECT_TRUE(refusal(clipper, {{"w", view(gradient)}})
+                    .starts_with("Nothing was clipped, because the ranks differ in their limit"));
     EXPECT_EQ(gradient[0], 3);
   });
 }

@@ -12,8 +12,8 @@ TEST(Release, Functions) {
   std::vector<float> gradient = {3, 4};
   int calls = 0;
   NormOptions options;
-  options.all_reduce = [&](std::span<std::int64_t> /*words*/, Reduce how) {
-    calls += how == Reduce::sum ? 1 : 0;
+  options.all_reduce = [&](std::span<std::int64_t> /*words*/, Reduce operation) {
+    calls += operation == Reduce::sum ? 1 : 0;
   };
   EXPECT_EQ(total_norm({view(gradient)}, options).norm, 5);
   EXPECT_EQ(calls, 1);
@@ -26,7 +26,7 @@ TEST(Release, Functions) {
 }
 
 TEST(Release, Clipper) {
-  const auto all_reduce = [](std::span<std::int64_t> /*words*/, Reduce /*how*/) {};
+  const auto all_reduce = [](std::span<std::int64_t> /*words*/, Reduce /*operation*/) {};
   const ZClip::Settings settings{.warmup_steps = 3, .max_norm = kInfinity};
   Clipper clipper({std::make_shared<ZClip>(settings)},
                   {.all_reduce = all_reduce, .rank = 0, .ranks = 1, .queue = std::nullopt});

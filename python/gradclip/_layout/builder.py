@@ -227,8 +227,10 @@ class PlanBuilder:
         mapped = named_groups(list(values.values()), "sharded_over")
         mapped += [group for kind in kinds for group in kind.sharded_over]
         # A rank whose mapping is empty would leave the other ranks waiting, so it tells them.
-        names_nothing = not is_local and isinstance(options.sharded_over, Mapping) and not values
-        if names_nothing and not mapped and not any(kind.mesh_groups for kind in kinds):
+        has_empty_mapping = (
+            not is_local and isinstance(options.sharded_over, Mapping) and not values
+        )
+        if has_empty_mapping and not mapped and not any(kind.mesh_groups for kind in kinds):
             mapped = whole_scope(options.scope)
         stages = named_groups(options.stages, "sharded_over")
         averaged = named_groups(options.averaged_over, "averaged_over")
@@ -237,8 +239,8 @@ class PlanBuilder:
         rank = 0 if is_local else dist.get_rank()
         layout = _native.lay_out(rank, kinds, [*mapped, *averaged], stages, fused)
         layout.pipelined = options.pipelined
-        layout.names_nothing = names_nothing
-        layout.cut_by_caller = bool(mapped) and not names_nothing
+        layout.has_empty_mapping = has_empty_mapping
+        layout.sharded_by_caller = bool(mapped) and not has_empty_mapping
         if self._found.are_gradients:
             layout.serial = 0  # Gradients are new objects in each step, and so their plan may be.
 

@@ -83,5 +83,5 @@ def test_stages_that_are_cut_anew_do_not_swap_averages(tmp_path):
     before = stage(mine([0.1, 0.2], [0.3, 0.4]))
     before.clip()
     dcp.save({"clipper": before}, checkpoint_id=tmp_path)
-    with pytest.raises(BaseException, match="cut otherwise"):
+    with pytest.raises(BaseException, match="different pipeline split"):
         dcp.load({"clipper": stage(mine([0.1], [0.2, 0.3, 0.4]))}, checkpoint_id=tmp_path)

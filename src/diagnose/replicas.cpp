@@ -1,4 +1,4 @@
-#include "diagnose/copies.hpp"
+#include "diagnose/replicas.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 namespace gradclip {
 namespace {
 
-constexpr double kNoiseShare = 1e-3;  // Of a rank's total norm.
+constexpr double kNoiseShare = 1e-3;  // A norm below this share of a rank's total is noise.
 
 // Returns whether each norm of `subset` has a partner of its own in `superset`.
 bool has_partners(const ReplicaNorms& subset, const ReplicaNorms& superset) {
