@@ -37,7 +37,7 @@ def driver_cuda_version() -> tuple[int, int] | None:
 
 
 def missing_kernels() -> str:
-    """Says why this build has no CUDA kernels, and how to get them. Empty if it has them."""
+    """Returns why this build has no CUDA kernels and how to get them, or "" if it has them."""
     if _native.cuda_architectures():
         return ""
     return (
@@ -47,7 +47,7 @@ def missing_kernels() -> str:
 
 
 def driver_too_old() -> str:
-    """Says that the driver is too old for the kernels, and the cure. Empty unless that is so."""
+    """Returns a message with the cure if the driver is too old for the kernels, or "" if not."""
     nvcc_version, served = cuda_build().nvcc_version, driver_cuda_version()
     requirement = _requirement()
     if served is None or requirement is None or served >= requirement[0]:

@@ -17,15 +17,15 @@ _lock = threading.Lock()
 
 
 def switched_on() -> bool:
-    """False if GRADCLIP_CUDA_KERNELS is 0. Raises ValueError unless it is 0, 1 or empty."""
+    """Returns False if GRADCLIP_CUDA_KERNELS is 0. Raises ValueError unless it is 0, 1 or empty."""
     value = os.environ.get(SWITCH, "").strip() or "1"
     if value not in ("0", "1"):
-        raise ValueError(f"{SWITCH} must be 0 or 1, but it is {value!r}")
+        raise ValueError(f"{SWITCH} must be 0 or 1, but it is {value!r}.")
     return value == "1"
 
 
 def usable(index: int) -> bool:
-    """Whether the kernels serve cuda:`index` now. If they cannot, one warning says why."""
+    """Returns whether the kernels can run on this GPU now. If they cannot, one warning says why."""
     if not switched_on() or torch.version.hip:
         return False
     if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
@@ -47,7 +47,7 @@ def usable(index: int) -> bool:
 
 
 def obstacle(index: int) -> str:
-    """Why the kernels cannot serve this device; empty if they can. Tests each device once."""
+    """Returns why the kernels cannot run on this GPU, or "". It tests each GPU only once."""
     if index not in _obstacles:
         with _lock:
             if index not in _obstacles:
@@ -74,7 +74,9 @@ def _examine(index: int) -> str:
         error = _native.cuda_self_test(index, stream, memory)
     finally:
         torch.cuda.caching_allocator_delete(memory)
-    return error and f"its kernels failed there ({error}; please report this)"
+    if not error:
+        return ""
+    return f"its kernels failed there ({error}; please report this)"
 
 
 def _describe_load_failure(index: int, error: str) -> str:

@@ -15,7 +15,9 @@ from gradclip._torch import tensors as torch_tensors
 __all__ = ["decide", "no_grad"]
 
 # The first two values of Buffer::Type. The third is float32.
-_WORDS, _WIDE = 0, 1
+_INT64, _FLOAT64 = 0, 1
+# Header::kSchedule. The header's words from here on are zero unless the call communicates.
+_FIRST_SETTING_WORD = 4
 
 
 def _dtype(device: torch.device, kind: int) -> torch.dtype:
@@ -80,7 +82,7 @@ def dense_copy(tensor: Tensor) -> Tensor:
 
 def over(memory: memoryview, kind: int) -> Tensor:
     """Returns a tensor that views one of the engine's host buffers."""
-    dtype = torch.int64 if kind == _WORDS else torch.float64
+    dtype = torch.int64 if kind == _INT64 else torch.float64
     if not len(memory):
         return torch.empty(0, dtype=dtype, device="cpu")
     return torch.frombuffer(memory, dtype=dtype)
@@ -102,14 +104,15 @@ def new_message(
     header: list[int], size: int, loss_scale: Tensor | None, device: torch.device
 ) -> Tensor:
     message = portable.new_message(header, size, loss_scale, device)
-    if any(header[4:]):  # The message goes to other ranks, which must round as this rank will.
+    if any(header[_FIRST_SETTING_WORD:]):
+        # The message goes to other ranks, which must round as this rank will.
         message[_native.FIRST_ROUGH_WORD :: _native.NORM_WORDS].fill_(1)
     return message
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copies a host buffer to a device, through a staging tensor that outlives the buffer."""
-    dtype = _dtype(device, _WIDE if tensor.is_floating_point() else _WORDS)
+    dtype = _dtype(device, _FLOAT64 if tensor.is_floating_point() else _INT64)
     pinned = device.type == "cuda"  # A copy from other memory makes the host wait.
     staged = torch.empty(len(tensor), dtype=dtype, device="cpu", pin_memory=pinned).copy_(tensor)
     return staged.to(device, non_blocking=pinned)

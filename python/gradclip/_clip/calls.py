@@ -59,7 +59,12 @@ def clip_norm(
             orders = frozenset((order,))
             gradients = hold_gradients(found, plan, orders, writable=clips, error=error)
             norm, float64, has_written = _native.clip_by_norm(
-                gradients.native, order, max_norm, eps, float64, error_if_nonfinite
+                gradients.native,
+                order,
+                max_norm,
+                eps,
+                float64=float64,
+                error_if_nonfinite=error_if_nonfinite,
             )
     finally:
         if check is not None:
@@ -97,7 +102,7 @@ def scale(tensors: list[Tensor], factor: float) -> None:
 
 
 def _scale(found: ParamsAndGrads, plan: Plan, factor: float | Tensor) -> None:
-    """A factor that is a tensor must be the pair of numbers that `factor_for_norm` gives."""
+    """Multiplies the gradients by a float, or by the pair of numbers from `factor_for_norm`."""
     gradients = hold_gradients(found, plan, _NO_NORM, writable=True)
     _native.scale_all(gradients.native, factor)
     if isinstance(factor, Tensor) or factor != 1:

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from gradclip._layout.sharding import ShardingOptions
 from gradclip._torch.checkpoints import State
-from gradclip._torch.groups import ranks_in
+from gradclip._torch.groups import is_mesh, ranks_in
 from gradclip._torch.parameters import is_distributed
 
 BY_STAGE = "by_stage"
@@ -38,8 +38,8 @@ def _stage_key(groups: Any) -> str:
     """Returns this rank's place in each group or mesh whose ranks hold other parameters."""
     if isinstance(groups, list | tuple):
         return ",".join(map(_stage_key, groups))
-    if hasattr(groups, "get_coordinate"):
-        return ",".join(map(str, groups.get_coordinate()))
+    if is_mesh(groups):
+        return ",".join(map(str, groups.get_coordinate() or ()))
     return str(groups.rank())
 
 

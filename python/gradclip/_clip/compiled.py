@@ -53,6 +53,7 @@ def traced_limit(limit: float | Tensor) -> tuple[float, Tensor | None]:
 
 
 def _checked_limit(number: float, tensor: Tensor | None, name: str) -> float:
+    """Checks the pair that `traced_limit` returns, and gives the limit as one number."""
     return checked_limit(number if tensor is None else tensor, name)
 
 
@@ -70,10 +71,12 @@ def _empty_norm(grads: list[Tensor], *, float64: bool) -> Tensor:
 
 
 @torch.library.custom_op("gradclip::total_norm", mutates_args=())
-def total_norm(grads: list[Tensor], order: float, float64: bool, strict: bool) -> Tensor:
+def total_norm(
+    grads: list[Tensor], order: float, float64: bool, error_if_nonfinite: bool
+) -> Tensor:
     dtype = torch.float64 if float64 else None
     return calls.clip_norm(
-        _distinct(grads), None, LOCAL, order, dtype=dtype, error_if_nonfinite=strict
+        _distinct(grads), None, LOCAL, order, dtype=dtype, error_if_nonfinite=error_if_nonfinite
     )
 
 
@@ -84,7 +87,7 @@ def clip_norm(
     tensor: Tensor | None,
     order: float,
     eps: float,
-    strict: bool,
+    error_if_nonfinite: bool,
     local: bool,
 ) -> Tensor:
     max_norm = _checked_limit(limit, tensor, "max_norm")
@@ -96,7 +99,7 @@ def clip_norm(
         order,
         max_norm=max_norm,
         eps=eps,
-        error_if_nonfinite=strict,
+        error_if_nonfinite=error_if_nonfinite,
     )
 
 
@@ -113,5 +116,7 @@ def clip_value(grads: list[Tensor], limit: float, tensor: Tensor | None) -> None
     calls.clip_value(grads, None, LOCAL, _checked_limit(limit, tensor, "clip_value"))
 
 
-total_norm.register_fake(lambda grads, order, float64, strict: _empty_norm(grads, float64=float64))
+total_norm.register_fake(
+    lambda grads, order, float64, error_if_nonfinite: _empty_norm(grads, float64=float64)
+)
 clip_norm.register_fake(lambda grads, *settings: _empty_norm(grads, float64=False))

@@ -108,7 +108,13 @@ def clip_grad_norm_(
     limit, limit_tensor = compiled.traced_limit(max_norm)
     order, eps = checked_order(norm_type), checked_eps(eps)
     norm: Tensor = compiled.clip_norm(
-        grads, limit, limit_tensor, order, eps, strict=error_if_nonfinite, local=scope == "local"
+        grads,
+        limit,
+        limit_tensor,
+        order,
+        eps,
+        error_if_nonfinite=error_if_nonfinite,
+        local=scope == "local",
     )
     return norm
 
@@ -207,7 +213,9 @@ def get_total_norm(
     norm: Tensor
     if grads:
         float64 = dtype == torch.float64
-        norm = compiled.total_norm(grads, order, float64=float64, strict=error_if_nonfinite)
+        norm = compiled.total_norm(
+            grads, order, float64=float64, error_if_nonfinite=error_if_nonfinite
+        )
     else:
         norm = torch.zeros((), dtype=torch.float32)
     return norm if dtype is None else norm.to(dtype)

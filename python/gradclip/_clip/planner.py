@@ -9,8 +9,8 @@ from torch import Tensor
 from gradclip import _native
 from gradclip._clip.groups import Group
 from gradclip._clip.layers import Layers, patterns_of
-from gradclip._layout.builder import PlanBuilder
-from gradclip._layout.plan import ClipperNeeds, Plan, PlanCache
+from gradclip._layout.builder import ClipperNeeds, PlanBuilder
+from gradclip._layout.plan import Plan, PlanCache
 from gradclip._layout.sharding import ShardingOptions
 from gradclip._torch.modules import refuse_step_in_backward, unwrapped
 from gradclip._torch.parameters import (
@@ -61,6 +61,8 @@ class Planner:
         items: The modules or parameters.
         sharding: The Clipper's layout keywords.
         selection: The `parameters=` of the latest call.
+        unnamed_count: If the parameters have no names, and so are named by their positions, this
+            is their number. Otherwise it is None.
     """
 
     def __init__(
@@ -75,11 +77,13 @@ class Planner:
         self.items, names = model
         self.sharding = options
         self.selection: list[Tensor] | None = None
-        self._by_position = not names and not are_modules(self.items)
+        self.unnamed_count: int | None = None
         self._names: dict[int, str] = {}
-        if self._by_position:  # The positions are fixed now, since a call may take only some items.
+        if not names and not are_modules(self.items):
+            # The positions are fixed now, since a call may take only some of the parameters.
             for item in self.items:
                 self._names.setdefault(id(item), str(len(self._names)))
+            self.unnamed_count = len(self._names)
         for item, name in zip(self.items, names, strict=False):
             self._names.setdefault(id(item), name)
         self._needs = ClipperNeeds(
@@ -117,7 +121,8 @@ class Planner:
 
     def find_without_gradients(self, selection: list[Tensor] | None) -> ParamsAndGrads:
         """Finds the selected parameters, or all of the model's."""
-        return find(self.items, only=None if selection is None else [selection], grads_by_id={})
+        only = None if selection is None else [selection]
+        return find(self.items, only=only, grads_by_id={})
 
     def parameters(self) -> list[Tensor]:
         parameters: list[Tensor] = self.find_without_gradients(None).parameters

@@ -95,8 +95,7 @@ class ClipperState:
         options = _native.LoadOptions()
         options.strict = bool(strict)
         options.has_python_state = bool(self._stateful_rules)
-        if self._planner._by_position:
-            options.unnamed_parameters = len(self._planner._names)
+        options.unnamed_parameters = self._planner.unnamed_count
         return options
 
     def _load(self, saved: Mapping[str, Any], options: _native.LoadOptions) -> None:
@@ -151,7 +150,11 @@ def _rule_as_dict(struct: _native.SavedRule) -> dict[str, Any]:
 
 
 def _state_as_struct(state: Mapping[str, Any]) -> _native.SavedState:
-    """Raises ValueError if the state has another version, lacks a key, or has a wrong type."""
+    """Converts a state to the engine's struct.
+
+    Raises:
+        ValueError: The state has another version, lacks a key, or has a value of the wrong type.
+    """
     version = state.get("version")
     if type(version) is not int or abs(version) > 2**31:
         raise _refusal(f"It is damaged: its version is {shown(version)}.")

@@ -24,7 +24,7 @@ from gradclip._torch.tensors import local_tensor
 
 @dataclass(slots=True)
 class Plan:
-    """All that stays the same from step to step. It holds no tensor, module or process group.
+    """What stays the same from step to step. It holds no tensor, module or process group.
 
     Indices count the parameters as the engine knows them. They differ from the found parameters
     only under FSDP1, where one flat parameter may stand for several original ones.
@@ -32,7 +32,7 @@ class Plan:
     Attributes:
         native: The engine's plan.
         communicates: Whether taking the norm runs a collective.
-        error: The message of a ValueError, which is raised after this rank has joined those.
+        error: The message of a ValueError, or "". It is raised after the norm's collectives.
         owners: Each parameter's index among the found parameters, or None if they are the same.
         flat_slices: Where a parameter lies in its owner, if the owner is a flat parameter.
         shardings: Each parameter's sharding.
@@ -140,7 +140,7 @@ class PlanBuilder:
                 all_names = self._assign_groups(needs, infos)
                 by_rows = self._map_rows(needs, infos, all_names)
             layout = self._lay_out()
-            native = needs.engine.plan(layout, infos, all_names, ungrouped)
+            native = needs.engine.plan(layout, infos, all_names, without_patterns=ungrouped)
 
         plan = Plan(native, layout.communicates, self._error, by_rows=by_rows, groups=self._groups)
         plan.stages = named_groups(self._options.stages, "sharded_over")
@@ -253,6 +253,7 @@ class PlanBuilder:
                 f"Rank {dist.get_rank()} is outside the mesh of one of its parameters. Say with "
                 "sharded_over= which ranks hold different gradients."
             )
+        # Of several errors, `max` picks the same one whatever the order of the parameters.
         self._error = self._error or layout.error or max(kind.error for kind in kinds)
         return layout
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradclip import _native
-from gradclip._layout.builder import ClipperNeeds as ClipperNeeds
+from gradclip._layout.builder import ClipperNeeds, PlanBuilder
 from gradclip._layout.builder import Plan as Plan
-from gradclip._layout.builder import PlanBuilder
 from gradclip._layout.sharding import Sharding, ShardingOptions
 from gradclip._torch.names import shape_of
 from gradclip._torch.parameters import ParamsAndGrads, are_modules, process_groups
@@ -50,14 +49,17 @@ class PlanCache:
     ) -> _native.Signature | None:
         """Returns None for a plan that cannot be used again."""
         needs, handles = self._needs, found.handles
-        signature = found.take_signature(needs is not None or options.names_groups or bool(handles))
+        goes_by_identity = needs is not None or options.names_groups or bool(handles)
+        signature = found.take_signature(with_identities=goes_by_identity)
         signature.add([options.scope, process_groups() if found.distributed else None])
         if needs is not None and needs.by_rows:
             signature.add([str((shape_of(each), each.layout)) for each in found.parameters])
         if needs is not None and needs.finds_layers:
             signature.add([each.requires_grad for each in found.parameters])
         if handles:  # A handle's parameters and their shards never change.
-            signature.add([[h, h.process_group, h.uses_sharded_strategy] for h in handles])
+            signature.add(
+                [[each, each.process_group, each.uses_sharded_strategy] for each in handles]
+            )
         if not options.names_groups:
             return signature
 

@@ -45,9 +45,16 @@ def row_map(
         return RowMap(1, bool(weight_shards or grad_shards), _ONE_ROW, _ONE_ROW, weight_kind)
     if weight_shards == grad_shards and all(shard.dim == 0 for _, shard in weight_shards):
         rows = len(local_tensor(weight))  # This rank has whole rows, and needs no other rank.
-        return RowMap(rows, False, RowBlock(0, rows), RowBlock(0, rows), weight_kind)
+        block = RowBlock(0, rows)
+        return RowMap(rows, shared=False, gradient=block, weight=block, weight_sharding=weight_kind)
     grad_rows, weight_rows = _local_rows(grad, named.name), _local_rows(weight, named.name)
-    return RowMap(named.shape[0], True, grad_rows, weight_rows, weight_kind)
+    return RowMap(
+        named.shape[0],
+        shared=True,
+        gradient=grad_rows,
+        weight=weight_rows,
+        weight_sharding=weight_kind,
+    )
 
 
 def _fsdp1_row_map(

@@ -56,9 +56,8 @@ class WrittenRule(NamedTuple):
         try:
             if len(settings) < len(self.settings):
                 raise ValueError("A setting is given twice.")
-            signature.bind_partial(
-                **settings
-            )  # This names a misspelt setting before a missing one.
+            # Binding the settings alone first reports a misspelt setting before a missing one.
+            signature.bind_partial(**settings)
             bound = signature.bind(*self.values, **settings)
             for name, value in bound.arguments.items():
                 bound.arguments[name] = _converted(name, value, auto)

@@ -1,4 +1,4 @@
-"""The only code that reads the call stack.
+"""Finds a framework's objects on the call stack.
 
 In each case here, a framework calls gradclip without passing an object that gradclip needs. Each
 function looks only for that framework's own objects.

@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from gradclip import Attachment, PendingClip, Report
 from gradclip._torch import frames
 from gradclip._torch.optimizers import parameters_of
+from gradclip._torch.scaler import is_stepped_by_scaler
 from gradclip._torch.tensors import is_in_backward_pass, local_tensor
 from gradclip.integrations._attachment.own_writes import decision_stands, keeping_decisions
 from gradclip.integrations._loss_scale import step_after_overflows_too, without_scaler_notes
@@ -79,10 +80,11 @@ class StepDriver:
         self._is_standalone = standalone
         # The latest clip under each key. It is open, or more of its optimizers may follow it.
         self._clips: dict[str, _HeldClip] = {}
-        self._deferred: ClipArguments = {}
+        self._deferred: ClipArguments = {}  # The settings of a clip that waits for the step.
         # The optimizers whose own step the driver is calling now, by id. Each has the reports of
         # the checks that were made inside that call.
         self._stepping: dict[int, list[Report]] = {}
+        # A watched optimizer wraps another, whose step checks the gradients once more.
         self._checks_inside = False
 
     # Seeing every step.
@@ -102,7 +104,10 @@ class StepDriver:
                 self._checks_inside = self._is_standalone
 
     def _wrap_step(self, optimizer: Optimizer, hook: StepMethod) -> bool:
-        """Under a trainer, this returns False for an optimizer that is attached already."""
+        """Hooks the optimizer's `step`, and returns whether it has done so.
+
+        Under a trainer, an optimizer that is attached already is left alone.
+        """
         attachment = self._attachment
         if self._is_standalone:
             attachment.wrap(optimizer, "step", hook)
@@ -198,13 +203,13 @@ class StepDriver:
 
         The user has either dropped that step, or taken it with an optimizer that is not watched.
         """
-        has_ended_one = False
+        has_ended_a_step = False
         for key, (pending, _) in list(self._clips.items()):
             if pending.is_open and all(p.grad is None for p in parameters_of(pending.optimizers)):
                 del self._clips[key]
                 pending.close()
-                has_ended_one = True
-        return has_ended_one
+                has_ended_a_step = True
+        return has_ended_a_step
 
     # Stepping.
 
@@ -225,6 +230,7 @@ class StepDriver:
             finally:
                 del self._stepping[id(optimizer)]
 
+        # torch's checkpoint helpers call `step(closure=None)` to create the optimizer's state.
         is_like_torchs_helper = "closure" in kwargs and kwargs["closure"] is None
         if is_like_torchs_helper and not self._deferred and _only_creates_state(optimizer):
             take_step(optimizer)
@@ -234,19 +240,21 @@ class StepDriver:
         if args and (args[0] is None or callable(args[0])):
             closure, args = args[0], args[1:]
         scaler = kwargs.pop("grad_scaler", None)
-        if "found_inf" in vars(optimizer):
+        if is_stepped_by_scaler(optimizer):
             scaler = frames.stepping_scaler()
-        changes, self._deferred = self._deferred, {}
+        overrides, self._deferred = self._deferred, {}
         if self._is_standalone:
-            self._attachment.fields.pop("loss", None)
+            self._attachment.fields.pop("loss", None)  # That was an earlier closure's loss.
 
         if scaler is None:
-            report = self._clip_and_step(optimizer, take_step, closure, changes)
+            report = self._clip_and_step(optimizer, take_step, closure, overrides)
         elif closure is not None:
             raise RuntimeError(_CLOSURE_REFUSAL)
         else:
             with without_scaler_notes(optimizer):
-                report = self._clip_and_step(optimizer, take_step, None, {"scaler": scaler})
+                report = self._clip_and_step(
+                    optimizer, take_step, None, overrides | {"scaler": scaler}
+                )
             if not outputs:
                 frames.tell_accelerate_of_skip()
 
@@ -261,19 +269,19 @@ class StepDriver:
         optimizer: Optimizer,
         take_step: StepMethod,
         closure: Closure | None,
-        changes: ClipArguments,
+        overrides: ClipArguments,
     ) -> Report:
         clips = self._take_open_clips(optimizer) if self._clips else []
         if closure is not None:
-            return self._step_with_closure(optimizer, take_step, closure, clips, changes)
+            return self._step_with_closure(optimizer, take_step, closure, clips, overrides)
         if clips:
-            return self._continue_clips(optimizer, take_step, clips, changes)
+            return self._continue_clips(optimizer, take_step, clips, overrides)
         for pending, _ in reversed(self._clips.values()):
             # Another optimizer has taken a step that was decided for this optimizer too.
             if optimizer in pending.optimizers and pending.covers(optimizer):
                 return pending.step(take_step, only=optimizer, update_scaler=False)
         arguments = self._arguments_for(optimizer)
-        arguments.update(changes)
+        arguments.update(overrides)
         return self._decide_and_step(optimizer, take_step, arguments)
 
     def _take_open_clips(self, optimizer: Optimizer) -> list[_HeldClip]:
@@ -290,7 +298,7 @@ class StepDriver:
         optimizer: Optimizer,
         take_step: StepMethod,
         clips: list[_HeldClip],
-        changes: ClipArguments,
+        overrides: ClipArguments,
     ) -> Report:
         """Checks the gradients of each clip again, and steps unless one of the clips skips."""
         *earlier, last = clips
@@ -303,7 +311,7 @@ class StepDriver:
             if pending.report.skipped:
                 skipping.append(pending.report)
         if not skipping:
-            return self._decide_and_step(optimizer, take_step, last.arguments | changes)
+            return self._decide_and_step(optimizer, take_step, last.arguments | overrides)
         last.pending.refresh().step(lambda _: None, only=optimizer, update_scaler=False)
         return skipping[0]
 
@@ -332,9 +340,9 @@ class StepDriver:
         take_step: StepMethod,
         closure: Closure,
         clips: list[_HeldClip],
-        changes: ClipArguments,
+        overrides: ClipArguments,
     ) -> Report:
-        arguments = self._arguments_for(optimizer) | changes
+        arguments = self._arguments_for(optimizer) | overrides
         if _has_several_optimizers(arguments):
             raise RuntimeError(_CLOSURE_REFUSAL)
         if self._is_standalone:
