@@ -32,7 +32,6 @@ NB_MODULE(_native, module) {
   python::load_torch();
   nanobind::set_leak_warnings(false);  // Frameworks keep a Clipper alive until the process ends.
   python::bind_cuda(module);
-  python::bind_backward(module);
   python::bind_decide_on_host(module);
   python::bind_floor(module);
   python::bind_overlap(module);
