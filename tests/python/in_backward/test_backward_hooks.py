@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import math
 import pickle
 import warnings
@@ -188,26 +189,27 @@ def test_a_parameter_that_is_unfrozen_later_is_clipped():
     assert_clipped(clipper, [each.grad for each in model.parameters()], true_gradients(model))
 
 
-def test_a_pass_that_raises_does_not_spoil_the_next():
-    model = Tied()
-    receiver, clipper = Receiver(model.parameters()), gradclip.clip_in_backward(model, LIMIT)
+def test_a_pass_that_raises_does_not_spoil_the_next(tmp_path):
+    model, log = Tied(), tmp_path / "steps.jsonl"
+    receiver = Receiver(model.parameters())
+    clipper = gradclip.clip_in_backward(model, LIMIT, log=log)
 
     def run_out_of_memory(_):
         raise torch.OutOfMemoryError
 
-    shares = clipper.state_dict()["in_backward"]
     handle = model.blocks[0].weight.register_hook(run_out_of_memory)
     with pytest.raises(torch.OutOfMemoryError):
         model().backward()
     handle.remove()
+    stepped = len(receiver.take())
+    # On a GPU, autograd's thread lets go of the failed pass only some time after it has raised.
     with pytest.warns(UserWarning, match="its backward pass raised"):
+        model().backward()
         clipper.flush()
-    report = clipper.report
-    assert (report.skip_reason, report.already_stepped) == ("interrupted", len(receiver.take()))
-    assert clipper.state_dict()["in_backward"] == shares
-    model().backward()
     assert_clipped(clipper, receiver.take(), true_gradients(model))
-    assert clipper.report.step == 2
+    assert (clipper.report.step, clipper.state_dict()["in_backward"]["steps"]) == (2, 1)
+    failed = json.loads(log.read_text().splitlines()[0])
+    assert (failed["skip_reason"], failed["already_stepped"]) == ("interrupted", stepped)
 
 
 @pytest.mark.filterwarnings("ignore:gradclip skipped")
