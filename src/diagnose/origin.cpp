@@ -65,7 +65,9 @@ std::optional<Origin> origin_in_forward_pass(const ProbedMicroBatch& batch) {
   if (harmful.empty() && !batch.has_nonfinite_loss) return {};
 
   for (const ModuleCall& call : batch.calls) {
-    if (call.is_root && !std::isfinite(call.input)) return origin_at(Phase::kInput, call, batch);
+    if (!call.is_root || std::isfinite(call.input)) continue;
+    // The model's call is the last to return, but its input comes before all others.
+    return Origin{.phase = Phase::kInput, .module = call.module, .position = -1};
   }
   if (!harmful.empty()) return origin_at(Phase::kInput, *harmful.front(), batch);
   return Origin{.phase = Phase::kLoss};
@@ -119,7 +121,11 @@ std::tuple<bool, int, int, int, int> order_of(const Origin& origin, bool has_sta
     // Under a loss scale the backward pass may overflow in any micro-batch, which must not hide a
     // NaN in the forward pass of a later micro-batch.
     const bool is_backward = origin.phase == Phase::kBackward;
-    return {is_backward, micro_batch, static_cast<int>(origin.phase), origin.position, rank};
+    // A module's input may come from another rank's forward pass, as an expert's does. So these two
+    // phases are ordered by their calls, and an input comes just before its own call.
+    const Phase phase = origin.phase == Phase::kInput ? Phase::kForward : origin.phase;
+    const int position = 2 * origin.position - (origin.phase == Phase::kInput ? 1 : 0);
+    return {is_backward, micro_batch, static_cast<int>(phase), position, rank};
   }
   switch (origin.phase) {
     case Phase::kInput:
