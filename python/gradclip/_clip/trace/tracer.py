@@ -1,6 +1,7 @@
 """One Clipper's tracing: it sets the hooks, and gives each step's record to the step's report."""
 
 import os
+import weakref
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -93,6 +94,18 @@ class PendingTrace:
         return self._judge.conclude(self._step, norm, skip_reason, nonfinite)
 
 
+@dataclass
+class _LatestReport:
+    """Holds the latest step's report, if its trace may not have been concluded yet."""
+
+    unread: _native.Report | None = None
+
+    def conclude(self) -> None:
+        report, self.unread = self.unread, None
+        if report is not None:
+            report.read_trace()
+
+
 class Tracer:
     """Traces the steps of one Clipper.
 
@@ -108,8 +121,9 @@ class Tracer:
         self._probes = Probes(self._recorder)
         self._judge = Judge(options.folder, options.most_saved)
         self._watched: list[int] | None = None  # Identifies the model, parameters and device.
-        self._saves_inputs = options.folder is not None
-        self._unread: _native.Report | None = None  # The latest, if it may not be concluded yet.
+        self._latest = _LatestReport()
+        if options.folder is not None:  # The last step may have inputs to save. This runs at exit.
+            weakref.finalize(self, self._latest.conclude)
 
     def note(self, inputs: object, fields: Mapping[str, object]) -> None:
         self._recorder.note(inputs, fields)
@@ -194,9 +208,9 @@ class Tracer:
     ) -> None:
         """Adds the trace to the report of a step's first decision, before any write.
 
-        In a single process it does not wait for a GPU, unless the step is known to be skipped or
-        may have inputs to save. Several ranks conclude the trace at once, and so wait, because
-        reading a report must not communicate.
+        In a single process it does not wait for a GPU, unless the step is known to be skipped.
+        Several ranks conclude the trace at once, and so wait, because reading a report must not
+        communicate.
 
         Args:
             loss_scale: The loss scale of the step's backward passes.
@@ -235,13 +249,12 @@ class Tracer:
             weights=self._weights,
             modules=self._probes.names,
         )
-        report.set_trace(PendingTrace(self._judge, step, self._unread))
-        self._unread = report
+        report.set_trace(PendingTrace(self._judge, step, self._latest.unread))
+        self._latest.unread = report
         self.has_traced = True
         is_known_to_skip = report.is_on_host and bool(report.skip_reason)
-        if groups or self._saves_inputs or is_known_to_skip or not step.values.can_arrive_later:
-            report.read_trace()
-            self._unread = None
+        if groups or is_known_to_skip or not step.values.can_arrive_later:
+            self._latest.conclude()
 
 
 def _names_of_joint_gradients(roots: list[nn.Module]) -> dict[int, str]:
