@@ -99,6 +99,10 @@ class AcceleratorHooks:
             self._unprepared = UnpreparedCheck(accelerator)
             attachment.on_detach(self._unprepared.close)
 
+        parallelism = getattr(accelerator, "parallelism_config", None)
+        if any(getattr(parallelism, size, 1) > 1 for size in ("cp_size", "sp_size")):
+            attachment.declare_shared_micro_batches()
+
         attachment.wrap(accelerator, "clip_grad_norm_", self._clip_grad_norm)
         attachment.wrap(accelerator, "clip_grad_value_", self._clip_grad_value)
         attachment.wrap(accelerator, "backward", self._backward)

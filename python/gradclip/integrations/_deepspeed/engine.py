@@ -85,6 +85,9 @@ class EngineHooks:
             )
         check_groups(attachment, self._layout.model, **self._layout.keywords)
         if attachment.traces:  # A Clipper can trace only the backward passes after its creation.
+            attachment.trace_modules([engine.module])  # With experts, the Clipper has no module.
+            if self._layout.shares_micro_batches:
+                attachment.declare_shared_micro_batches()
             attachment.clipper(key, self._layout.model, **self._clipper_keywords)
 
         self._optimizer_hooks.install()

@@ -76,6 +76,7 @@ class EngineLayout:
         keywords: The Clipper's keywords that describe the layout.
         splits_rows: Whether some rank holds only a shard of a gradient.
         has_unplaced_shards: Whether something other than ZeRO has split a gradient.
+        shares_micro_batches: Whether several ranks work on one micro-batch, stages apart.
     """
 
     def __init__(
@@ -99,6 +100,11 @@ class EngineLayout:
         for parameter in only_in_optimizer:
             self._record_sharding(parameter, like=parameter)
 
+        self.shares_micro_batches = (
+            self._tensor_parallel_group is not None
+            or getattr(engine, "sequence_parallel_size", 1) > 1
+            or any(_expert_parallel_group(parameter) is not None for parameter in in_module)
+        )
         self.model: nn.Module | dict[str, Tensor] = module
         if len(named) > len(in_module):
             self.model = named
