@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "compare",
         help="find the first step at which two runs' gradients differ",
         epilog="The exit status is 0 if the runs agree, 1 if they differ, and 2 if the logs "
-        "cannot be read or lined up.",
+        "cannot be read, lined up or compared.",
     )
     _add_compare_options(compare)
     compare.set_defaults(run=_compare, error_status=2)
