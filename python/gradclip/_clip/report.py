@@ -89,12 +89,15 @@ class Report:
 
     @property
     def limit(self) -> float | None:
-        """The smallest limit that the main group's rules set, or None if they set no limit."""
+        """The smallest limit that the main group's rules set, or None if they set no limit.
+
+        The main group has all parameters that are in none of the Clipper's ``groups``.
+        """
         return _finite_or_none(self._source.limit)
 
     @property
     def factor(self) -> float | None:
-        """The factor by which the main group was multiplied.
+        """The factor by which the main group's gradients were multiplied.
 
         Under a rule that has a factor for each tensor or row, this is the smallest factor.
         """
@@ -138,7 +141,7 @@ class Report:
 
     @property
     def largest(self) -> dict[str, float | None]:
-        """With ``per_parameter=True``, the five largest parameters' norms, over all stages."""
+        """With ``per_parameter=True``, the five largest gradient norms by name, over all stages."""
         value: dict[str, float | None] = self.as_dict().get("largest", {})
         return value
 
@@ -150,9 +153,10 @@ class Report:
 
     @property
     def grew(self) -> dict[str, float | None]:
-        """In a skipped step, up to five layers, or else parameters, whose norms grew most.
+        """In a skipped step, up to five layers whose norms grew most.
 
-        Each value is the present norm divided by that layer's own recent norm.
+        Each value is the present norm divided by that layer's own recent norm. Without ``layers=``,
+        the keys are parameters.
         """
         value: dict[str, float | None] = self.as_dict().get("grew", {})
         return value
@@ -176,8 +180,8 @@ class Report:
     def culprits(self) -> list[dict[str, Any]]:
         """With ``trace=``, the micro-batches that caused a spike or a NaN, the worst first.
 
-        Each entry has the ``rank``, the ``micro_batch``, its ``norm``, and the ``fields`` that were
-        noted for it.
+        Each entry has the ``rank``, the ``micro_batch``, its ``norm``, the ``ratio`` of that norm
+        to the usual one, and the ``fields`` that were noted for it.
         """
         value: list[dict[str, Any]] = self.as_dict().get("culprits", [])
         return value
