@@ -37,6 +37,11 @@ def note_micro_batches(
     meshes = engine.optim.parallelism_context
     if any(meshes.get_optional_mesh(name) is not None for name in _SHARING_MESHES):
         attachment.declare_shared_micro_batches()
+    elif _adds_to_earlier_gradients(engine):
+        attachment.declare_shared_micro_batches(
+            "with fsdp_defer_gradient_reduction, inplace_wgrad_accum adds up the micro-batches' "
+            "gradients before any hook sees them"
+        )
 
     def forward_backward(original: Callable[..., object], **kwargs: object) -> object:
         # The engine may choose its graphs after `attach`, and a resume may drop the Clipper.
@@ -62,6 +67,14 @@ def note_micro_batches(
 
     attachment.wrap(engine, "forward_backward", forward_backward)
     attachment.wrap(engine, _MICRO_BATCH_METHOD, run_micro_batch)
+
+
+def _adds_to_earlier_gradients(engine: Any) -> bool:
+    """Returns whether some layer's backward pass returns the sum over all micro-batches so far."""
+    if not engine.config.parallelism.fsdp_defer_gradient_reduction:
+        return False  # FSDP takes the gradients away after each micro-batch.
+    modules = (module for part in engine.model_parts for module in part.modules())
+    return any(getattr(module, "inplace_wgrad_accum", False) for module in modules)
 
 
 def _note_batch(

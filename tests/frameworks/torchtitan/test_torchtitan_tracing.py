@@ -11,7 +11,7 @@ from ranks import on_ranks
 from rough_run import lines_of, our_warnings
 
 together = on_ranks(4, pool="torchtitan")
-MICRO_BATCHES, SPIKE, NAN, STEPS = 2, 3, 4, 4
+MICRO_BATCHES, SPIKE, NAN, STEPS = 3, 3, 4, 4
 
 
 def titan():
@@ -27,7 +27,24 @@ def recipe(folder, layout, *, deferred=False):
     config.loss = ChunkedLossWrapper.Config(loss_fn=config.loss)
     config.parallelism.fsdp_defer_gradient_reduction = deferred
     replicas = 2 if "tp" in layout or "pp" in layout else 4
-    config.training.num_tokens_per_train_step = titan().LENGTH * replicas * MICRO_BATCHES
+    micro_batches = 2 if "pp" in layout else MICRO_BATCHES
+    config.training.num_tokens_per_train_step = titan().LENGTH * replicas * micro_batches
+    return config
+
+
+def llama_recipe(folder):
+    """torchtitan's own recipe, with short sequences of random tokens, and in float32."""
+    from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel
+
+    ours = recipe(folder, "fsdp")
+    config = llama3_debugmodel(titan().LENGTH, parallelism=ours.parallelism)
+    for name in ("dump_folder", "tokenizer", "dataloader", "training"):
+        setattr(config, name, getattr(ours, name))
+    if titan().IS_0_4:
+        config.model.local_compile_regions = []
+    else:
+        config.model.local_compile.regions, config.precision = [], ours.precision
+    config.activation_remat = None  # `spoil_layer` counts a layer's calls.
     return config
 
 
@@ -50,9 +67,11 @@ def spoil_layer(trainer, number, ranks):
     layer.feed_forward.register_forward_hook(hook)
 
 
-def traced_run(config, folder, layer, ranks):
+def traced_run(config, folder, layer, ranks, *, in_place=True):
     log = folder / "steps.jsonl"
     with our_warnings(), titan().built(config) as trainer:
+        for module in () if in_place else trainer.engine.model_parts[0].modules():
+            module.inplace_wgrad_accum = False
         handle = gradclip.attach(trainer, trace=True, log=log, save_inputs=folder / "saved")
         spoil_layer(trainer, layer, ranks)
         trainer.train()
@@ -63,10 +82,14 @@ def place(entry, *keys):
     return tuple(entry[key] for key in (*keys, "rank", "micro_batch"))
 
 
-@pytest.mark.parametrize(("layout", "deferred"), [("fsdp", False), ("fsdp", True), ("hsdp", True)])
+@pytest.mark.parametrize("setup", ["llama3", "hsdp", "deferred"])
 @together
-def test_only_the_bad_micro_batch_is_blamed(layout, deferred, tmp_path):
-    *sound, spike, nan = traced_run(recipe(tmp_path, layout, deferred=deferred), tmp_path, 1, [2])
+def test_only_the_bad_micro_batch_is_blamed(setup, tmp_path):
+    if setup == "llama3":
+        config = llama_recipe(tmp_path)
+    else:
+        config = recipe(tmp_path, "hsdp", deferred=setup == "deferred")
+    *sound, spike, nan = traced_run(config, tmp_path, 1, [2], in_place=setup != "deferred")
     assert [line["culprits"] for line in sound] == [[], []]
     for line in (spike, nan):
         assert [place(each) for each in line["culprits"]] == [(2, 1)]
@@ -82,11 +105,12 @@ def test_only_the_bad_micro_batch_is_blamed(layout, deferred, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layout", "reason"), [("fsdp+tp", "share"), ("fsdp+ep", "share"), ("fsdp+pp", "stages")]
+    ("layout", "reason"),
+    [("fsdp+tp", "share"), ("fsdp+ep", "share"), ("fsdp+pp", "stages"), ("fsdp", "inplace_wgrad")],
 )
 @together
-def test_where_ranks_share_a_micro_batch_there_is_only_an_origin(layout, reason, tmp_path):
-    lines = traced_run(recipe(tmp_path, layout), tmp_path, 3, [2, 3])
+def test_where_micro_batches_mix_there_is_only_an_origin(layout, reason, tmp_path):
+    lines = traced_run(recipe(tmp_path, layout, deferred=layout == "fsdp"), tmp_path, 3, [2, 3])
     for line in lines:
         assert not line.get("culprits") and reason in line["culprits_unknown"]
     assert place(lines[-1]["origin"], "module", "phase") == ("layers.3", "forward", 2, 1)

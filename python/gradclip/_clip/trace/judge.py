@@ -51,6 +51,7 @@ class TracedStep:
     loss_scale: Reading
     values: HostValues  # Of the loss scale, and of the micro-batches' `readings`.
     obstacle: Obstacle | None
+    reason: str | None  # An adapter's own words for `Obstacle.SHARED`.
     follows_grad: bool  # The parameters' `.grad` shows which passes were discarded.
     tensor_parallel_mesh: Any
     has_whole_norm: bool  # The report's norm is the L2 norm of all that was traced.
@@ -140,6 +141,8 @@ class Judge:
 
         if obstacle is not None:
             trace.culprits_unknown = obstacle.value
+            if obstacle is Obstacle.SHARED and step.reason is not None:
+                trace.culprits_unknown = step.reason
             return trace
         trace.traced_ranks = round(totals.replicas)
         # The squared norms of a micro-batch's several passes add up to its own only roughly.

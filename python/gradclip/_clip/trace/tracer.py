@@ -63,12 +63,14 @@ class TrainerFacts:
     Attributes:
         shares_micro_batches: Several ranks work on one micro-batch, in a way that the gradients'
             placements do not show. No culprits are named then.
+        reason: What the report says in that case, in place of the usual words.
         notes_batches: Each batch is passed to `note`, though this Clipper may have missed the last.
         models: The models to probe, if the Clipper has been given only their parameters.
         module_names: The names of those models' modules, where they differ from torch's.
     """
 
     shares_micro_batches: bool = False
+    reason: str | None = None
     notes_batches: bool = False
     models: list[nn.Module] = field(default_factory=list)
     module_names: Mapping[nn.Module, str] = field(default_factory=dict)
@@ -242,6 +244,7 @@ class Tracer:
             loss_scale=scale,
             values=HostValues([scale, *readings]),
             obstacle=obstacle,
+            reason=self._facts.reason,
             follows_grad=follows_grad and reads_grad,
             tensor_parallel_mesh=self._gradient_hooks.tensor_parallel_mesh if groups else None,
             has_whole_norm=is_full_l2_norm and not any(one.sharded_over for one in plan.shardings),

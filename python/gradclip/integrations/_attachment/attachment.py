@@ -339,12 +339,16 @@ class Attachment:
         for clipper in self._clippers.live.values():
             clipper.note(inputs, **fields)
 
-    def declare_shared_micro_batches(self) -> None:
+    def declare_shared_micro_batches(self, reason: str | None = None) -> None:
         """Tells tracing that several ranks work on one micro-batch. This holds until `detach`.
 
         Call it under context, sequence or expert parallelism, and under tensor parallelism without
         DTensor. One rank's gradient then says nothing about one micro-batch. So reports name no
         culprits, and say why in ``culprits_unknown``. They still have an origin.
+
+        Args:
+            reason: The text for ``culprits_unknown``. Give it if something else mixes the gradients
+                of micro-batches.
 
         Example:
             >>> attachment, model = gradclip.Attachment(trace=True), torch.nn.Linear(3, 1)
@@ -352,7 +356,7 @@ class Attachment:
             >>> attachment.prepare("main", model).report.as_dict()["culprits_unknown"]
             'ranks share micro-batches in a way that gradclip cannot follow'
         """
-        self._tell_tracing(shares_micro_batches=True)
+        self._tell_tracing(shares_micro_batches=True, reason=reason)
 
     def trace_modules(
         self, models: Iterable[nn.Module], names: Mapping[nn.Module, str] | None = None
