@@ -64,11 +64,11 @@ void fill_from_account(StepRecord& record, const double* account, const Buffer& 
 
 // Returns the account's squared norms in the form that `assign_blame` takes.
 NormTask squares_as_task(const Plan& plan, const double* account) {
-  std::vector<double> parts(plan.parts);
+  std::vector<double> parts(plan.sum_count);
   for (std::size_t i = 0; i < plan.places.size(); ++i) {
     parts[plan.places[i].whole] = parts[plan.places[i].local] = account[Account::kSquares + i];
   }
-  return {.joins_parts = true, .parts = holding(std::move(parts))};
+  return {.joins_tensor_sums = true, .tensor_sums = host_buffer_of(std::move(parts))};
 }
 
 }  // namespace
@@ -110,7 +110,7 @@ void BackwardClip::load(const SavedShares& saved) {
   std::vector<double> history{static_cast<double>(saved.steps), saved.was_calm ? 1.0 : 0.0};
   history.insert(history.end(), shares.begin(), shares.end());
   follow_stream();
-  history_ = holding(std::move(history));
+  history_ = host_buffer_of(std::move(history));
   if (queue_) history_ = device_->upload(history_);
 }
 

@@ -18,7 +18,7 @@ using Candidates = std::vector<std::pair<const std::string*, double>>;
 
 // Returns the sum of each of this stage's parameters, followed by the sum of each of its layers.
 std::vector<NamedSum> sums_of(const Plan& plan, const NormTask& task) {
-  const std::span<const double> tensor_sums = elements<double>(task.parts);
+  const std::span<const double> tensor_sums = elements<double>(task.tensor_sums);
   std::vector<NamedSum> sums;
   sums.reserve(plan.parameters.size() + plan.layers.names.size());
   for (std::size_t i = 0; i < plan.parameters.size(); ++i) {
@@ -66,7 +66,7 @@ NamedNumbers largest_of(Candidates numbers) {
 void assign_blame(const Plan& plan, const NormTask& task, double loss_scale,
                   const BlameOptions& options, RecentNorms& recent, StepRecord& record) {
   const bool sums_are_whole =
-      (task.joins_parts || plan.joined_sum_count == 0) && plan.tensor_sums_are_whole;
+      (task.joins_tensor_sums || plan.joined_sum_count == 0) && plan.tensor_sums_are_whole;
   const bool sees_all_stages = options.across_stages || plan.layout.stages.empty();
   const bool lists_largest =
       sums_are_whole && sees_all_stages && (options.largest || options.per_parameter);

@@ -52,21 +52,21 @@ Plan::Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int 
   // First come the sums that ranks add up, in an order that is the same on all ranks.
   Digest digest;
   for (GroupPlan& group : groups) {
-    const std::int64_t first = parts;
+    const std::int64_t first = sum_count;
     for (const std::int32_t i : group.tensors) {
       if (!is_joined(i)) continue;
       digest.add(parameters[i].name);
-      places[i] = {parts, parts};
+      places[i] = {sum_count, sum_count};
       if (role(i).counts_in_tensor_norm) {
         Batch& batch = batch_for(group.batches, 0, role(i));
         batch.first_sum = first;
-        batch.tensors.resize(parts - first, kNoTensor);
+        batch.tensors.resize(sum_count - first, kNoTensor);
         batch.tensors.push_back(i);
       }
-      ++parts;
+      ++sum_count;
     }
   }
-  joined_sum_count = parts;
+  joined_sum_count = sum_count;
   shard_names_digest = digest.value();
 
   // The sums that stay on this rank follow, batch by batch.
@@ -77,10 +77,10 @@ Plan::Plan(Layout ranks_layout, std::vector<ParameterInfo> parameter_infos, int 
       batch_for(group.batches, first, role(i)).tensors.push_back(i);
     }
     for (Batch& batch : std::span(group.batches).subspan(first)) {
-      batch.first_sum = parts;
+      batch.first_sum = sum_count;
       for (const std::int32_t i : batch.tensors) {
-        if (!is_joined(i)) places[i].whole = parts;
-        places[i].local = parts++;
+        if (!is_joined(i)) places[i].whole = sum_count;
+        places[i].local = sum_count++;
       }
     }
   }

@@ -86,7 +86,7 @@ struct Plan {
   std::vector<SumPlaces> places;
   // The number of per-tensor sums that ranks add up. They come first in the array.
   std::int64_t joined_sum_count = 0;
-  std::int64_t parts = 0;  // The number of all per-tensor sums.
+  std::int64_t sum_count = 0;  // The number of all per-tensor sums.
   // Whether the ranks must first check, by `shard_names_digest`, that they list the same shards.
   bool compares_shard_names = false;
   std::int64_t shard_names_digest = 0;

@@ -17,7 +17,7 @@ std::span<T> elements(const Buffer& on_host) {
 }
 
 // Returns a host buffer that owns these values.
-inline Buffer holding(std::vector<double> values) {
+inline Buffer host_buffer_of(std::vector<double> values) {
   const auto owner = std::make_shared<std::vector<double>>(std::move(values));
   return {host_device(), owner, owner->data(), Buffer::Type::float64, 0, std::ssize(*owner)};
 }

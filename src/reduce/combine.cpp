@@ -38,7 +38,7 @@ bool is_unsettled(const NormTask& task) {
 // must agree on them.
 std::int64_t sizes_digest(const Plan& plan, std::span<NormTask> norms, std::span<RowTask> rows) {
   Digest digest;
-  if (std::ranges::any_of(norms, &NormTask::joins_parts) && !plan.compares_shard_names) {
+  if (std::ranges::any_of(norms, &NormTask::joins_tensor_sums) && !plan.compares_shard_names) {
     digest.add(static_cast<double>(plan.joined_sum_count));
   }
   for (const RowTask& task : rows) digest.add(static_cast<double>(task.rows.shared));
@@ -153,7 +153,7 @@ void NormReducer::combine(NormTask& task) {
       combine_message(task);
     }
   }
-  if (task.joins_parts) join_tensor_sums(task);
+  if (task.joins_tensor_sums) join_tensor_sums(task);
 }
 
 void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
@@ -173,7 +173,8 @@ void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
 void NormReducer::read(std::span<NormTask> norms, std::span<RowTask> rows) {
   if (device_->is_host()) return;
   std::vector<Buffer*> on_devices{&loss_scale_.on_device};
-  for (NormTask& task : norms) on_devices.insert(on_devices.end(), {&task.message, &task.parts});
+  for (NormTask& task : norms)
+    on_devices.insert(on_devices.end(), {&task.message, &task.tensor_sums});
   for (RowTask& task : rows) on_devices.push_back(&task.sums);
   Downloads(on_devices).wait();
   if (loss_scale_.on_device) loss_scale_ = {*loss_scale_.on_device.data<double>()};
@@ -194,9 +195,9 @@ void NormReducer::join_tensor_sums(NormTask& task) const {
             "of a sharded_over= mapping, in the same order. If ranks hold different parameters, "
             "pass the group itself.");
   }
-  reduce_in_place(plan_.layout.shards, task.parts.slice(0, plan_.joined_sum_count),
+  reduce_in_place(plan_.layout.shards, task.tensor_sums.slice(0, plan_.joined_sum_count),
                   reduction(task.order));
-  task.joins_parts = true;
+  task.joins_tensor_sums = true;
 }
 
 void NormReducer::all_reduce(const Buffer& buffer, Reduce operation) const {

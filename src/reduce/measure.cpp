@@ -59,7 +59,7 @@ void NormReducer::with_pending_writes(int group, Executor& executor, TensorIndic
 // with the workspace, so that one launch zeroes all three. Returns that workspace, or an empty
 // buffer on any other device.
 Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
-  const std::int64_t tensor_sums = task.with_tensor_sums ? plan_.parts : 0;
+  const std::int64_t tensor_sums = task.with_tensor_sums ? plan_.sum_count : 0;
   std::int64_t slots = 0;
   for (const int group : task.groups) {
     for (const Batch& batch : plan_.groups[group].batches) {
@@ -74,7 +74,8 @@ Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
   }
   if (!device_->runs_kernels()) {
     task.message = device_->new_message(header, size, compared_scale);
-    if (task.with_tensor_sums) task.parts = device_->zeros(Buffer::Type::float64, tensor_sums);
+    if (task.with_tensor_sums)
+      task.tensor_sums = device_->zeros(Buffer::Type::float64, tensor_sums);
     return {};
   }
   const std::int64_t workspace_size = slots * cuda::kSlotWords;
@@ -82,8 +83,8 @@ Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
       device_->new_message(header, size + tensor_sums + workspace_size, compared_scale);
   task.message = words.slice(0, size);
   if (task.with_tensor_sums) {
-    task.parts = words.slice(size, tensor_sums);
-    task.parts.type = Buffer::Type::float64;
+    task.tensor_sums = words.slice(size, tensor_sums);
+    task.tensor_sums.type = Buffer::Type::float64;
   }
   return words.slice(size + tensor_sums, workspace_size);
 }
@@ -101,8 +102,9 @@ void NormReducer::measure(NormTask& task) {
   for (const auto& executor : gradients_.reads) {
     Device& device = *executor->device();
     const Buffer message = on_device(task.message, device, reduction(task.order), first_result);
-    const Buffer tensor_sums =
-        task.parts ? on_device(task.parts, device, Reduce::sum, first_result) : Buffer{};
+    const Buffer tensor_sums = task.tensor_sums
+                                   ? on_device(task.tensor_sums, device, Reduce::sum, first_result)
+                                   : Buffer{};
     for (int i = 0; i < std::ssize(task.groups); ++i) {
       const int norm = task.together ? 0 : i;
       for (const Batch& batch : plan_.groups[task.groups[i]].batches) {

@@ -13,16 +13,16 @@ namespace gradclip {
 struct NormTask {
   double order = 2;
   std::vector<int> groups{};
-  bool together = false;          // All groups go into one norm. Otherwise each has its own.
-  bool last_is_exempt = false;    // The last group is only checked for NaN, inf and overflow.
-  std::vector<Scalar> peaks{};    // Each norm's largest magnitude, if the order needs it.
-  bool with_tensor_sums = false;  // Each tensor's own sum is kept too; see Plan::places.
-  bool joins_parts = false;       // Those sums are added up over the ranks that share each tensor.
-  bool tensor_sums_only = false;  // Only those sums are wanted, so the message stays on this rank.
+  bool together = false;           // All groups go into one norm. Otherwise each has its own.
+  bool last_is_exempt = false;     // The last group is only checked for NaN, inf and overflow.
+  std::vector<Scalar> peaks{};     // Each norm's largest magnitude, if the order needs it.
+  bool with_tensor_sums = false;   // Each tensor's own sum is kept too; see Plan::places.
+  bool joins_tensor_sums = false;  // Those sums are added up over the ranks that share each tensor.
+  bool tensor_sums_only = false;   // Only those sums are wanted, so the message stays on this rank.
   bool exact = false;
 
   Buffer message{};
-  Buffer parts{};  // The per-tensor sums.
+  Buffer tensor_sums{};
 
   [[nodiscard]] int norms() const { return together ? 1 : static_cast<int>(groups.size()); }
   [[nodiscard]] int counted_norms() const { return norms() - (last_is_exempt ? 1 : 0); }

@@ -33,7 +33,7 @@ Write row_write(std::vector<RowPiece> pieces, std::vector<double> factors) {
                                [](double factor) { return factor == 1; });
   });
   std::ranges::stable_sort(pieces, {}, &RowPiece::tensor);
-  return {std::move(pieces), holding(std::move(factors))};
+  return {std::move(pieces), host_buffer_of(std::move(factors))};
 }
 
 void apply_writes(std::span<const Write> writes, Executor& executor, TensorIndices tensors) {

@@ -120,7 +120,8 @@ void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
   const Scalar& loss_scale = measured.reducer->loss_scale();
   std::vector<std::pair<const Buffer*, const Buffer*>> results;
   for (NormTask& task : measured.norms) {
-    results.emplace_back(source.keep(std::move(task.message)), source.keep(std::move(task.parts)));
+    results.emplace_back(source.keep(std::move(task.message)),
+                         source.keep(std::move(task.tensor_sums)));
   }
   source.when_read([report = std::move(report), results, norms = std::move(measured.norms),
                     tensor_sums_task = measured.tensor_sums_task, plan = measured.decision.plan,
@@ -128,7 +129,7 @@ void report_when_read(ReducedNorms& measured, FixedLimitsReport report) {
                     device_scale = source.keep(loss_scale.on_device)](StepRecord& record) mutable {
     for (std::size_t i = 0; i < norms.size(); ++i) {
       norms[i].message = *results[i].first;
-      norms[i].parts = *results[i].second;
+      norms[i].tensor_sums = *results[i].second;
     }
     double scale = host_scale;
     if (*device_scale) scale = *device_scale->data<double>();

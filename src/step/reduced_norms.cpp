@@ -165,7 +165,7 @@ void ReducedNorms::choose_tasks(bool is_first_decision) {
   }
   norms.back().with_tensor_sums = true;
   // If a device decides a skip, the host cannot ask for the non-finite names afterwards.
-  norms.back().joins_parts =
+  norms.back().joins_tensor_sums =
       plan.layout.has_device_group() || wants_tensor_norms(groups, reporting);
 
   NormTask max_abs_task{.order = kInfinity};
@@ -219,7 +219,7 @@ bool ReducedNorms::earlier_step_has_ended() const {
 void ReducedNorms::assign_blame(StepRecord& record) {
   const Plan& plan = *decision.plan;
   NormTask& task = norms[tensor_sums_task];
-  if (record.overflowed() && !task.joins_parts) reducer->join_tensor_sums(task);
+  if (record.overflowed() && !task.joins_tensor_sums) reducer->join_tensor_sums(task);
   // Where an accelerator can decide, the hosts of other ranks in its group may not know of a skip.
   const bool all_hosts_know_of_skip =
       !plan.layout.has_device_group() || !(fixed || forecast_limits());

@@ -57,7 +57,7 @@ GroupRunner::GroupRunner(ReducedNorms& measured, int group)
 void GroupRunner::absorb(const NormTask& task, int norm) {
   if (!task.tensor_sums_only)
     norms_[task.order] = {task.partial(norm), task.question(norm, float64_)};
-  if (task.order == 2 && task.joins_parts) squares_ = task.parts;
+  if (task.order == 2 && task.joins_tensor_sums) squares_ = task.tensor_sums;
 }
 
 Verdict GroupRunner::verdict(double order, double max_norm, double eps) {
@@ -76,8 +76,8 @@ double GroupRunner::norm(double order) {
 
 std::vector<double> GroupRunner::tensor_norms() {
   if (!squares_) {
-    absorb(measure_and_wait(reducer_,
-                            {.groups = {group_}, .with_tensor_sums = true, .joins_parts = true}),
+    absorb(measure_and_wait(
+               reducer_, {.groups = {group_}, .with_tensor_sums = true, .joins_tensor_sums = true}),
            0);
   }
   std::vector<double> norms;

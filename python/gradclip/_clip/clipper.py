@@ -191,7 +191,11 @@ class Clipper:
         self._sketcher: Sketcher | None = None  # It is None again once its steps are over.
         if settings.sketch is not None and settings.log is not None:
             self._sketcher = Sketcher(settings.sketch)
-        self._is_attached = False  # An `Attachment` sets this for its Clippers.
+        # An `Attachment` sets this for its Clippers. Their caller is then an adapter, which calls
+        # after each backward pass, sees each optimizer step, and knows where a user's code runs. So
+        # the step needs no extra read and no sample of the weights. An adapter's `rule=` is the
+        # framework's limit, its `step=` reads no gradient, and its clip stands in for `unscale_`.
+        self._is_attached = False
         self._unloaded_state: Mapping[str, Any] | None = None
         self._checks = ClipperChecks(settings.check_replicas)
         self._start_engine()
@@ -218,24 +222,25 @@ class Clipper:
         self._may_learn = self._engine.may_learn()
         self._latest_step: Step | None = None
         if settings.log is not None:
-            weakref.finalize(self, _complete_log, self._engine)  # It also runs at exit.
+            # The finalizer also runs when the program ends.
+            self._log_finalizer = weakref.finalize(self, _complete_log, self._engine)
 
     def _set_model(
         self, items: list[Any], names: list[str], selection: list[Tensor] | None
     ) -> None:
         self._names = names
-        self._sharding = self._settings.sharding()
+        sharding = self._settings.sharding()
         by_rows = any(rule.needs.row_norms for rule in self._rules.values())
         self._planner = Planner(
             (items, names),
             self._groups,
-            self._sharding,
+            sharding,
             self._engine,
             by_rows,
             self._settings.layers,
         )
-        self._state = ClipperState(self._engine, self._planner, self._rules, self._sharding)
-        self._checks.use(self._engine, self._sharding)
+        self._state = ClipperState(self._engine, self._planner, self._rules)
+        self._checks.use(self._engine, sharding)
         self._planner.selection = selection
         if self._tracer is not None:
             self._tracer.watch(self._planner)
@@ -567,7 +572,11 @@ class Clipper:
     def _load_state(
         self, state: Mapping[str, Any], *, strict: bool | None, from_framework: bool
     ) -> None:
-        """A framework has checked the model itself, and may have run with a fixed limit before."""
+        """Loads a state.
+
+        With `from_framework`, the model is taken to be the same, and a state that was saved under a
+        fixed limit fits any rule.
+        """
         self._load_unpickled_state()
         if strict is None:
             strict = self._settings.strict
@@ -635,6 +644,8 @@ class Clipper:
         saved = self._state.save()
         self._engine.end_step()
         self.flush()
+        if self._settings.log is not None:
+            self._log_finalizer.detach()  # It would keep the old engine alive.
         self._settings = dataclasses.replace(self._settings, rule=rule)
         self._start_engine()
         self._set_model(self.model, self._names, self._planner.selection)

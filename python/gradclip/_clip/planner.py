@@ -78,17 +78,17 @@ class Planner:
         self.sharding = options
         self.selection: list[Tensor] | None = None
         self.unnamed_count: int | None = None
-        self._names: dict[int, str] = {}
+        self.names: dict[int, str] = {}
         if not names and not are_modules(self.items):
             # The positions are fixed now, since a call may take only some of the parameters.
             for item in self.items:
-                self._names.setdefault(id(item), str(len(self._names)))
-            self.unnamed_count = len(self._names)
+                self.names.setdefault(id(item), str(len(self.names)))
+            self.unnamed_count = len(self.names)
         for item, name in zip(self.items, names, strict=False):
-            self._names.setdefault(id(item), name)
+            self.names.setdefault(id(item), name)
         self._needs = ClipperNeeds(
             engine=engine,
-            names=self._names,
+            names=self.names,
             groups=[(group.name, group.members) for group in groups],
             by_rows=by_rows,
             finds_layers=layers == "auto",

@@ -11,7 +11,6 @@ from typing import Any
 from gradclip import _native
 from gradclip._clip import checkpoints
 from gradclip._clip.planner import Planner
-from gradclip._layout.sharding import ShardingOptions
 from gradclip._rules.arguments import shown
 from gradclip._rules.running import RunningRule
 from gradclip._torch.checkpoints import State, was_absent
@@ -29,11 +28,10 @@ class ClipperState:
         engine: _native.Engine,
         planner: Planner,
         rules: Mapping[str, RunningRule],
-        sharding: ShardingOptions,
     ) -> None:
         self._engine = engine
         self._planner = planner
-        self._sharding = sharding
+        self._sharding = planner.sharding
         self._stateful_rules = {key: rule for key, rule in rules.items() if rule.has_own_state}
 
     def _plan(self) -> _native.Plan:

@@ -28,6 +28,8 @@ from gradclip._backend.gradients import Gradients, hold_gradients, in_plan_order
 from gradclip._backend.local_norm import local_norm_now
 from gradclip._clip.fields import FieldValue, checked_fields
 from gradclip._clip.report import Report
+from gradclip._clip.sketch import Sketcher
+from gradclip._clip.trace import Tracer
 from gradclip._layout.plan import Plan
 from gradclip._native import Finish, FusedSupport
 from gradclip._pickles import public
@@ -117,6 +119,10 @@ class Step:
         self._gradients = GradientMark(grads)
         self.was_written = True
 
+    def has_left(self, grads: list[Tensor | None]) -> bool:
+        """Returns whether the model's gradients are as this step's writes have left them."""
+        return self._gradients is not None and self._gradients.fits(grads)
+
     def record_rejection(self) -> None:
         """Makes a rule's skip stand until the next backward pass.
 
@@ -147,7 +153,7 @@ class Step:
         if self._gradients is None:  # The decision was never written, so the rules must run again.
             return True, False
         in_model = found.in_model
-        has_changed = not self._gradients.fits(found.grads[:in_model])
+        has_changed = not self.has_left(found.grads[:in_model])
         if self._backward_after_rejection is not None:
             has_ended = self._backward_after_rejection.has_run() or (has_changed and not same_step)
             return has_ended, has_ended
@@ -180,8 +186,8 @@ class PendingClip:
     `refresh` after changing them. The three also raise RuntimeError once `max_skips` steps in a
     row have been skipped.
 
-    To notice every change, `prepare` and these methods each read this rank's gradients once more,
-    and wait for the GPU. `Clipper.step` and `Clipper.clip` need neither.
+    To notice every change, `prepare` and these methods each read this rank's gradients again, and
+    wait for the GPU. `Clipper.step` and `Clipper.clip` need neither.
 
     Attributes:
         report: The step's report.
@@ -228,11 +234,15 @@ class PendingClip:
                 clipper._tracer.drop_passes()
             raise
         self._keep_decision(found, plan, call, arguments, earlier)
-        if clipper._sketcher is not None:
-            self._sketch(found, plan, call, arguments, is_first_decision=self._step is not earlier)
-        if clipper._tracer is not None:
-            self._trace(found, plan, arguments, is_first_decision=self._step is not earlier)
-            if not self._decision.is_captured:
+        is_diagnosed = clipper._sketcher is not None or clipper._tracer is not None
+        if is_diagnosed and not self._decision.is_captured:
+            is_first = self._step is not earlier
+            if clipper._sketcher is not None and not self._step.was_written:
+                self._sketch(
+                    clipper._sketcher, found, plan, call, arguments, is_first_decision=is_first
+                )
+            if clipper._tracer is not None:
+                self._trace(clipper._tracer, found, plan, arguments, is_first_decision=is_first)
                 clipper._engine.poll(logs_open_step=False)
         clipper._emit_warnings()
 
@@ -370,6 +380,7 @@ class PendingClip:
 
     def _sketch(
         self,
+        sketcher: Sketcher,
         found: ParamsAndGrads,
         plan: Plan,
         call: _native.CallOptions,
@@ -377,10 +388,8 @@ class PendingClip:
         *,
         is_first_decision: bool,
     ) -> None:
-        """Sketches the gradients, unless they have been clipped. It waits for the device."""
-        clipper, sketcher = self._clipper, self._clipper._sketcher
-        if sketcher is None or self._decision.is_captured or self._step.was_written:
-            return
+        """Sketches the gradients before they are clipped. It waits for the device."""
+        clipper = self._clipper
         if is_first_decision and sketcher.steps_left == 0:
             clipper._sketcher = None
             return
@@ -397,11 +406,14 @@ class PendingClip:
             sketcher.steps_left -= 1
 
     def _trace(
-        self, found: ParamsAndGrads, plan: Plan, arguments: _Arguments, *, is_first_decision: bool
+        self,
+        tracer: Tracer,
+        found: ParamsAndGrads,
+        plan: Plan,
+        arguments: _Arguments,
+        *,
+        is_first_decision: bool,
     ) -> None:
-        tracer = self._clipper._tracer
-        if tracer is None or self._decision.is_captured:
-            return
         if not is_first_decision:
             tracer.drop_passes()
             return
@@ -470,6 +482,9 @@ class PendingClip:
         attribute = self._clipper._settings.grad_attr
         return [getattr(parameter, attribute, None) for parameter in self._parameters]
 
+    def _model_gradients(self) -> list[Tensor | None]:
+        return self._present_gradients()[: self._in_model]
+
     def _check_is_current(self) -> None:
         if not self.is_open:
             raise RuntimeError(
@@ -529,7 +544,10 @@ class PendingClip:
         return self.report
 
     def _may_be_stepped_unseen(self) -> bool:
-        """An adapter sees each step of the optimizers that it names, and ends the step itself."""
+        """Returns whether the user may step the optimizer without gradclip's knowledge.
+
+        An adapter sees each step of the optimizers that it names, and ends the step itself.
+        """
         if self._clipper._is_attached and self.optimizers:
             return False
         return self._clipper._covers_optimizers(self._options)
@@ -763,7 +781,7 @@ class PendingClip:
         """
         exposed = torch_optimizers.exposed_to_hooks(optimizers)
         if exposed and self.is_open:
-            self._step.record_writes(self._present_gradients()[: self._in_model])
+            self._step.record_writes(self._model_gradients())
         for optimizer in filter(torch_optimizers.takes_hooks, exposed):
             grads = gradients_of(optimizer)
             if self._communicates:
@@ -782,7 +800,7 @@ class PendingClip:
             again = PendingClip(self._clipper, options)
             again._decide()
             again._write(unscale=True, steps_now=True)
-            again._step.record_writes(self._present_gradients()[: again._in_model])
+            again._step.record_writes(again._model_gradients())
             self.report = again.report
         if self.report.skipped:
             raise _SkippedAfterHooks
@@ -835,7 +853,7 @@ class PendingClip:
         found, plan = clipper._find_and_plan(options, grads_by_id=grads)
         call = _native.CallOptions()
         call.changed = not mark.fits(gradients_of(optimizer))
-        orders = clipper._choose_rules(options.rule, call)
+        orders = clipper._choose_rules(self._step.rule, call)
         with on_own_gpu(found):
             gradients = hold_gradients(found, plan, orders, writable=False)
             return clipper._engine.still_holds(self._decision, gradients.native, call)

@@ -217,7 +217,7 @@ class LossScale:
         return first
 
     def _find_carried_scale(self, found: ParamsAndGrads, unscaled: list[Optimizer]) -> None:
-        """Sets `carried` and `still_scaled`. The scaler regards the `unscaled` optimizers so."""
+        """Sets `carried` and `still_scaled`. `unscaled` are unscaled by the scaler's records."""
         by_gradclip = self._cycle.unscaled_ids
         by_scaler = set(map(id, parameters_of(unscaled)))
         if self.scale is not self._scale_at_call and by_scaler - by_gradclip:
@@ -248,7 +248,7 @@ class LossScale:
         records = self._cycle.records
         for optimizer in self._optimizers:
             key = id(optimizer)
-            was_rejected = -key in records
+            was_rejected = _rejection_key(optimizer) in records
             if stage_of(self._scaler, optimizer) != "UNSCALED" or was_rejected:
                 continue
             if key in self._cycle.marks and not also_after_own_clip:
@@ -294,9 +294,9 @@ class LossScale:
                 flag = torch.full(shape, skips, dtype=torch.float32, device=device)
             records[id(optimizer)][_OVERFLOW_FLAGS] = {device: flag}
             if is_rejected:
-                records[-id(optimizer)][_OVERFLOW_FLAGS] = {device: -flag}
+                records[_rejection_key(optimizer)][_OVERFLOW_FLAGS] = {device: -flag}
             else:
-                records.pop(-id(optimizer), None)
+                records.pop(_rejection_key(optimizer), None)
 
     def record_unscaled(self, *, steps_now: bool) -> None:
         """Records that the gradients are unscaled. The scaler is told, unless the step follows."""
@@ -363,6 +363,11 @@ class LossScale:
                     no_scale = torch.ones_like(scale)
                 scale = no_scale
             cycle.waiting[id(parameter)] = _WaitingGradient(GradientMark([parameter.grad]), scale)
+
+
+def _rejection_key(optimizer: Optimizer) -> int:
+    """Returns the key of the extra record that keeps a rejected step from lowering the scale."""
+    return -id(optimizer)
 
 
 def _first_dense_element(grads: list[Tensor | None]) -> Tensor | None:

@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import types
+import weakref
 
 import pytest
 import torch
@@ -415,3 +416,25 @@ def test_loaded_statistics_outlast_a_bad_batch(loads):
     torch.testing.assert_close(model.state_dict(), loaded, rtol=0, atol=0)
     assert b"gradclip" not in pickle.dumps(model)
     copy.deepcopy(model).load_state_dict(loaded)
+
+
+def test_a_follower_is_checked_by_the_rule_that_its_step_has_inherited():
+    a, b = with_grad([3]), with_grad([4])
+    clipper, optimizers = Clipper([a, b]), [sgd(a), sgd(b)]
+    clipper.prepare(optimizers, rule=Norm(0.5, "inf")).apply()
+    pending = clipper.prepare(optimizers, same_step=True)
+    pending.step(only=optimizers[0])
+    b.grad.data.mul_(100)
+    assert not pending.covers(optimizers[1])
+
+
+def test_a_scheduled_limit_leaves_no_engines_behind(tmp_path):
+    parameter = with_grad([3])
+    attachment = gradclip.Attachment("zclip(max_norm=auto)", log=tmp_path / "log")
+    finalizers = []
+    for limit in range(1, 20):
+        attachment.step("main", [parameter], sgd(parameter), limit=limit)
+        finalizers.append(len(weakref.finalize._registry))
+    assert finalizers[-1] <= finalizers[0]
+    attachment.detach()
+    assert [line["step"] for line in lines_in(tmp_path / "log")] == list(range(1, 20))

@@ -86,7 +86,7 @@ class Sketcher:
 
 
 def _shards(planner: Planner, found: ParamsAndGrads, plan: Plan) -> list[_Shard]:
-    all_named = named_parameters(planner.items, planner._names, found)
+    all_named = named_parameters(planner.items, planner.names, found)
     all_locals = in_plan_order(found.locals, plan, cut=True)
     shards = []
     for index, (named, local) in enumerate(zip(all_named, all_locals, strict=True)):

@@ -162,7 +162,7 @@ class Tracer:
     def _look_at_model(self, everything: ParamsAndGrads) -> None:
         """Names the parameters and sets the probes. It runs again when the parameters change."""
         items, parameters = self._planner.items, everything.parameters
-        named = named_parameters(items, self._planner._names, everything)
+        named = named_parameters(items, self._planner.names, everything)
         self._weights = [
             Weight(each.name, parameters[each.owner], each.flat_slice) for each in named
         ]

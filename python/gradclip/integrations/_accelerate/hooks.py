@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gradclip import Attachment, Clipper, Norm, Report, get_total_norm
+from gradclip import Attachment, Norm, Report, get_total_norm
 from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.optimizers import parameters_of
 from gradclip._torch.tensors import is_empty_on_some_rank, local_tensor
@@ -358,8 +358,12 @@ class AcceleratorHooks:
             model = arguments["default_model"]
         options = self._attachment.options
         layout = {name: options[name] for name in _LAYOUT_OPTIONS if name in options}
-        pending = Clipper(model, Norm(math.inf, norm_type), **layout).prepare(
-            arguments["optimizer"], scaler=arguments["scaler"], parameters=arguments["parameters"]
+        pending = Attachment(Norm(math.inf, norm_type), **layout).prepare(
+            "",
+            model,
+            arguments["optimizer"],
+            scaler=arguments["scaler"],
+            parameters=arguments["parameters"],
         )
         return pending.apply().norm
 

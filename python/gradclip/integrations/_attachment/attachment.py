@@ -117,7 +117,7 @@ class Attachment:
         replace_clip: bool,
         **options: Any,
     ) -> None:
-        """Does not walk the model, which may be only half built while it is unpickled."""
+        """Checks and stores the settings. It does not walk the model, which may be half built."""
         if not (isinstance(check_version, bool) and isinstance(replace_clip, bool)):
             raise TypeError("check_version and replace_clip must be True or False, without quotes.")
         self.target: Any = None

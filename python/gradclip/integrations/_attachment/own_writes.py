@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from torch import Tensor
 from torch.optim import Optimizer
 
 from gradclip._clip.step import PendingClip
@@ -22,7 +21,7 @@ def keeping_decisions(others: Iterable[PendingClip]) -> Iterator[None]:
     unchanged = [pending for pending in others if pending.is_open and _is_unchanged(pending)]
     yield
     for pending in unchanged:
-        pending._step.record_writes(_model_gradients(pending))
+        pending._step.record_writes(pending._model_gradients())
 
 
 def decision_stands(pending: PendingClip, optimizer: Optimizer) -> bool:
@@ -35,9 +34,4 @@ def decision_stands(pending: PendingClip, optimizer: Optimizer) -> bool:
 
 
 def _is_unchanged(pending: PendingClip) -> bool:
-    mark = pending._step._gradients
-    return mark is not None and mark.fits(_model_gradients(pending))
-
-
-def _model_gradients(pending: PendingClip) -> list[Tensor | None]:
-    return pending._present_gradients()[: pending._in_model]
+    return pending._step.has_left(pending._model_gradients())
