@@ -49,7 +49,7 @@ class _Kind(enum.IntEnum):
 
 class _Place(NamedTuple):
     phase: Phase
-    module: str | None
+    module: str | None  # In the phase "input", it is None until the model has read the value.
     operation: str | None
     source: str | None
     parameter: str | None = None
@@ -247,7 +247,7 @@ class _Follower(TorchDispatchMode):
             if not self._calls:
                 self._after_last_call.append(place)
         else:
-            place = _Place("input", "", operation, _source_line())
+            place = _Place("input", None, operation, _source_line())
         # Autograd has made this operation's node just before.
         self._forward_places.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
         return place
@@ -275,22 +275,26 @@ class _Follower(TorchDispatchMode):
         if only_if_written:
             tensors = [each for each in tensors if each.untyped_storage() in self._writers]
         if self.answer is None:
-            cause = self._cause_among(tensors, _Place("input", "", None, None))
+            cause = self._cause_among(tensors, _Place("input", None, None, None))
             if cause is not None:
                 self.answer = self._settled(cause.place)
+                if self._has_called_model and cause.place[:2] == ("input", None):
+                    # It has reached the loss without passing through the model, as a target does.
+                    self.answer = cause.place._replace(phase="loss")
 
     def _cause_among(self, tensors: list[Tensor], place: _Place) -> _Cause | None:
         """Returns the cause that is most to blame in these tensors, or None if they are finite."""
         causes = [self._cause_of(each, place) for each in tensors if not _is_finite(each)]
-        return min(causes, key=lambda cause: (cause.kind, cause.time), default=None)
+        cause = min(causes, key=lambda cause: (cause.kind, cause.time), default=None)
+        if cause is not None and cause.place.phase == "input" and place.module is not None:
+            return cause._replace(place=cause.place._replace(module=""))
+        return cause
 
     def _cause_of(self, tensor: Tensor, reader: _Place) -> _Cause:
         storage = tensor.untyped_storage()
         if storage in self._causes:
             return self._causes[storage]
-        is_mask = (
-            not tensor.requires_grad and not tensor.isnan().any() and not tensor.isposinf().any()
-        )
+        is_mask = not tensor.requires_grad and _may_be_mask(tensor)
         if storage in self._weights:
             module, parameter = self._weights[storage]
             place = reader._replace(phase="weights", module=module, parameter=parameter)
@@ -298,7 +302,7 @@ class _Follower(TorchDispatchMode):
             # It was finite after its last operation, so a kernel outside torch has written to it.
             place, is_mask = self._writers[storage], False
         else:
-            place = reader._replace(phase="input", module="")
+            place = reader._replace(phase="input", module=None)
         return _Cause(_Kind.MASK if is_mask else _Kind.FAULT, self._time, place)
 
     def _cause_of_output(
@@ -314,6 +318,10 @@ class _Follower(TorchDispatchMode):
             return _Cause(_Kind.UNINITIALISED, self._time, place)
         if of_inputs is not None and of_inputs.kind is not _Kind.MASK:
             return of_inputs
+        # A -inf from outside may be a mask or bad data. What becomes of the value shows which.
+        is_from_outside = of_inputs is not None and of_inputs.place.phase == "input"
+        if of_inputs and is_from_outside and not _takes_masks(place) and not _may_be_mask(output):
+            return of_inputs._replace(kind=_Kind.FAULT)
         if output.isnan().any():
             return _Cause(_Kind.FAULT, self._time, place)
         return of_inputs or _Cause(_Kind.MASK if has_constant else _Kind.FAULT, self._time, place)
@@ -344,6 +352,16 @@ def _is_finite(tensor: Tensor) -> bool:
         tensor = tensor.float()
     # A sum is much faster, and is finite only if its terms are.
     return bool(tensor.sum().isfinite()) or bool(tensor.isfinite().all())
+
+
+def _may_be_mask(tensor: Tensor) -> bool:
+    """Returns whether all of a tensor's non-finite values are -inf."""
+    return not tensor.is_complex() and not tensor.isnan().any() and not tensor.isposinf().any()
+
+
+def _takes_masks(place: _Place) -> bool:
+    """Returns whether an operation is meant to be given -inf, and fails only on a whole row."""
+    return any(word in (place.operation or "") for word in ("softmax", "attention"))
 
 
 def _is_infinite_number(value: object) -> bool:

@@ -134,3 +134,40 @@ def test_code_between_two_submodules_is_not_the_loss(between, after, expected):
 
     origin = find_nonfinite(model, training_step)
     assert (origin.module, origin.phase, origin.operation) == expected
+
+
+@pytest.mark.parametrize("first", [nn.Linear(4, 4), nn.LayerNorm(4)])
+def test_a_negative_infinity_in_the_data_is_the_input(first):
+    model = nn.Sequential(first, nn.Linear(4, 4))
+    x = inputs(0)
+    x[0, 0] = -math.inf
+    origin = find_nonfinite(model, lambda: model(x).square().mean().backward())
+    assert (origin.module, origin.phase) == ("", "input")
+
+
+def test_a_mask_that_the_model_is_given_is_passed_over():
+    model = nn.TransformerEncoderLayer(4, 2, 8)
+    mask = nn.Transformer.generate_square_subsequent_mask(16)
+
+    def step():
+        model(inputs(0), mask).sum().backward()
+
+    assert find_nonfinite(model, step) is None
+    model.activation = lambda x: x / 0
+    origin = find_nonfinite(model, step)
+    assert (origin.phase, origin.operation) == ("forward", "div")
+
+
+def test_a_nan_that_the_model_never_reads_is_in_the_loss():
+    model, critic = nn.Linear(4, 4), nn.Linear(4, 1)
+    critic.weight.data[0, 0] = math.nan
+    x, bad = inputs(0), inputs(0) * math.nan
+
+    def place(loss):
+        origin = find_nonfinite(model, lambda: loss().mean().backward())
+        return origin.module, origin.phase
+
+    assert place(lambda: nn.functional.mse_loss(model(x), bad)) == (None, "loss")
+    assert place(lambda: 2 * bad - model(x)) == (None, "loss")
+    assert place(lambda: critic(model(x))) == (None, "loss")
+    assert place(lambda: model(x) + model(2 * bad)) == ("", "input")
