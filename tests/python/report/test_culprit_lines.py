@@ -21,3 +21,14 @@ def test_culprits_fields_and_a_suspect_rank(tmp_path, report, summary):
     assert "other steps with culprits:\n  step 10: 1\n    culprit: rank 2" in text
     suspect = summary(tmp_path / "log")["suspect_rank"]
     assert suspect == {"rank": 2, "steps": 5, "of_steps": 5, "ranks": 8}
+
+
+def test_a_step_with_a_nan_loss_that_was_taken(tmp_path, report):
+    origin = {"phase": "loss", "rank": 0, "micro_batch": 0, "fields": {"loss": None}}
+    (tmp_path / "log").write_text(line(1, 1.0) + line(2, 0.0, origin=origin) + line(3, 1.0))
+    text = report(tmp_path / "log")
+    assert "other skipped" not in text
+    assert (
+        "had finite gradients and were taken:\n  step 2: gradient norm 0\n"
+        "    origin: the loss, rank 0, micro-batch 0; loss=non-finite\n"
+    ) in text

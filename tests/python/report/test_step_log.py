@@ -226,7 +226,8 @@ def test_traced_origins_are_listed_but_no_ordinary_overflow(tmp_path, report, su
     assert report(tmp_path / "log").endswith(
         "  step 30: non-finite, skipped\n"
         "    origin: the forward pass of h.1, rank 1, micro-batch 2; row=7\n"
-        "  step 42: 1\n"
+        "steps that met a NaN, but had finite gradients and were taken:\n"
+        "  step 42: gradient norm 1\n"
         "    origin: the loss, rank 1, micro-batch 2; row=7\n"
         "    culprits were not measured: of stages\n"
     )

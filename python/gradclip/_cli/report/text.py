@@ -156,7 +156,12 @@ def _other_steps(summary: Summary) -> Iterator[str]:
     listed = {spike["step"] for spike in summary["spikes"]}
     lost = [event for event in summary["lost_steps"] if event["step"] not in listed]
     omitted = summary["lost_step_count"] - len(summary["lost_steps"])
-    yield from _section("other skipped or non-finite steps:", lost, _event, omitted)
+    taken = [event for event in lost if _was_taken(event)]
+    others = [event for event in lost if not _was_taken(event)]
+    yield from _section("other skipped or non-finite steps:", others, _event, omitted)
+    yield from _section(
+        "steps that met a NaN, but had finite gradients and were taken:", taken, _taken
+    )
     origins = Counter(_place(event["origin"]) for event in lost if "origin" in event)
     if len(lost) > _MOST_LISTED and origins:
         title = "most frequent origins"
@@ -236,6 +241,15 @@ def _event(event: Event) -> Iterator[str]:
     yield norm + _skipped(event)
     if gradients := _nonfinite_gradients(event):
         yield gradients
+    yield from _data(event)
+
+
+def _was_taken(event: Event) -> bool:
+    return event["grad_norm"] is not None and not event["skip_reason"]
+
+
+def _taken(event: Event) -> Iterator[str]:
+    yield f"gradient norm {event['grad_norm']:.4g}"
     yield from _data(event)
 
 
@@ -319,7 +333,10 @@ def _culprit(culprit: Culprit) -> str:
 
 
 def _fields(fields: Record) -> str:
-    return ", ".join(f"{shown(name)}={_field_value(value)}" for name, value in fields.items())
+    texts = {name: _field_value(value) for name, value in fields.items()}
+    if "loss" in fields and fields["loss"] is None:  # The log has null for a NaN or an infinity.
+        texts["loss"] = "non-finite"
+    return ", ".join(f"{shown(name)}={text}" for name, text in texts.items())
 
 
 def _field_value(value: object) -> str:
