@@ -36,9 +36,19 @@ constexpr double kLeastCoherence = 1e-4;
 
 bool is_comparable(const MicroBatchSize& size) { return size.norm > 0 && std::isfinite(size.norm); }
 
-// A gradient may grow in proportion to its tokens, as it does where the loss is their sum.
+// Where the loss is a sum, a gradient may grow in proportion to its tokens. Where the loss is a
+// mean, fewer tokens average less noise away, so the gradient may grow by the root of their ratio.
 double expected_norm(const MicroBatchSize& size, const MicroBatchSize& baseline) {
-  return baseline.norm * std::max(1.0, size.tokens / baseline.tokens);
+  const double ratio = size.tokens / baseline.tokens;
+  return baseline.norm * std::max(ratio, 1 / std::sqrt(ratio));
+}
+
+// Where two kinds of micro-batch take turns, the upper median belongs to the larger kind.
+MicroBatchSize recent_median(const std::deque<MicroBatchSize>& past) {
+  std::vector recent(past.end() - std::ptrdiff_t(std::min(past.size(), kRecentPast)), past.end());
+  const auto median = recent.begin() + std::ssize(recent) / 2;
+  std::ranges::nth_element(recent, median, {}, &MicroBatchSize::norm);
+  return *median;
 }
 
 double count_in(const std::vector<double>& histogram) {
@@ -70,13 +80,7 @@ void CulpritJudge::start_step(std::vector<MicroBatchSize> sizes) {
 void CulpritJudge::update_baseline() {
   threshold_ = kHighestThreshold;
   if (past_.size() < kShortestPast) return;
-
-  // Where two kinds of micro-batch take turns, the upper median belongs to the larger kind.
-  std::vector recent(past_.end() - std::ptrdiff_t(std::min(past_.size(), kRecentPast)),
-                     past_.end());
-  const auto median = recent.begin() + std::ssize(recent) / 2;
-  std::ranges::nth_element(recent, median, {}, &MicroBatchSize::norm);
-  usual_ = *median;
+  usual_ = recent_median(past_);
 
   // The spread comes from successive differences, which a trend hardly changes.
   std::vector<double> distances;
@@ -123,6 +127,11 @@ std::vector<Culprit> CulpritJudge::culprits(int rank, const std::vector<double>&
   std::optional<MicroBatchSize> median;
   if (finite_count > 1) median = median_in(histogram);
 
+  // In the first steps, this step's micro-batches have to stand in for the past. Otherwise a main
+  // loss would be blamed for being larger than a second loss.
+  std::optional<MicroBatchSize> usual = usual_;
+  if (!usual && sizes_.size() > 1 && !past_.empty()) usual = recent_median(past_);
+
   std::vector<Culprit> found;
   for (int i = 0; i < std::ssize(sizes_); ++i) {
     const MicroBatchSize& size = sizes_[i];
@@ -130,7 +139,7 @@ std::vector<Culprit> CulpritJudge::culprits(int rank, const std::vector<double>&
       found.push_back({rank, i, size.norm, INFINITY});
     } else if (median) {
       double baseline = expected_norm(size, *median);
-      if (usual_) baseline = std::max(baseline, expected_norm(size, *usual_));
+      if (usual) baseline = std::max(baseline, expected_norm(size, *usual));
       const double ratio = size.norm / baseline;
       if (ratio >= threshold_) found.push_back({rank, i, size.norm, ratio});
     }

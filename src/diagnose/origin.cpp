@@ -139,7 +139,22 @@ std::tuple<bool, int, int, int, int> order_of(const Origin& origin, bool has_sta
   }
 }
 
-// A weight may hold an infinity on purpose. That counts only in the module that went wrong.
+// Returns whether code that reads the weight, without calling its module, could explain the origin.
+bool could_explain(const NonfiniteWeight& weight, const std::optional<Origin>& origin) {
+  if (!origin || !weight.module) return true;
+  switch (origin->phase) {
+    case Phase::kInput:
+      return origin->position >= 0;  // The model's own input comes before any weight.
+    case Phase::kForward:
+      return is_inside(*weight.module, origin->module.value_or(""));
+    default:
+      return origin->phase == Phase::kLoss;
+  }
+}
+
+// A weight may hold an infinity on purpose, or a NaN that is never read. So a weight counts in the
+// module that went wrong. Elsewhere it counts only with `has_nan`, which the caller sets only if no
+// probe has seen the weight's module run.
 const NonfiniteWeight* guilty_weight(const std::vector<NonfiniteWeight>& weights,
                                      const std::optional<Origin>& origin) {
   if (origin && origin->phase == Phase::kForward) {
@@ -147,7 +162,9 @@ const NonfiniteWeight* guilty_weight(const std::vector<NonfiniteWeight>& weights
       if (weight.module == origin->module) return &weight;
     }
   }
-  const auto with_nan = std::ranges::find_if(weights, &NonfiniteWeight::has_nan);
+  const auto with_nan = std::ranges::find_if(weights, [&](const NonfiniteWeight& weight) {
+    return weight.has_nan && could_explain(weight, origin);
+  });
   return with_nan == weights.end() ? nullptr : &*with_nan;
 }
 

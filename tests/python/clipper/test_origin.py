@@ -191,3 +191,73 @@ def test_a_file_without_random_state_loads(tmp_path):
     state = torch.get_rng_state()
     assert torch.equal(gradclip.load_inputs(tmp_path / "old.pt")["x"], inputs(0))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("sees_model_call", [True, False])
+def test_a_batch_that_is_noted_after_its_forward_pass(tmp_path, sees_model_call):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 32), nn.Dropout(), nn.Linear(32, 1)).to(DEVICE)
+    clipper, losses = Clipper(model, trace=True, save_inputs=tmp_path), []
+    run = model if sees_model_call else model.forward
+    for size in (1, 999, 1):
+        run(inputs(1, DEVICE))  # No backward pass comes back to this call.
+        x = size * inputs(0, DEVICE)
+        losses.append(run(x).sum())
+        clipper.note(x, loss=losses[-1])
+        losses[-1].backward()
+    if not sees_model_call:
+        with pytest.warns(UserWarning, match="without its random state"):
+            assert len(clipper.clip().culprits) == 1
+        return
+    assert len(clipper.clip().culprits) == 1
+    (path,) = tmp_path.iterdir()
+    assert torch.equal(model(gradclip.load_inputs(path, map_location=DEVICE)).sum(), losses[1])
+
+
+@pytest.mark.parametrize(("phase", "culprits"), [("backward", []), ("forward", [1])])
+def test_an_ordinary_overflow_has_no_culprit(phase, culprits):
+    model = Model().to(DEVICE)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=64)
+    report = run_step(model, Clipper(model, trace=True), phase, scaler=scaler)
+    assert [each["micro_batch"] for each in report.culprits] == culprits
+
+
+class TinyLanguageModel(nn.Module):
+    """Its token 0 is never an input or a label."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.body, self.head = nn.Embedding(5, 4), nn.Linear(4, 4), nn.Linear(4, 5)
+        self.to(DEVICE)
+
+    def forward(self, label, *, calls_head=True):
+        hidden = self.body(self.embed(torch.ones(3, dtype=torch.long, device=DEVICE)))
+        logits = self.head(hidden) if calls_head else hidden @ self.head.weight.T
+        return nn.functional.cross_entropy(logits, torch.full((3,), label, device=DEVICE)), logits
+
+
+def origin_of(model, label, **options):
+    clipper = Clipper(model, trace=True)
+    model.zero_grad()
+    model(label, **options)[0].backward()
+    origin = clipper.clip().origin
+    return origin.module, origin.phase
+
+
+def test_a_nan_weight_counts_only_where_it_is_read():
+    model = TinyLanguageModel()
+    model.embed.weight.data[0] = math.nan
+    assert origin_of(model, -100) == (None, "loss")
+    with model.body.register_forward_hook(lambda _, __, output: output / 0):
+        assert origin_of(model, 1) == ("body", "forward")
+    model.head.weight = model.embed.weight
+    assert origin_of(model, 1) == ("head", "weights")
+    assert origin_of(model, 1, calls_head=False) == ("head", "weights")
+
+
+def test_masked_logits_count_only_if_the_loss_depends_on_them():
+    model = TinyLanguageModel()
+    mask = torch.tensor([-math.inf, 0, 0, 0, 0], device=DEVICE)
+    model.head.register_forward_hook(lambda _, __, output: output + mask)
+    assert origin_of(model, -100) == (None, "loss")
+    assert origin_of(model, 0) == ("head", "forward")

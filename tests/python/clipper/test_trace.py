@@ -354,3 +354,28 @@ def test_a_thousand_ranks_send_only_their_culprits():
     histogram = sum(torch.tensor(judge.histogram()) for judge in judges[::10]).tolist()
     sent = [one for i, judge in enumerate(judges) for one in judge.culprits(i, histogram, False)]
     assert [(each.rank, each.micro_batch) for each in sent] == [(777, 2)]
+
+
+@pytest.mark.parametrize("every", [1, 10])
+def test_a_small_second_loss_with_its_own_forward_pass_gets_no_data_blamed(every):
+    model = Net()
+    clipper = Clipper(model, trace=True)
+    for step in range(12):
+        model.zero_grad()
+        model(batch(step, 0), 99 if step in (2, 10) and every == 1 else 1).backward()
+        if step % every == 0:
+            model(batch(step, 1), 1e-3).backward()
+        assert blamed(clipper.clip()) == ([(0, {})] if step in (2, 10) and every == 1 else [])
+
+
+def test_a_short_document_is_not_blamed_under_a_mean_loss():
+    weight = nn.Parameter(torch.zeros(500, device=DEVICE))
+    clipper = Clipper(weight, trace=True)
+    torch.manual_seed(0)
+    for step in range(5):
+        weight.grad = None
+        for tokens in (200, 200, 4 if step >= 3 else 200, 200):
+            clipper.note(tokens=tokens)
+            size = 5 if (step, tokens) == (4, 4) else 1
+            weight.backward(size * torch.randn(tokens, 500).mean(0).to(DEVICE))
+        assert blamed(clipper.clip()) == ([(2, {"tokens": 4})] if step == 4 else [])

@@ -34,7 +34,9 @@ class _CompiledProbe(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
         (findings,) = context.saved_tensors
-        return gradient, None, torch.cat([findings, _nonfinite_part(gradient).reshape(1)])
+        # Of a finite gradient's size, it only matters whether that is zero.
+        size = _nonfinite_part(gradient) + (gradient != 0).any()
+        return gradient, None, torch.cat([findings, size.reshape(1)])
 
 
 def _nonfinite_part(tensor: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class Weight(NamedTuple):
     name: str
     parameter: Tensor
     flat_slice: slice | None  # Its place in a flat parameter of FSDP1.
+    aliases: list[str]  # Its name in each module that holds it.
 
 
 @dataclass(slots=True)
@@ -134,7 +135,7 @@ class Judge:
             if has_suspects:
                 self._find_culprits(step, measured, totals, findings, is_overflow=is_overflow)
             if totals.nonfinite:
-                _find_origin(step, nonfinite, findings, is_overflow=is_overflow)
+                _find_origin(step, nonfinite, norms, findings, is_overflow=is_overflow)
             everyones = _gather(step.groups, findings)
             only_rank = _join(everyones, trace, has_stages=bool(totals.stages))
             self._save_blamed(step, trace, only_rank, is_overflow=is_overflow)
@@ -240,7 +241,12 @@ def _count_tokens(micro_batch: MicroBatch, values: HostValues) -> float:
 
 
 def _find_origin(
-    step: TracedStep, nonfinite: list[str], findings: _Findings, *, is_overflow: bool
+    step: TracedStep,
+    nonfinite: list[str],
+    norms: list[float],
+    findings: _Findings,
+    *,
+    is_overflow: bool,
 ) -> None:
     """Reads the probes and scans the weights, and adds what they show to `findings`."""
     calls = [call for chunk in step.chunks for each in chunk for call in each.calls()]
@@ -250,15 +256,22 @@ def _find_origin(
 
     # For each module, it is enough to keep one weight with a NaN and one with an infinity.
     by_module: dict[tuple[str | None, bool], _native.NonfiniteWeight] = {}
-    for name, reading in weights.items():
-        if not math.isfinite(values[reading]):
-            module, has_nan = _module_of(name, step.modules), math.isnan(values[reading])
-            weight = _native.NonfiniteWeight(name, module, step.rank, has_nan)
-            by_module.setdefault((module, has_nan), weight)
+    called = {call.module for call in calls}
+    for weight in step.weights:
+        if weight.name not in weights or math.isfinite(values[weights[weight.name]]):
+            continue
+        for name in (weight.name, *weight.aliases):
+            module = _module_of(name, step.modules)
+            # If its module was probed, that probe decides whether a weight's NaN has done harm.
+            has_nan = math.isnan(values[weights[weight.name]]) and module not in called
+            found = _native.NonfiniteWeight(weight.name, module, step.rank, has_nan)
+            by_module.setdefault((module, has_nan), found)
     findings.weights = list(by_module.values())
 
     for chunk in step.chunks:
         probed = [_probed(each, step.values, values) for each in chunk]
+        if is_overflow and findings.culprits:  # There is only one chunk then.
+            findings.culprits = _without_ordinary_overflows(findings.culprits, norms, probed)
         origin = _native.find_origin(probed, step.rank, is_overflow)
         if origin is None or origin.micro_batch is None:
             continue
@@ -269,6 +282,19 @@ def _find_origin(
     modules = {_module_of(name, step.modules) for name in nonfinite}
     if step.obstacle in (Obstacle.STAGES, Obstacle.MAIN_GRAD) and calls and len(modules) == 1:
         findings.origin_by_gradients = _native.Origin(Phase.BACKWARD, modules.pop() or None)
+
+
+def _without_ordinary_overflows(
+    culprits: list[_native.Culprit], norms: list[float], probed: list[_native.ProbedMicroBatch]
+) -> list[_native.Culprit]:
+    """Drops the non-finite culprits, unless their NaN began before the loss scale was applied."""
+    kept = []
+    for culprit in culprits:
+        origin = _native.find_origin([probed[culprit.micro_batch]], 0, is_overflow=True)
+        began_earlier = origin is not None and origin.phase is not Phase.BACKWARD
+        if began_earlier or math.isfinite(norms[culprit.micro_batch]):
+            kept.append(culprit)
+    return kept
 
 
 def _readable_shards(weights: list[Weight]) -> dict[str, Tensor]:
@@ -358,9 +384,17 @@ def _save(micro_batch: MicroBatch, path: Path) -> None:
     elif len(copies) < len(batches):
         problem = "it has dropped them, because later micro-batches of the step took the memory."
     else:
+        random_state = micro_batch.random_state()
         try:
-            save_inputs(copies, path)
-            return
+            save_inputs(copies, random_state, path)
         except (OSError, TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
             problem = str(error)
+        else:
+            if random_state is None:
+                warnings.warn(
+                    "gradclip has saved a batch without its random state, so dropout will not "
+                    "repeat. Call note(batch) before the forward pass, and note(loss=loss) after.",
+                    stacklevel=1,
+                )
+            return
     warnings.warn(f"gradclip cannot save a culprit's inputs: {problem}", stacklevel=1)

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from gradclip import _native
 from gradclip._clip.trace.readings import HostValues, Reading
-from gradclip._clip.trace.saved_inputs import InputsCopy
+from gradclip._clip.trace.saved_inputs import InputsCopy, RandomState
+
+_next_number = itertools.count().__next__
 
 
 @dataclass(slots=True)
@@ -18,6 +20,11 @@ class ProbedTensor:
 
     value: Reading
     gradients: list[Reading] = field(default_factory=list)
+
+    def is_harmless_infinity(self, values: HostValues) -> bool:
+        """Returns whether it is infinite, and its zero gradient shows that the loss ignores it."""
+        is_ignored = bool(self.gradients) and values.worst(self.gradients) == 0
+        return is_ignored and math.isinf(values[self.value])
 
 
 @dataclass(slots=True)
@@ -44,11 +51,12 @@ class Call:
         if math.isnan(worst_mask):  # Of a mask, only a NaN counts.
             worst_input = worst_mask
         gradients = [one for each in (*self.outputs, *self.losses) for one in each.gradients]
+        outputs = [each for each in self.outputs if not each.is_harmless_infinity(values)]
         return _native.ModuleCall(
             self.module,
             self.is_root,
             input=worst_input,
-            output=values.worst(each.value for each in self.outputs),
+            output=values.worst(each.value for each in outputs),
             output_gradient=values.worst(gradients) if gradients else None,
             input_gradient=values.worst(one for each in self.inputs for one in each.gradients),
         )
@@ -60,6 +68,9 @@ class Batch:
 
     fields: dict[str, object] = field(default_factory=dict)
     copy: InputsCopy | None = None
+    number: int = field(default_factory=_next_number)  # It orders batches and forward passes.
+    # It is None if the batch came with its loss, since the forward pass was over by then.
+    random_state: RandomState | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +78,8 @@ class Forward:
     """One forward pass. It counts only once a backward pass has come back to it."""
 
     root: int | None = None  # The position of its model, if the model itself was called.
-    number: int = field(default_factory=itertools.count().__next__)  # It rises with time.
+    number: int = field(default_factory=_next_number)  # It rises with time.
+    random_state: RandomState | None = None  # From just before the model was called.
     batch: Batch | None = None
     calls: list[Call] = field(default_factory=list)
     # These two are used where each call of the model is a micro-batch.
@@ -131,6 +143,12 @@ class MicroBatch:
         if self.batch is not None:
             return [self.batch]
         return [each.batch for each in self.forwards() if each.batch is not None]
+
+    def random_state(self) -> RandomState | None:
+        """Returns the earliest random state that is known to precede its forward passes."""
+        events: list[Batch | Forward] = [*self.batches(), *self.forwards()]
+        events.sort(key=lambda each: each.number)
+        return next((each.random_state for each in events if each.random_state), None)
 
     def all_fields(self) -> dict[str, object]:
         """Returns the fields. One that describes several calls of the model becomes a list."""

@@ -17,7 +17,7 @@ from torch import Tensor
 from gradclip._clip.trace.notes import copy_fields
 from gradclip._clip.trace.readings import Reading, as_reading, norm_of
 from gradclip._clip.trace.record import Backward, Batch, Forward, GradientNorm, MicroBatch
-from gradclip._clip.trace.saved_inputs import InputsCopy
+from gradclip._clip.trace.saved_inputs import InputsCopy, get_random_state
 from gradclip._torch.hooks import call_after_backward_pass, is_inferring_stage_shapes
 from gradclip._torch.tensors import is_in_backward_pass
 
@@ -119,6 +119,8 @@ class Recorder:
         if inputs is not None:
             self.is_given_batches = True
             current.batch = self._keep_batch(inputs)
+            if self._copies_inputs and loss is None:
+                current.batch.random_state = get_random_state()
 
     def _keep_batch(self, inputs: object) -> Batch:
         batch = Batch()
@@ -143,6 +145,8 @@ class Recorder:
             return
         self._end_failed_backward()
         self._forward = forward = Forward(root)
+        if self._copies_inputs:
+            forward.random_state = get_random_state()
         if self.counts_model_calls:
             if is_inferring_stage_shapes():
                 forward.is_counted = True

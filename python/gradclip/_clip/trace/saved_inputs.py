@@ -10,7 +10,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,8 +19,19 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _RANDOM_STATE_MEMBER = "gradclip_random_state"
 
 
+RandomState: TypeAlias = dict[str, Tensor]
+
+
+def get_random_state() -> RandomState:
+    """Returns the state of torch's random number generators. It does not wait for a GPU."""
+    state = {"cpu": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
+
+
 class InputsCopy:
-    """A copy of a batch, and the state of torch's random number generators when it was taken."""
+    """A copy of a batch."""
 
     def __init__(self, inputs: object) -> None:
         if isinstance(inputs, Mapping):  # As a dict, a tokenizer's batch loads without its library.
@@ -28,24 +39,22 @@ class InputsCopy:
         self.inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), inputs)
         tensors = [leaf for leaf in tree_leaves(self.inputs) if isinstance(leaf, Tensor)]
         self.bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-        self.random_state = {"cpu": torch.get_rng_state()}
-        if torch.cuda.is_initialized():
-            self.random_state["cuda"] = torch.cuda.get_rng_state()
 
 
-def save_inputs(copies: list[InputsCopy], path: Path) -> None:
+def save_inputs(copies: list[InputsCopy], random_state: RandomState | None, path: Path) -> None:
     """Writes the inputs of a micro-batch's calls, whole or not at all, and never over a file."""
     inputs = [copy.inputs for copy in copies]
-    random_state = io.BytesIO()
-    torch.save(copies[0].random_state, random_state)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
             batch = inputs[0] if len(inputs) == 1 else inputs
             torch.save(tree_map_only(Tensor, Tensor.cpu, batch), file)
-        with zipfile.ZipFile(draft, "a") as archive:
-            archive.writestr(_random_state_member(archive), random_state.getvalue())
+        if random_state is not None:
+            member = io.BytesIO()
+            torch.save(random_state, member)
+            with zipfile.ZipFile(draft, "a") as archive:
+                archive.writestr(_random_state_member(archive), member.getvalue())
         numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
         draft.rename(next(each for each in itertools.chain([path], numbered) if not each.exists()))
     finally:

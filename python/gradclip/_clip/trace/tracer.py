@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -163,9 +163,12 @@ class Tracer:
         """Names the parameters and sets the probes. It runs again when the parameters change."""
         items, parameters = self._planner.items, everything.parameters
         named = named_parameters(items, self._planner.names, everything)
-        self._weights = [
-            Weight(each.name, parameters[each.owner], each.flat_slice) for each in named
-        ]
+        aliases = _all_names(items) if are_modules(items) else {}
+        self._weights = []
+        for each in named:
+            parameter = parameters[each.owner]
+            names = aliases.get(id(parameter), [])
+            self._weights.append(Weight(each.name, parameter, each.flat_slice, names))
         self._names = {id(each.parameter): each.name for each in self._weights}
         if not are_modules(items):
             self._probes.watch(self._facts.models, self._facts.module_names)
@@ -258,6 +261,15 @@ class Tracer:
         is_known_to_skip = report.is_on_host and bool(report.skip_reason)
         if groups or is_known_to_skip or not step.values.can_arrive_later:
             self._latest.conclude()
+
+
+def _all_names(roots: list[nn.Module]) -> dict[int, list[str]]:
+    """Returns each parameter's names, by its id. A tied weight has several."""
+    names = defaultdict(list)
+    for module, prefix in prefixes(roots).items():
+        for name, parameter in module._parameters.items():
+            names[id(parameter)].append(prefix + name)
+    return names
 
 
 def _names_of_joint_gradients(roots: list[nn.Module]) -> dict[int, str]:
