@@ -1,6 +1,7 @@
 // The table of kernels for one instruction set, and all kernels but the sums.
 #pragma once
 
+#include "cpu/powers.hpp"
 #include "cpu/stream.hpp"
 #include "cpu/sums.hpp"
 #include "cpu/vectors.hpp"
@@ -86,8 +87,17 @@ struct KernelSet {
   }
 
   template <class F>
-  static constexpr FormatKernels kFor = {Sum<Isa, F, 1>::of, Sum<Isa, F, 2>::of, range<F>, scale<F>,
-                                         clamp<F>};
+  static constexpr decltype(FormatKernels::sum_powers) sum_powers() {
+    if constexpr (F::kWidth == 64) {
+      return nullptr;
+    } else {
+      return PowerSum<Isa, F>::of;
+    }
+  }
+
+  template <class F>
+  static constexpr FormatKernels kFor = {Sum<Isa, F, 1>::of, Sum<Isa, F, 2>::of, sum_powers<F>(),
+                                         range<F>,           scale<F>,           clamp<F>};
 
   static constexpr Kernels table(const char* name) {
     return {name, {kFor<Float32>, kFor<BFloat16>, kFor<Float16>, kFor<Float64>}};

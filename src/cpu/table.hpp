@@ -24,9 +24,14 @@ struct Range {
   std::uint64_t greatest;
 };
 
+// The orders that `sum_powers` takes.
+inline constexpr double kLeastVectorOrder = 0.125;
+inline constexpr double kGreatestVectorOrder = 64;
+
 struct FormatKernels {
   double (*sum_abs)(const Piece& piece);
   double (*sum_squares)(const Piece& piece);
+  double (*sum_powers)(const Piece& piece, double scale, double order);  // Null for float64.
   Range (*range)(const Piece& piece);
   void (*scale)(const Piece& piece, double factor);
   void (*clamp)(const Piece& piece, std::uint64_t limit);

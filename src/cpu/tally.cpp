@@ -71,7 +71,7 @@ double Tally::add_magnitude(double magnitude) {
   return raise(ratio < 1 ? ratio : 1, std::fabs(order));
 }
 
-// What no vector kernel covers: complex magnitudes, and orders other than 1, 2 and ±inf.
+// What no vector kernel covers: complex magnitudes, and the rarest orders.
 template <class F>
 double Tally::add_each(bool complex, const Piece& piece) {
   constexpr std::int64_t kWidth = sizeof(typename F::Bits);
@@ -155,6 +155,27 @@ inline double Tally::add_sum(const View& view, const Piece& piece) {
   return sum;
 }
 
+// An order that needs the largest element first. Returns the piece's own largest magnitude.
+double Tally::add_powers(const View& view, const Piece& piece) {
+  const FormatKernels& kernels = kernels_for(set_, view);
+  const std::uint64_t greatest_bits = kernels.range(piece).greatest;
+  const double greatest = with_format(view.dtype, [&]<class F>(F) -> double {
+    return F::decode(static_cast<typename F::Bits>(greatest_bits));
+  });
+  if (std::isfinite(greatest) && greatest <= options_.peak) {
+    if (greatest > 0) add_double(kernels.sum_powers(piece, 1 / options_.peak, options_.order));
+    return greatest;
+  }
+  return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(/*complex=*/false, piece); });
+}
+
+// The kernel multiplies by the largest element's reciprocal, which must not make a product
+// underflow.
+bool Tally::has_power_kernel(const View& view) const {
+  return !view.complex && view.dtype != DType::float64 && options_.order >= kLeastVectorOrder &&
+         options_.order <= kGreatestVectorOrder && options_.peak < 0x1p800;
+}
+
 double Tally::add(const View& view, const Piece& piece) {
   // A piece adds less than 2^48 to a limb.
   if (++pieces_ == 1 << 14) {
@@ -164,6 +185,7 @@ double Tally::add(const View& view, const Piece& piece) {
   const double order = options_.order;
   if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, piece);
   if (reduction(order) == Reduce::max && !view.complex) return add_range(view, piece);
+  if (has_power_kernel(view)) return add_powers(view, piece);
   return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(view.complex, piece); });
 }
 
