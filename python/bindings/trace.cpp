@@ -66,9 +66,9 @@ void bind_origins(nb::module_& module) {
                &Origin::micro_batch, &Origin::fields, &Origin::position);
   nb::class_<NonfiniteWeight> weight(module, "NonfiniteWeight");
   weight.def(nb::init<std::string, Name, int, bool>(), "parameter"_a, "module"_a.none(), "rank"_a,
-             "has_nan"_a);
+             "has_unprobed_nan"_a);
   add_pickling(weight, &NonfiniteWeight::parameter, &NonfiniteWeight::module,
-               &NonfiniteWeight::rank, &NonfiniteWeight::has_nan);
+               &NonfiniteWeight::rank, &NonfiniteWeight::has_unprobed_nan);
   nb::class_<ModuleCall>(module, "ModuleCall")
       .def(nb::init<std::string, bool, double, double, std::optional<double>, double>(), "module"_a,
            "is_root"_a, "input"_a, "output"_a, "output_gradient"_a.none(), "input_gradient"_a);

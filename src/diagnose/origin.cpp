@@ -153,8 +153,8 @@ bool could_explain(const NonfiniteWeight& weight, const std::optional<Origin>& o
 }
 
 // A weight may hold an infinity on purpose, or a NaN that is never read. So a weight counts in the
-// module that went wrong. Elsewhere it counts only with `has_nan`, which the caller sets only if no
-// probe has seen the weight's module run.
+// module that went wrong. Elsewhere it counts only with `has_unprobed_nan`, which the caller sets
+// only if no probe has seen the weight's module run.
 const NonfiniteWeight* guilty_weight(const std::vector<NonfiniteWeight>& weights,
                                      const std::optional<Origin>& origin) {
   if (origin && origin->phase == Phase::kForward) {
@@ -163,7 +163,7 @@ const NonfiniteWeight* guilty_weight(const std::vector<NonfiniteWeight>& weights
     }
   }
   const auto with_nan = std::ranges::find_if(weights, [&](const NonfiniteWeight& weight) {
-    return weight.has_nan && could_explain(weight, origin);
+    return weight.has_unprobed_nan && could_explain(weight, origin);
   });
   return with_nan == weights.end() ? nullptr : &*with_nan;
 }

@@ -29,7 +29,7 @@ struct NonfiniteWeight {
   std::string parameter;
   std::optional<std::string> module;  // The innermost probed module that holds it.
   int rank = 0;
-  bool has_nan = false;
+  bool has_unprobed_nan = false;
 };
 
 // Returns one rank's first origin. `is_overflow` says that the step ran under a loss scale.

@@ -27,6 +27,9 @@ sys.modules["emerging_optimizers.legacy_soap"] = SimpleNamespace(SOAP=None)
 # them, and torchtitan runs without that package, so the package is hidden.
 if not importlib.metadata.version("torchtitan").startswith("0.4."):
     sys.meta_path.insert(0, SimpleNamespace(find_spec=_hide_attn_gym))
+# On a GPU, torchtitan imports kernels from torchao that this version of Triton rejects. No test of
+# these trainers uses torchao, and torchtitan runs without it.
+sys.modules["torchao"] = None
 _load_from_bytes = torch.storage._load_from_bytes
 
 # These ask whether there is a GPU, and which. If CUDA were asked, no forked rank could use it.

@@ -428,13 +428,13 @@ class Clipper:
         """Describes the coming micro-batch, so that the report can identify it if it is a culprit.
 
         The first call after a backward pass begins a micro-batch, which may have several backward
-        passes. The fields of several calls add up. Without ``trace=``, this does nothing.
+        passes. The fields of several calls are merged. Without ``trace=``, this does nothing.
 
         Args:
             inputs: The batch, for `save_inputs` and for a `trace` function. By default the batch is
                 what the model is called with.
             **fields: Numbers, text, tensors, or lists of these. The host does not wait for them.
-                ``tokens`` is the number of tokens that the loss sums over, so that a long document
+                ``tokens`` is the number of tokens in the loss, so that a long or a short document
                 is not blamed for its length. ``loss`` is checked for NaN, and by itself begins no
                 micro-batch.
 

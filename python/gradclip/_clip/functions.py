@@ -69,8 +69,9 @@ def clip_grad_norm_(
             pipeline stages, pass a process group or a mesh. For tensors that you shard by hand,
             pass a mapping to a group from a parameter, a module, or a pattern for parameters'
             names. It may also be a sequence of these.
-        replicated_over: Such a mapping, for parameters that are replicated within a group of
-            `sharded_over`, as tied embeddings are. Their gradients count once.
+        replicated_over: A mapping such as ``{embedding.weight: group}``, for parameters that
+            several pipeline stages hold, as tied embeddings are. The group has the ranks that hold
+            the replicas. The gradient then counts once.
         averaged_over: The ranks over which the gradients have yet to be averaged.
         scope: The ranks that train together: ``"global"`` for all, or a process group. With
             ``"local"``, this rank clips its gradients by their own norm, and runs no collective.

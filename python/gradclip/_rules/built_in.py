@@ -247,7 +247,8 @@ class ZClip(_Limiting):
     rule, this one follows a lasting rise of the norm.
 
     Args:
-        alpha: The share of their past that the moving averages keep in each step.
+        alpha: The decay of the moving averages of the norm and of its variance. A value nearer to 1
+            adapts more slowly.
         z_threshold: How many standard deviations above the mean a spike lies.
         warmup_steps: The number of first steps from which the averages start. Only `max_norm`
             clips these steps.

@@ -244,6 +244,7 @@ def test_a_whole_graph_compiles(tmp_path):
         clipper.note(x := size * torch.ones(8, device=DEVICE))
         compiled(x).backward()
     clipper.clip()
+    clipper.flush()  # On a GPU the file may be written some steps later.
     assert torch.load(tmp_path / "step1-rank0-micro_batch2.pt").tolist() == [99] * 8
 
 

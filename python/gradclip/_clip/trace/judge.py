@@ -263,9 +263,9 @@ def _find_origin(
         for name in (weight.name, *weight.aliases):
             module = _module_of(name, step.modules)
             # If its module was probed, that probe decides whether a weight's NaN has done harm.
-            has_nan = math.isnan(values[weights[weight.name]]) and module not in called
-            found = _native.NonfiniteWeight(weight.name, module, step.rank, has_nan)
-            by_module.setdefault((module, has_nan), found)
+            has_unprobed_nan = math.isnan(values[weights[weight.name]]) and module not in called
+            found = _native.NonfiniteWeight(weight.name, module, step.rank, has_unprobed_nan)
+            by_module.setdefault((module, has_unprobed_nan), found)
     findings.weights = list(by_module.values())
 
     for chunk in step.chunks:
