@@ -37,6 +37,7 @@ ORDERS = [
     Case("order 1, under the limit", 1.0, 1e9, False),
     Case("order inf, under the limit", math.inf, 6e4, False),
 ]
+OTHER_ORDERS = [Case(f"order {order}, under the limit", order, 1e9, False) for order in (1.5, 3)]
 WARM = [case._replace(name=f"{case.name}, warm", warm=True) for case in (UNDER, CLIPPING)]
 
 _gpt2 = partial(Workload, gpt2_shapes())
@@ -46,6 +47,10 @@ WORKLOADS: dict[str, tuple[Callable[[], Workload], list[Case]]] = {
     "GPT-2 fp32": (partial(_gpt2, torch.float32), USUAL + ORDERS),
     "GPT-2 bf16": (partial(_gpt2, torch.bfloat16), USUAL + ORDERS),
     "GPT-2 fp16": (partial(_gpt2, torch.float16), USUAL + ORDERS),
+    "48 × 442,368, heavy tails": (
+        partial(_float32, [(384, 1152)] * 48, heavy_tailed=True),
+        OTHER_ORDERS,
+    ),
     "Column halves": (partial(_matrices, split=lambda x: x.chunk(2, dim=1)), USUAL),
     "Odd and even columns": (partial(_matrices, split=lambda x: (x[:, ::2], x[:, 1::2])), USUAL),
     "LoRA, 448 × 8,192": (partial(_float32, [(8, 1024)] * 448), USUAL + WARM),

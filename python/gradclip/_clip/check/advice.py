@@ -18,6 +18,10 @@ _UNREDUCED = (
     "If the gradients have yet to be averaged, as inside no_sync() or before an optimizer that "
     "reduces in its step, clip after the all-reduce, or pass averaged_over=group."
 )
+_MISSING_ALL_REDUCE = (
+    "If these gradients are meant to be equal, the program has a bug: an all-reduce is missing, "
+    "for example of a tied weight's gradient or under tensor parallelism."
+)
 _STAGES = (
     "For pipeline stages, or bare FSDP1 gradients, pass sharded_over=group. Or pass the "
     "PipelineStage or the FSDP model itself."
@@ -88,7 +92,7 @@ def different_replicas(ranks: tuple[int, int], names: Sequence[str]) -> str:
         f"gradclip takes ranks {ranks[0]} and {ranks[1]} to hold replicas of the gradients{which}, "
         "but these differ, or one rank lacks them"
     )
-    return _with_cures(seen, [_EXPERTS, _UNREDUCED, _STAGES])
+    return _with_cures(seen, [_EXPERTS, _UNREDUCED, _STAGES, _MISSING_ALL_REDUCE])
 
 
 def different_weights(ranks: tuple[int, int], names: Sequence[str]) -> str:
