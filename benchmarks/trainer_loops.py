@@ -141,6 +141,7 @@ def _from_the_tests(name: str) -> Any:
     tests = Path(__file__).parent.parent / "tests"
     folders = ("frameworks/megatron", "frameworks/torchtitan", "support")
     sys.path += {str(tests / folder) for folder in folders} - set(sys.path)
+    import_module("trainer_imports")  # It lets these trainers be imported under this torch.
     runs = import_module(name)
     vars(runs)["WIDTH"] = 2048
     return runs
