@@ -8,11 +8,13 @@ import contextlib
 import functools
 import io
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple, cast
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -200,18 +202,9 @@ def _bug_rows(folder: Path) -> Iterator[str]:
     yield "|---|---|---|---|---|---|---|"
     for case in BUGS:
         start = f"| {case.what} | {case.source} | {case.port.layout} "
-        try:
+        # The layout check would stop some of these runs before there is a log to compare.
+        with mock.patch.dict(os.environ, GRADCLIP_CHECK_LAYOUT="0"):
             result = compared(case.port, folder)
-        except RuntimeError as error:  # Replicas differ, so the layout check stops all ranks.
-            if "hold copies" not in str(error):
-                raise
-            if dist.get_rank() == 0:
-                log = folder / "port.jsonl"
-                stopped_in = len(log.read_text(encoding="utf-8").splitlines()) + 1
-                log.unlink()
-                names = str(error).partition("gradients of ")[2].partition(", but")[0]
-                yield f"{start}| {stopped_in} | {names} | | The layout check raises first |"
-            continue
         if result is not None:
             step, named = named_in(result)
             wrong = wrong_parameters(case)
