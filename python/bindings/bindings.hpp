@@ -15,6 +15,7 @@ void bind_overlap(nb::module_& module);
 void bind_rules(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_trace(nb::module_& module);
+void bind_statistics(nb::module_& module);
 void bind_step(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_find(nb::module_& module);

@@ -46,6 +46,7 @@ NB_MODULE(_native, module) {
   python::bind_step(module);
   python::bind_engine(module);
   python::bind_backward(module);
+  python::bind_statistics(module);
   nanobind::register_exception_translator(&translate);
 
   module.def("clip_factor", &clip_factor, "norm"_a, "max_norm"_a, "eps"_a);

@@ -828,6 +828,27 @@ class BackwardClip:
 
     def load(self, saved: SavedShares) -> None: ...
 
+class SavedStatistics:
+    """The last finite running statistics of one normalization layer."""
+
+    def __init__(self) -> None: ...
+
+    def replace(self, tensors: Sequence[object]) -> None: ...
+
+    @property
+    def tensors(self) -> Any:
+        """
+        The mean, the variance and the count of batches, or None before the first `replace`.
+        """
+
+def save_statistics(layers: list, saved: list, restore: bool) -> list[int]:
+    """
+    Saves each layer's running statistics in its item of `saved`, if they are finite.
+
+    With `restore`, the other layers get their saved statistics back. Returns the positions of the
+    layers that it has left to torch's operators.
+    """
+
 def clip_factor(norm: float, max_norm: float, eps: float) -> float: ...
 
 def instruction_set() -> str: ...

@@ -12,6 +12,7 @@
 #include "cuda/measure_kernels.hpp"
 #include "cuda/message_kernels.hpp"
 #include "cuda/row_kernels.hpp"
+#include "cuda/statistics_kernel.hpp"
 #include "cuda/write_kernels.hpp"
 
 namespace gradclip::cuda {
@@ -41,6 +42,7 @@ void wait_for(const Queue& queue);
   template void launch(const Queue&, const Decide&, std::int64_t);              \
   template void launch(const Queue&, const Admit&, std::int64_t);               \
   template void launch(const Queue&, const LearnShares&, std::int64_t);         \
+  template void launch(const Queue&, const SaveStatistics&, std::int64_t);      \
   template void launch(const Queue&, const Scale&, std::int64_t);               \
   template void launch(const Queue&, const Clamp&, std::int64_t);               \
   template void launch(const Queue&, const RowSquares&, std::int64_t);          \
