@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from gradclip._cli.report.formats import json_rows
+from gradclip._cli.report.formats import json_rows, table
 from step_logs import spike_steps, write_log
 
 NORMS = {i: {25: 1250.5, 33: math.nan}.get(i, 0.5) for i in range(1, 41)}
@@ -191,8 +191,25 @@ def test_a_damaged_loss_is_noted_and_left_out(tmp_path, summary):
 
 def test_a_document_too_large_for_memory(tmp_path, report, monkeypatch):
     path = trainer_state(tmp_path / "state", [1] * 5000)
-    monkeypatch.setattr(json_rows.json, "load", lambda file: bytearray(2**62))
+    monkeypatch.setattr(json_rows.lines, "decode_json", lambda text: bytearray(2**62))
     assert "too large for the memory" in report(path)
     with path.open("ab") as file:
         file.truncate(2**30)
     assert "limit of 512 MiB" in report(path)
+
+
+@pytest.mark.parametrize("cells_at_once", [1, 7, 1000])
+def test_rows_with_different_names_keep_their_order(cells_at_once, tmp_path, report, monkeypatch):
+    monkeypatch.setattr(table, "_CELLS_AT_ONCE", cells_at_once)
+    rows = [{"step": step, "grad_norm": 1 + step % 3 / 10} for step in range(1, 61)]
+    for row in rows[1::2]:
+        row["loss"] = row["step"] / 4
+    rows[39]["grad_norm"] = 50
+    path = tmp_path / "metrics.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    text = report(path)
+    assert "step 40: 50," in text and "loss=10" in text and "rollback" not in text
+
+    rows[3]["grad_norm"] = rows[4]["grad_norm"] = True
+    path.write_text("\n".join(map(json.dumps, rows)))
+    assert "line 4 has a bad 'grad_norm': True" in report(path)

@@ -1,11 +1,13 @@
 """Names the layers that grew, or are not finite. What a step's line does not say is left out."""
 
-import statistics
 import sys
+from itertools import repeat
+
+import numpy as np
 
 from gradclip._cli.report import records
 from gradclip._cli.report.results import NonfiniteGradients
-from gradclip._cli.report.run import Record, Run
+from gradclip._cli.report.run import Floats, Record, Run
 from gradclip._cli.report.spikes import NEIGHBOURS
 
 _LEAST_GROWTH = 2.0
@@ -15,36 +17,43 @@ _MOST_NAMES_LOGGED = 20
 
 def grown_layers(run: Run, index: int) -> dict[str, float]:
     """Returns the layers that grew most, each with the ratio of its norm to its recent norms."""
+    record = run.record(index)
     ratios = (
-        records.norms(run.record(index), "grew")
-        or _growth(run, index, "layers")
-        or _growth(run, index, "largest")
+        records.norms(record, "grew")
+        or _growth(run, index, record, "layers")
+        or _growth(run, index, record, "largest")
     )
     grown = [name for name in ratios if ratios[name] >= _LEAST_GROWTH]
     grown.sort(key=lambda name: -ratios[name])
     return {name: min(ratios[name], sys.float_info.max) for name in grown[:_MOST_BLAMED]}
 
 
-def _growth(run: Run, index: int, key: str) -> dict[str, float]:
+def _growth(run: Run, index: int, record: Record, key: str) -> dict[str, float]:
     """Divides each norm under `key` by the median of the same norm in the steps before."""
-    current = records.norms(run.record(index), key)
-    if not current:
-        return {}
-    neighbours = range(max(0, index - NEIGHBOURS), index)
+    current = records.norms(record, key)
+    neighbours = np.arange(max(0, index - NEIGHBOURS), index)
     if index == 0:
-        neighbours = range(1, min(NEIGHBOURS, len(run.steps)))
-    recent = [norms for each in neighbours if (norms := records.norms(run.record(each), key))]
-    ratios = {}
-    for name, norm in current.items():
-        if key == "largest":
-            # A parameter that is not among a step's largest was no larger than any of them.
-            history = [norms.get(name, min(norms.values())) for norms in recent]
-        else:
-            history = [norms.get(name, 0) for norms in recent]
-        history = [value for value in history if value > 0]
-        if history:
-            ratios[name] = norm / statistics.median(history)
-    return ratios
+        neighbours = np.arange(1, min(NEIGHBOURS, len(run.steps)))
+    if not current or not len(neighbours):
+        return {}
+    history = []
+    for norms in run.named_norms(key, neighbours):
+        # A parameter that is not among a step's largest was no larger than any of them.
+        unlisted = min(norms.values(), default=0) if key == "largest" else 0
+        history.append(list(map(norms.get, current, repeat(unlisted))))
+    medians = _medians_above_zero(np.array(history, float)).tolist()
+    pairs = zip(current.items(), medians, strict=True)
+    return {name: norm / median for (name, norm), median in pairs if median > 0}
+
+
+def _medians_above_zero(values: Floats) -> Floats:
+    """Returns the median of each column's positive values, or 0 if the column has none."""
+    descending = np.sort(values, axis=0)[::-1]
+    counts = np.maximum(np.count_nonzero(values, axis=0), 1)
+    columns = np.arange(values.shape[1])
+    upper, lower = descending[(counts - 1) // 2, columns], descending[counts // 2, columns]
+    with np.errstate(over="ignore"):
+        return np.asarray(np.where(counts % 2, upper, (upper + lower) / 2))
 
 
 def nonfinite_gradients(record: Record) -> NonfiniteGradients:

@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise, product
@@ -213,16 +214,16 @@ def _layer_growth(run: Run, window: slice) -> tuple[list[str], Floats, Floats]:
     """
     steps, norms = run.steps[window], run.norms[window]
     bounds = _bounds(len(steps), _MOST_HEAT_COLUMNS)
-    rows: dict[str, Floats] = {}
+    rows: dict[str, Floats] = defaultdict(lambda: np.full(len(bounds) - 1, np.nan))
     for column, (start, stop) in enumerate(pairwise(bounds)):
         record = run.record(
             window.start + start + np.nan_to_num(norms[start:stop], nan=-1).argmax()
         )
         finite = records.norms(record, "layers")
         for name in records.mapping(record, "layers"):
-            row = rows.setdefault(name, np.full(len(bounds) - 1, np.nan))
-            row[column] = min(max(finite.get(name, math.nan), _DRAWABLE[0]), _DRAWABLE[1])
+            rows[name][column] = finite.get(name, math.nan)
     for row in rows.values():
+        row.clip(*_DRAWABLE, out=row)
         if not np.isnan(row).all():
             row /= np.nanmedian(row)
     edges = np.append(steps[bounds[:-1]], steps[-1] + 1) - 0.5

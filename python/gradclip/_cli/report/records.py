@@ -41,5 +41,9 @@ def count(record: Record, key: str) -> int | None:
 
 def norms(record: Record, key: str) -> dict[str, float]:
     """Returns the finite norms, or ratios of norms, in the JSON object under `key`."""
-    named = mapping(record, key)
-    return {name: value for name in named if (value := number(named, name)) is not None}
+    largest = sys.float_info.max
+    return {
+        name: float(value)
+        for name, value in mapping(record, key).items()
+        if (type(value) is float or type(value) is int) and 0 <= value < largest
+    }

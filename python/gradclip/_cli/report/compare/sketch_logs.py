@@ -10,6 +10,7 @@ from gradclip._cli.report import records
 from gradclip._cli.report.run import Floats, Integers, Run
 
 SIZE = 64  # The writer has the same number, but importing the writer would import torch.
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class _Logged(msgspec.Struct):
@@ -65,7 +66,7 @@ def sketches_of(run: Run, index: int) -> list[Sketch]:
     for each in logged:
         values = np.array(each.values or [0] * SIZE, np.float64)
         # The writer's numbers are float32, so their squares cannot overflow here.
-        if len(values) != SIZE or not (np.abs(values) <= np.finfo(np.float32).max).all():
+        if len(values) != SIZE or not (np.abs(values) <= _LARGEST_FLOAT32).all():
             raise ValueError(f"{problem}: {each.name!r} does not have {SIZE} finite numbers")
         sketches.append(Sketch(each.name, each.shape, values, float(np.linalg.norm(values))))
     return sketches

@@ -1,8 +1,10 @@
 """Reads JSON Lines, and JSON documents such as Transformers' trainer_state.json."""
 
+import functools
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from gradclip._cli.report.formats import lines, names
@@ -16,13 +18,17 @@ _LARGEST_DOCUMENT = 2**29  # A document is parsed at once, so all of it is held 
 def read_lines(path: Path, key: str | None) -> Run:
     """Reads a file that has one JSON object in each line."""
     table = Table(key)
+    table.add_rows(_rows_in_lines(path))
+    return run_from(table)
+
+
+def _rows_in_lines(path: Path) -> Iterator[tuple[int, Record]]:
     for number, line in lines.lines(path):
         entry = lines.json_line(number, line)
         if isinstance(entry, dict):
-            table.add(number, _row_of(entry))
+            yield number, _row_of(entry)
         elif entry is not None:
             raise ValueError(f"line {number} is not a JSON object")
-    return run_from(table)
 
 
 def read_document(path: Path, key: str | None) -> Run:
@@ -38,13 +44,17 @@ def read_document(path: Path, key: str | None) -> Run:
         raise ValueError("its log_history is not a list")
 
     table = Table(key, "entry")
+    table.add_rows(_rows_in_entries(entries))
+    return run_from(table)
+
+
+def _rows_in_entries(entries: list[object]) -> Iterator[tuple[int, Record]]:
     for number, entry in enumerate(entries, start=1):
         if not isinstance(entry, dict):
             raise ValueError(f"entry {number} is not a JSON object")
         if entry.get("grad_norm", 0) is None:  # Strict JSON has no other way to write NaN.
             entry["grad_norm"] = math.nan
-        table.add(number, _row_of(entry))
-    return run_from(table)
+        yield number, _row_of(entry)
 
 
 def _load(path: Path) -> object:
@@ -52,7 +62,7 @@ def _load(path: Path) -> object:
         raise ValueError("it is larger than the limit of 512 MiB for a JSON document")
     try:
         with lines.open_text(path) as file:
-            return json.load(file)
+            return lines.decode_json(file.read())
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
     except ValueError:
@@ -72,11 +82,16 @@ def _flattened(entry: Record, prefix: str = "") -> Record:
 
 def _row_of(entry: Record) -> Record:
     """Flattens an entry. If the entry names its run, the metrics go into that run's columns."""
-    row = _flattened(entry)
-    for name, value in entry.items():
-        if isinstance(value, str | int) and names.last_word(name) in names.RUN:
-            return names.in_run(str(value), row)
+    row = _flattened(entry) if dict in map(type, entry.values()) else entry
+    for name in _names_for_the_run(tuple(entry)):
+        if isinstance(entry[name], str | int):
+            return names.in_run(str(entry[name]), row)
     return row
+
+
+@functools.lru_cache(maxsize=16)
+def _names_for_the_run(entry_names: tuple[str, ...]) -> list[str]:
+    return [name for name in entry_names if names.last_word(name) in names.RUN]
 
 
 def _entries_of_histories(document: Record) -> list[Record]:

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
+
+import msgspec
 
 _LONGEST_LINE = 2**28
 _BLOCK_SIZE = 2**16
@@ -74,6 +76,14 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from block.lines()
 
 
+def decode_json(text: str) -> Any:
+    """Returns what `json.loads` returns, and raises its errors. It is faster for strict JSON."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):  # Python's loggers write NaN and Infinity.
+        return json.loads(text)
+
+
 def json_line(number: int, line: str) -> object:
     """Returns a line's JSON value, or None if the line is empty or a crash has cut it off.
 
@@ -83,7 +93,7 @@ def json_line(number: int, line: str) -> object:
     if line.isspace():
         return None
     try:
-        return json.loads(line.strip())
+        return decode_json(line.strip())
     except (json.JSONDecodeError, RecursionError):
         if not line.endswith("\n") and line.lstrip().startswith(("{", "\0")):
             return None

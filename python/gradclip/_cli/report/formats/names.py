@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from enum import IntEnum
 
+_MOST_CACHED_NAMES = 2**16  # A log may have a column for each parameter of a large model.
+
 
 class Fit(IntEnum):
     """How surely a name stands for the gradient norm from before clipping."""
@@ -85,7 +87,7 @@ def in_run(run: str, row: Mapping[str, object]) -> dict[str, object]:
     return {name if is_step(name) else f"{run} - {name}": cell for name, cell in row.items()}
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_CACHED_NAMES)
 def last_word(name: str) -> str:
     """Returns "gradnorm" for "run - train/Grad_Norm", and "step" for "step/max_steps"."""
     return _letters(metric_of(name).lower().removesuffix("/max_steps").rpartition("/")[2])
@@ -101,6 +103,7 @@ def is_rate(name: str) -> bool:
     return bool(_RATE.search(name))
 
 
+@functools.lru_cache(maxsize=_MOST_CACHED_NAMES)
 def layer_of(name: str) -> str | None:
     """Returns the layer in a name such as Lightning's "grad_2.0_norm/head.weight", or None."""
     match = _LAYER.search(metric_of(name))
@@ -121,7 +124,7 @@ def _without_repeat_number(name: str) -> str:
     return re.sub(r" \(\d+\)$", "", metric_of(name))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_CACHED_NAMES)
 def norm_fit(name: str) -> Fit:
     """Returns how surely the name stands for the gradient norm from before clipping."""
     metric = _without_repeat_number(name)

@@ -25,11 +25,8 @@ def pick(table: Table) -> str:
     norms = [name for name in table.filled() if names.norm_fit(name) and not names.layer_of(name)]
     is_guess = table.key is None and best < Fit.GRADCLIPS_OWN
     if is_guess:
-        chosen += [
-            name
-            for name in norms
-            if name in scores and name not in chosen and _is_rival(table, name, fullest)
-        ]
+        remaining = scores.keys() - chosen
+        chosen += [name for name in norms if name in remaining and _is_rival(table, name, fullest)]
     if len(chosen) > 1 and not _are_repeats_within_lines(table, chosen):
         raise ValueError(f"several columns fit: {listed(chosen)}; pick one with --key")
     norm = chosen[0]

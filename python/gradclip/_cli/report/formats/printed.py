@@ -31,7 +31,6 @@ class _Group(NamedTuple):
 
     rows: list[int]
     cells: dict[str, list[str]]  # The text of each number in each row, by the number's name.
-    is_progress_bar: bool
 
 
 def read(path: Path, key: str | None) -> Run:
@@ -52,16 +51,28 @@ class _Reader:
         texts = printed_line.cleaned(block.text.removesuffix("\n"))
         first_row = len(self.table.row_numbers)
         self.table.row_numbers.extend(range(block.first_line, block.first_line + len(texts)))
-        groups = []
+        # Lines with unrounded numbers make many small groups, whose cells are converted together.
+        columns: dict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+        for group in self._groups(texts, first_row):
+            for name, cells in group.cells.items():
+                all_rows, all_cells = columns[name]
+                all_rows += group.rows
+                all_cells += cells
+        for name, (all_rows, all_cells) in columns.items():
+            self.table.add_cells(name, all_rows, all_cells)
+
+    def _groups(self, texts: list[str], first_row: int) -> Iterator[_Group]:
+        """Yields the groups of lines that have numbers. Progress bars come last."""
+        bars = []
         for layout, indices in self._lines_by_layout(texts):
             cells = self._cut_cells(layout, [texts[index] for index in indices])
-            if cells:
-                rows = [first_row + index for index in indices]
-                groups.append(_Group(rows, cells, layout.is_progress_bar))
-        self._blank_redrawn_bars(groups)
-        for group in groups:
-            for name, column in group.cells.items():
-                self.table.add_cells(name, group.rows, column)
+            group = _Group([first_row + index for index in indices], cells)
+            if layout.is_progress_bar and any(map(names.norm_fit, cells)):
+                bars.append(group)
+            else:
+                yield group
+        self._blank_redrawn_bars(bars)
+        yield from bars
 
     def _lines_by_layout(self, texts: list[str]) -> Iterator[tuple[Layout, list[int]]]:
         """Yields each layout with the indices of the lines that have it."""
@@ -122,8 +133,7 @@ class _Reader:
         """Empties the cells of each progress bar that shows the same norms as the bar before it."""
         bars = []
         for group in groups:
-            if group.is_progress_bar and any(map(names.norm_fit, group.cells)):
-                bars += [(row, index, group.cells) for index, row in enumerate(group.rows)]
+            bars += [(row, index, group.cells) for index, row in enumerate(group.rows)]
         for _, index, cells in sorted(bars, key=itemgetter(0)):
             norms = {name: cells[name][index] for name in cells if names.norm_fit(name)}
             if norms == self._norms_in_last_bar:

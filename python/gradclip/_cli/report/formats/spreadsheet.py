@@ -1,10 +1,12 @@
 """Reads CSV, as loggers write it and as spreadsheets save it again."""
 
 import csv
+import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,8 +61,8 @@ def read(path: Path, key: str | None) -> Run:
     assert header is not None
 
     def rows() -> Iterator[tuple[int, list[str]]]:
-        text = (line for _, line in lines.lines(path))
-        return (row for row in _rows(text, header.delimiter) if row[0] >= header.line)
+        text = chain.from_iterable(io.StringIO(block.text) for block in lines.blocks(path))
+        return dropwhile(lambda row: row[0] < header.line, _rows(text, header.delimiter))
 
     _, header_cells = next(rows())
     columns = list(header_cells)
@@ -72,9 +74,10 @@ def read(path: Path, key: str | None) -> Run:
 
     table = Table(key)
     used = {}
+    name_counts = Counter(columns)
     for index, name in enumerate(columns):
         if name and (table.declare(name) or index == value_column):
-            if columns.count(name) > 1 and names.norm_fit(name):
+            if name_counts[name] > 1 and names.norm_fit(name):
                 raise ValueError(f"several columns are named {name!r}")
             used[index] = name
     sample = (
@@ -83,21 +86,30 @@ def read(path: Path, key: str | None) -> Run:
         for index in used
         if index < len(cells)
     )
-    table.parse = _number_parser(sample, header.delimiter)
+    shown_mark = _shown_mark(sample)
+    table.parse = _number_parser(shown_mark, header.delimiter)
+    table.has_decimal_commas = shown_mark == ","
 
-    for number, cells in rows():
-        if any(cells[len(columns) :]):
-            raise ValueError(f"line {number} has more cells than the header on line {header.line}")
-        is_comment = cells[0].startswith("#") and not any(cells[1:])
-        if cells == header_cells or is_comment:  # Concatenated files repeat the header.
-            continue
-        cells += [""] * (len(columns) - len(cells))
-        row: Record = {name: cells[index] for index, name in used.items() if cells[index]}
-        if value_column is not None and metric_column is not None:
-            row[cells[metric_column]] = row.pop(columns[value_column], "")
-        if run_column is not None:
-            row = names.in_run(cells[run_column], row)
-        table.add(number, row)
+    def named_rows() -> Iterator[tuple[int, Record]]:
+        width = len(columns)
+        for number, cells in rows():
+            if len(cells) > width and any(cells[width:]):
+                raise ValueError(
+                    f"line {number} has more cells than the header on line {header.line}"
+                )
+            is_comment = cells[0].startswith("#") and not any(cells[1:])
+            if cells == header_cells or is_comment:  # Concatenated files repeat the header.
+                continue
+            if len(cells) < width:
+                cells += [""] * (width - len(cells))
+            row: Record = {name: cells[index] for index, name in used.items() if cells[index]}
+            if value_column is not None and metric_column is not None:
+                row[cells[metric_column]] = row.pop(columns[value_column], "")
+            if run_column is not None:
+                row = names.in_run(cells[run_column], row)
+            yield number, row
+
+    table.add_rows(named_rows())
     return run_from(table)
 
 
@@ -118,7 +130,7 @@ def _rows(text: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = list(map(str.strip, row))
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:
@@ -132,17 +144,29 @@ def _possible_marks(cell: str) -> set[str]:
     return {mark for mark, number in _NUMBER_BY_MARK.items() if number.fullmatch(cell.strip())}
 
 
-def _number_parser(sample: Iterable[str], delimiter: str) -> Callable[[str], float]:
-    """Returns a function that reads numbers with the decimal mark that the sample shows.
+def _shown_mark(sample: Iterable[str]) -> str | None:
+    """Returns the decimal mark that some cells show, or None. A point outweighs any commas.
 
     The cells "0,5" and "1,234.5" show which mark a file uses. The cell "1,234" does not.
     """
-    shown = {min(marks) for cell in sample if len(marks := _possible_marks(cell)) == 1}
+    shown = None
+    for cell in sample:
+        if "." in cell or "," in cell:
+            marks = _possible_marks(cell)
+            if marks == {"."}:
+                return "."
+            if marks == {","}:
+                shown = ","
+    return shown
+
+
+def _number_parser(shown_mark: str | None, delimiter: str) -> Callable[[str], float]:
+    """Returns a function that reads numbers with the decimal mark that the file has shown."""
     mark, separator = ".", ","
-    if shown == {","}:
+    if shown_mark == ",":
         mark, separator = ",", "."
     # Spreadsheets that write semicolons usually write decimal commas too.
-    is_unsure = not shown or (mark == "." and delimiter == ";")
+    is_unsure = shown_mark is None or (mark == "." and delimiter == ";")
 
     def parse(text: str) -> float:
         if separator in text:

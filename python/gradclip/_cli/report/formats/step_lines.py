@@ -18,7 +18,6 @@ from gradclip._cli.report.formats import lines
 from gradclip._cli.report.run import Integers, Record
 
 VERSION = 1
-_TELLING_KEYS = ('"version"', '"clipped"', '"skipped"')
 _MOST_OBJECTS_IN_A_LINE = 16
 _Norm = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -81,7 +80,7 @@ _LENIENT_DECODER = json.JSONDecoder(parse_constant=lambda name: None)  # It read
 
 def may_hold_a_step(line: str) -> bool:
     """Returns whether the line has the keys that only gradclip's log has together."""
-    return all(key in line for key in _TELLING_KEYS)
+    return '"version"' in line and '"clipped"' in line and '"skipped"' in line
 
 
 def steps_in_block(block: lines.Block, passed_over: MutableSequence[int]) -> list[Step]:
@@ -170,7 +169,7 @@ class StepIndex:
     def record(self, index: int) -> Record:
         """Returns the whole line of the step at this position in the file."""
         block = bisect_right(self._first_steps, index) - 1
-        record: Record = json.loads(self._texts(block)[index - self._first_steps[block]])
+        record: Record = lines.decode_json(self._texts(block)[index - self._first_steps[block]])
         return record
 
     def named_norms(self, key: str, indices: Integers) -> list[dict[str, float]]:
@@ -204,4 +203,4 @@ class StepIndex:
             if len(norms) == step_count:
                 return norms
         # The block also holds other output, or a norm that is not finite.
-        return [records.norms(json.loads(text), key) for text in self._texts(block)]
+        return [records.norms(lines.decode_json(text), key) for text in self._texts(block)]

@@ -2,7 +2,9 @@
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,7 +12,12 @@ from gradclip._cli.report.formats import names
 from gradclip._cli.report.run import Flags, Floats, Integers
 
 _MOST_NAMES_SHOWN = 40
+_CELLS_AT_ONCE = 2**17
 _EMPTY_CELLS = ("", "-", "na", "n/a", "#n/a", "null", "none")
+_NUMBER_TYPES = frozenset((str, float, int))
+
+# For each list of names: the indices of the rows that have these names, and all their cells.
+_RowsByNames: TypeAlias = dict[tuple[str, ...], tuple[list[int], list[object]]]
 
 
 class NoNormError(ValueError):
@@ -39,6 +46,7 @@ class Column:
         self.nulls = 0
         self.is_rounded = False  # True for steps that are printed as in "12K".
         self.damage = ""  # Describes the first bad cell, which matters only if the column is used.
+        self.damaged_row = 0
 
 
 class Table:
@@ -51,6 +59,7 @@ class Table:
 
     Attributes:
         parse: Reads a number that is written as text. A reader may replace it.
+        has_decimal_commas: A reader sets this if `parse` reads some text otherwise than `float`.
         notes: What the user should know about how the file was read.
         row_numbers: The number by which messages refer to each row.
     """
@@ -62,6 +71,7 @@ class Table:
         self.row_word = row_word
         self.is_free_text = is_free_text
         self.parse: Callable[[str], float] = float
+        self.has_decimal_commas = False
         self.notes: list[str] = []
         self.row_numbers = array("q")
         self._columns: dict[str, Column | None] = {}  # None stands for a column of no use.
@@ -73,30 +83,52 @@ class Table:
             self._columns[name] = Column() if is_asked_for or names.matters(name) else None
         return self._columns[name]
 
-    def add(self, number: int, row: Mapping[str, object]) -> None:
-        """Appends a row, which messages will refer to by `number`."""
-        index = len(self.row_numbers)
-        self.row_numbers.append(number)
-        for name, cell in row.items():
-            column = self.declare(name)
-            if column is not None:
-                self._add_cell(name, column, index, cell)
+    def add_rows(self, rows: Iterable[tuple[int, Mapping[str, object]]]) -> None:
+        """Appends rows. Each comes with the number by which messages will refer to it.
 
-    def add_cells(self, name: str, rows: Sequence[int], cells: Sequence[str]) -> None:
+        Rows that have the same names are gathered, so that their columns are converted at once.
+        """
+        gathered: _RowsByNames = defaultdict(lambda: ([], []))
+        cell_count = 0
+        for index, (number, row) in enumerate(rows, start=len(self.row_numbers)):
+            self.row_numbers.append(number)
+            indices, cells = gathered[tuple(row)]
+            indices.append(index)
+            cells += row.values()
+            cell_count += len(row) + 1
+            if cell_count >= _CELLS_AT_ONCE:
+                self._add_gathered(gathered)
+                gathered.clear()
+                cell_count = 0
+        self._add_gathered(gathered)
+
+    def _add_gathered(self, gathered: _RowsByNames) -> None:
+        for row_names, (indices, cells) in gathered.items():
+            for position, name in enumerate(row_names):
+                self.add_cells(name, indices, cells[position :: len(row_names)])
+
+    def add_cells(self, name: str, rows: list[int], cells: Sequence[object]) -> None:
         """Fills one column in many existing rows, which may come in any order."""
         column = self.declare(name)
         if column is None:
             return
-        try:
-            values = list(map(self.parse, cells))
-        except ValueError:
-            values = [math.nan]
-        if math.isfinite(sum(values)):
-            column.rows.extend(rows)
-            column.values.extend(values)
+        values = self._finite_numbers(cells)
+        if values is not None:
+            column.rows.fromlist(rows)
+            column.values.fromlist(values)
             return
         for row, cell in zip(rows, cells, strict=True):
             self._add_cell(name, column, row, cell)
+
+    def _finite_numbers(self, cells: Sequence[Any]) -> list[float] | None:
+        """Returns the cells' numbers, or None if any cell needs a closer look."""
+        if not _NUMBER_TYPES.issuperset(map(type, cells)):
+            return None
+        try:
+            values = list(map(self.parse if self.has_decimal_commas else float, cells))
+        except (ValueError, OverflowError):
+            return None
+        return values if math.isfinite(sum(values)) else None
 
     def _add_cell(self, name: str, column: Column, row: int, cell: object) -> None:
         if cell is None:
@@ -104,7 +136,8 @@ class Table:
         try:
             value = cell if type(cell) is float else self._number(name, cell)
         except ValueError as error:
-            if not column.damage:
+            if not column.damage or row < column.damaged_row:
+                column.damaged_row = row
                 column.damage = f"{self.describe_row(row)} has a bad {name!r}: {cell!r:.40}"
                 if isinstance(error, BadNumberError):
                     column.damage += f" ({error})"
@@ -157,6 +190,11 @@ class Table:
     def rows_of(self, name: str) -> Integers:
         """Returns the rows in which a column has a number, in the file's order."""
         return np.sort(np.asarray(self.column(name).rows), kind="stable")
+
+    def values_of(self, name: str) -> Floats:
+        """Returns a column's numbers, in the order of `rows_of`."""
+        column = self.column(name)
+        return np.asarray(column.values)[np.argsort(column.rows, kind="stable")]
 
     def by_row(self, name: str, *, strict: bool = False) -> Floats:
         """Returns a column's value in every row, with NaN where the row has no value.

@@ -1,5 +1,7 @@
 """Makes a Run from a Table, by lining up the norm and the other columns with the steps."""
 
+import math
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -41,17 +43,17 @@ def run_from(table: Table) -> Run:
         field_names.insert(0, loss)
         if table.column(loss).damage:
             table.notes.append(table.column(loss).damage)
+    layer_columns = {
+        layer: name
+        for name in table.filled()
+        if (layer := names.layer_of(name))
+        and name != norm
+        and names.run_of(name) == names.run_of(norm)
+    }
+    field_columns = {names.metric_of(name): name for name in field_names}
     details = _Details(
-        fields={
-            names.metric_of(name): _values_at_steps(table, name, steps) for name in field_names
-        },
-        layers={
-            layer: _values_at_steps(table, name, steps)
-            for name in table.filled()
-            if (layer := names.layer_of(name))
-            and name != norm
-            and names.run_of(name) == names.run_of(norm)
-        },
+        fields=_NamedValues.of(table, field_columns, steps),
+        layers=_NamedValues.of(table, layer_columns, steps),
     )
     _note_totals(table, norm)
     run = Run(
@@ -157,12 +159,12 @@ def _flag_column(table: Table, norm: str, word: str) -> str | None:
 
 def _values_at_steps(table: Table, name: str, steps: _Steps) -> Floats:
     """Returns a column's last value for each step. Loggers spread a step over several rows."""
-    rows, values = table.rows_of(name), table.by_row(name)
+    rows, values = table.rows_of(name), table.values_of(name)
     if np.array_equal(rows, steps.rows):
-        return values[rows]
+        return values
     wanted = steps.of_each_row[steps.rows]
     known, last = np.unique(steps.of_each_row[rows][::-1], return_index=True)
-    last_values = np.append(values[rows][::-1][last], np.nan)
+    last_values = np.append(values[::-1][last], np.nan)
     return last_values[np.where(np.isin(wanted, known), np.searchsorted(known, wanted), -1)]
 
 
@@ -177,25 +179,41 @@ def _note_totals(table: Table, norm: str) -> None:
             table.notes.append(f"--key {name} shows the largest norm since each last entry")
 
 
-class _Details(NamedTuple):
-    """The fields and the layers' norms at each step, with NaN where a step has no value."""
+class _NamedValues(NamedTuple):
+    """Some columns' values. The array has a row for each step, with NaN for a missing value."""
 
-    fields: dict[str, Floats]
-    layers: dict[str, Floats]
+    labels: list[str]
+    values: Floats
+
+    @classmethod
+    def of(cls, table: Table, columns: dict[str, str], steps: _Steps) -> "_NamedValues":
+        """Takes the values from a table. `columns` has the column's name for each label."""
+        values = np.empty((len(columns), len(steps.rows)))
+        for position, name in enumerate(columns.values()):
+            values[position] = _values_at_steps(table, name, steps)
+        return cls(list(columns), values.T)
+
+    def at(self, index: int) -> dict[str, float]:
+        pairs = zip(self.labels, self.values[index].tolist(), strict=True)
+        return {label: value for label, value in pairs if not math.isnan(value)}
+
+
+class _Details(NamedTuple):
+    """The fields and the layers' norms at each step."""
+
+    fields: _NamedValues
+    layers: _NamedValues
 
     def record(self, index: int) -> Record:
-        return {"fields": _values_at(self.fields, index), "layers": _values_at(self.layers, index)}
+        return {"fields": self.fields.at(index), "layers": self.layers.at(index)}
 
     def named_norms(self, key: str, indices: Integers) -> list[dict[str, float]]:
-        if key != "layers" or not self.layers:
+        labels = self.layers.labels
+        if key != "layers" or not labels:
             return [{} for _ in indices]
-        rows = np.array([values[indices] for values in self.layers.values()]).T.tolist()
+        values = self.layers.values[indices]
+        is_norm = (values >= 0) & (values < np.inf)
         return [
-            {name: norm for name, norm in zip(self.layers, row, strict=True) if 0 <= norm < np.inf}
-            for row in rows
+            dict(compress(zip(labels, row, strict=True), flags))
+            for row, flags in zip(values.tolist(), is_norm.tolist(), strict=True)
         ]
-
-
-def _values_at(columns: dict[str, Floats], index: int) -> dict[str, float]:
-    values = {name: float(column[index]) for name, column in columns.items()}
-    return {name: value for name, value in values.items() if not np.isnan(value)}
