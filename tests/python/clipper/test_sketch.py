@@ -16,8 +16,9 @@ from gradclip._clip.sketch.places import Place
 from sketches import assert_sketches_of, logged, write_gradients
 
 
-def sketch_of(tensor):
-    return projection.sketch_of(tensor, Place(tensor.shape, tuple(map(range, tensor.shape))))
+def sketch_of(tensor, place=None):
+    place = place or Place(tensor.shape, tuple(map(range, tensor.shape)))
+    return projection.sketches_of([tensor], place)[0]
 
 
 def backward(model, scale=1.0, seed=0):
@@ -63,8 +64,8 @@ def test_blocks_runs_and_tiles_add_up_to_the_whole(monkeypatch):
                 indices = tuple(own if d == dim else range(size) for d, size in enumerate(shape))
                 flat = grad.index_select(dim, torch.tensor(own, dtype=torch.int64)).flatten()
                 cut = generator.randint(0, len(flat))
-                total += projection.sketch_of(flat[:cut], Place(shape, indices, 0))
-                total += projection.sketch_of(flat[cut:], Place(shape, indices, cut))
+                total += sketch_of(flat[:cut], Place(shape, indices, 0))
+                total += sketch_of(flat[cut:], Place(shape, indices, cut))
         torch.testing.assert_close(total, whole)
 
 
@@ -82,6 +83,16 @@ def test_a_sketch_is_about_as_long_as_its_gradient(make, least, most):
     random.seed(0)
     ratios = [sketch_of(grad := make()).norm() / grad.norm() for _ in range(100)]
     assert least < min(ratios) and max(ratios) < most
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+@pytest.mark.parametrize(("shape", "run"), [((), None), ((7, 5), None), ((7, 5), (3, 26))])
+def test_gradients_have_the_same_sketches_together_as_alone(shape, run, dtype, monkeypatch):
+    monkeypatch.setattr(projection, "_MOST_ELEMENTS", 1000)  # That makes several batches.
+    place = Place(shape, tuple(map(range, shape)), run and run[0])
+    grads = list(torch.randn(17, *(run[1:] if run else shape), dtype=dtype))
+    alone = torch.stack([sketch_of(grad, place) for grad in grads])
+    torch.testing.assert_close(projection.sketches_of(grads, place), alone)
 
 
 def test_a_sparse_gradient_has_the_sketch_of_the_dense_one():

@@ -63,9 +63,11 @@ def place_of(
     layout: Layout | None,
 ) -> Place | None:
     """Returns the place of this rank's gradient, or None if nothing says where it lies."""
-    if isinstance(layout, FlatLayout) and (run := layout.flat_run(parameter)) is not None:
-        shape, start = run
-        return _whole(shape)._replace(run_start=start)
+    if layout is not None and isinstance(layout, FlatLayout):
+        run = layout.flat_run(parameter)
+        if run is not None:
+            shape, start = run
+            return _whole(shape)._replace(run_start=start)
     if sharding.sharded_over and not sharding.whole:
         return None
     if named.run is not None:

@@ -1,5 +1,8 @@
 """Finds the coarsest number format that went into a gradient, which sets `compare`'s tolerance."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -27,45 +30,55 @@ def fsdp_dtypes(found: ParamsAndGrads) -> set[torch.dtype]:
     return dtypes - {None}
 
 
-def precision_of(local: Tensor, dimensions: int, dtypes: set[torch.dtype]) -> str:
-    """Returns one of `PRECISIONS` for this rank's shard of a gradient.
+def precisions_of(shards: Sequence[Tensor], dimensions: int, dtypes: set[torch.dtype]) -> list[str]:
+    """Returns one of `PRECISIONS` for each of this rank's shards of some gradients.
 
     Args:
-        dimensions: The number of dimensions of the whole gradient.
-        dtypes: Other dtypes that the gradient is known to have passed through.
+        shards: They must have the same shape, dtype, layout and device.
+        dimensions: The number of dimensions of the whole gradients.
+        dtypes: Other dtypes that the gradients are known to have passed through.
     """
-    dtypes = dtypes | {local.dtype}
+    first = shards[0]
+    dtypes = dtypes | {first.dtype}
     if any(dtype == torch.bfloat16 or dtype.itemsize == 1 for dtype in dtypes):
-        return "bfloat16"
+        return ["bfloat16"] * len(shards)
     if torch.float16 in dtypes:
-        return "float16"
+        return ["float16"] * len(shards)
+    full = "float32"
+    if first.is_cuda and _uses_tfloat32(is_convolution=dimensions > 2):
+        full = "tfloat32"
     # A bias whose true gradient is zero holds only rounding errors, which have few bits too.
-    if dimensions >= 2 and _has_few_bits(local):
-        return "mixed"
-    if local.is_cuda and _uses_tfloat32(is_convolution=dimensions > 2):
-        return "tfloat32"
-    return "float32"
+    if dimensions < 2 or first.layout is not torch.strided or first.is_complex():
+        return [full] * len(shards)
+    return ["mixed" if has_few_bits else full for has_few_bits in _have_few_bits(shards)]
 
 
-def _has_few_bits(local: Tensor) -> bool:
-    """Returns whether most elements look like short sums of 16-bit numbers.
+def _have_few_bits(shards: Sequence[Tensor]) -> list[bool]:
+    """Returns for each shard whether most elements look like short sums of 16-bit numbers.
 
     Nothing records that autocast was on once the forward pass is over, but the gradients' low bits
     show it. This also works for compiled models, and for a Clipper that is made in the first step.
     """
-    if local.layout is not torch.strided or local.is_complex():
-        return False
-    sample = local.detach().reshape(-1)[:_SAMPLE_SIZE].cpu().double().unique()
-    sample = sample[sample != 0]
-    if len(sample) < _FEWEST_VALUES:
-        return False
+    heads = torch.stack([_first_elements(shard) for shard in shards])
+    samples = np.sort(heads.numpy(force=True)).astype(np.float64)
+    is_counted = samples != 0  # Each value counts once, and zero does not count.
+    is_counted[:, 1:] &= samples[:, 1:] != samples[:, :-1]
+    counts = is_counted.sum(axis=1)
+    is_mostly_short = np.zeros(len(shards), bool)
     # Averaging over three ranks, say, fills the low bits. Undoing it leaves a few rounding errors.
     for divisor in {1, dist.get_world_size() if is_distributed() else 1}:
-        scaled = torch.frexp(sample * divisor).mantissa * 2**_BITS_OF_A_SUM
-        is_short = (scaled - scaled.round()).abs() <= 1 / 32
-        if is_short.double().mean() >= 2 / 3:
-            return True
-    return False
+        with np.errstate(all="ignore"):
+            scaled = np.frexp(samples * divisor)[0] * 2**_BITS_OF_A_SUM
+            is_short = np.abs(scaled - scaled.round()) <= 1 / 32
+        is_mostly_short |= 3 * (is_short & is_counted).sum(axis=1) >= 2 * counts
+    result: list[bool] = (is_mostly_short & (counts >= _FEWEST_VALUES)).tolist()
+    return result
+
+
+def _first_elements(shard: Tensor) -> Tensor:
+    """Returns a sample of the elements. It keeps no copy of a whole shard alive."""
+    sample = shard.detach().reshape(-1)[:_SAMPLE_SIZE]
+    return sample if shard.is_contiguous() else sample.clone()
 
 
 def _uses_tfloat32(*, is_convolution: bool) -> bool:

@@ -29,33 +29,49 @@ _ROW_SEED, _COLUMN_SEED = 0x2545F491, 0x6C078965
 _LOW_32_BITS = 2**32 - 1
 
 
-def sketch_of(local: Tensor, place: Place) -> Tensor:
-    """Returns this rank's term of a gradient's sketch, on the gradient's device."""
-    local = local.detach()
-    if local.layout is not torch.strided:
-        local = local.to_dense()
-    if local.is_complex():
-        local = torch.view_as_real(local.resolve_conj())
+def sketches_of(shards: Sequence[Tensor], place: Place) -> Tensor:
+    """Returns a row for each shard, with this rank's term of that gradient's sketch.
+
+    The shards must have the same place, dtype and device. Their signs are then computed once, and
+    small shards are projected together. The result is on their device.
+    """
+    values = [shard.detach() for shard in shards]
+    if shards[0].is_complex():
         start = None if place.run_start is None else 2 * place.run_start
         place = Place((*place.shape, 2), (*place.indices, range(2)), start)
     # A float64 product is also safe from autocast and from TensorFloat-32.
-    dtype = widest_dtype(local.device)
-    total = torch.zeros(SIZE, dtype=dtype, device=local.device)
-    if local.numel() == 0:
-        return total
+    device = shards[0].device
+    totals = torch.zeros(len(shards), SIZE, dtype=widest_dtype(device), device=device)
+    if shards[0].numel() == 0:
+        return totals
 
     split = _split_into_matrix(place.shape)
-    rows = _Axis(place.shape[:split], place.indices[:split], _ROW_SEED, like=total)
-    columns = _Axis(place.shape[split:], place.indices[split:], _COLUMN_SEED, like=total)
-    for matrix, first_row, first_column in _rectangles(local, place.run_start, columns.length):
-        width = min(matrix.shape[1], _LONGEST_SIDE)
-        height = min(_MOST_ELEMENTS // width, _LONGEST_SIDE)
-        for i, stripe in enumerate(matrix.split(width, dim=1)):
-            column_signs = columns.signs(first_column + i * width, stripe.shape[1])
-            for j, tile in enumerate(stripe.split(height)):
-                row_signs = rows.signs(first_row + j * height, len(tile))
-                total += (tile.to(dtype) @ column_signs * row_signs).sum(0)
-    return total / math.sqrt(SIZE)
+    rows = _Axis(place.shape[:split], place.indices[:split], _ROW_SEED, like=totals)
+    columns = _Axis(place.shape[split:], place.indices[split:], _COLUMN_SEED, like=totals)
+    count = max(1, _MOST_ELEMENTS // (rows.length * max(columns.length, SIZE)))
+    for first in range(0, len(values), count):
+        batch = _as_batch(values[first : first + count])
+        for matrices, first_row, first_column in _rectangles(
+            batch, place.run_start, columns.length
+        ):
+            width = min(matrices.shape[2], _LONGEST_SIDE)
+            height = min(_MOST_ELEMENTS // width, _LONGEST_SIDE)
+            for i, stripe in enumerate(matrices.split(width, dim=2)):
+                column_signs = columns.signs(first_column + i * width, stripe.shape[2])
+                for j, tile in enumerate(stripe.split(height, dim=1)):
+                    row_signs = rows.signs(first_row + j * height, tile.shape[1])
+                    products = tile.to(totals.dtype) @ column_signs * row_signs
+                    totals[first : first + count] += products.sum(1)
+    return totals / math.sqrt(SIZE)
+
+
+def _as_batch(shards: list[Tensor]) -> Tensor:
+    """Returns the shards as one real, dense tensor. A single dense shard is not copied."""
+    dense = [each if each.layout is torch.strided else each.to_dense() for each in shards]
+    batch = dense[0].unsqueeze(0) if len(dense) == 1 else torch.stack(dense)
+    if batch.is_complex():
+        return torch.view_as_real(batch.resolve_conj())
+    return batch
 
 
 def _split_into_matrix(shape: tuple[int, ...]) -> int:
@@ -64,24 +80,24 @@ def _split_into_matrix(shape: tuple[int, ...]) -> int:
 
 
 def _rectangles(
-    local: Tensor, run_start: int | None, row_length: int
+    batch: Tensor, run_start: int | None, row_length: int
 ) -> Iterator[tuple[Tensor, int, int]]:
-    """Yields the tensor as matrices, each with its first row and column in this rank's block.
+    """Yields the shards as batches of matrices, each with its first row and column in the block.
 
     A run may begin and end in the middle of a row, so it takes up to three matrices.
     """
     if run_start is None:
-        yield local.reshape(-1, row_length), 0, 0
+        yield batch.reshape(len(batch), -1, row_length), 0, 0
         return
-    rest, position = local.reshape(-1), run_start
-    while len(rest):
+    rest, position = batch.reshape(len(batch), -1), run_start
+    while length := rest.shape[1]:
         row, column = divmod(position, row_length)
-        width = min(row_length - column, len(rest))
+        width = min(row_length - column, length)
         size = width
         if width == row_length:
-            size = len(rest) // row_length * row_length
-        yield rest[:size].reshape(-1, width), row, column
-        rest, position = rest[size:], position + size
+            size = length // row_length * row_length
+        yield rest[:, :size].reshape(len(batch), -1, width), row, column
+        rest, position = rest[:, size:], position + size
 
 
 class _Axis:
@@ -94,9 +110,15 @@ class _Axis:
         self._dimensions = list(zip(shape, indices, strict=True))
         self._seed = seed
         self._device, self._dtype = like.device, like.dtype
+        self._latest: tuple[int, int, Tensor] | None = None
 
     def signs(self, first: int, count: int) -> Tensor:
         """Returns 64 signs for each of `count` consecutive rows or columns of the block."""
+        if self._latest is None or self._latest[:2] != (first, count):
+            self._latest = first, count, self._new_signs(first, count)
+        return self._latest[2]
+
+    def _new_signs(self, first: int, count: int) -> Tensor:
         indices = self._whole_indices(torch.arange(first, first + count, device=self._device))
         bit_numbers = torch.arange(SIZE // 2, device=self._device)
         words = _hashed(2 * indices[:, None] + bit_numbers[:2] + self._seed)

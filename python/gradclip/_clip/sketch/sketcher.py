@@ -1,6 +1,7 @@
 """Sketches one step's gradients on all ranks, and puts the sketches into the step's report."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -11,8 +12,8 @@ from gradclip import _native
 from gradclip._backend.gradients import in_plan_order
 from gradclip._clip.planner import Planner
 from gradclip._clip.sketch.places import Place, place_of
-from gradclip._clip.sketch.precision import PRECISIONS, fsdp_dtypes, precision_of
-from gradclip._clip.sketch.projection import SIZE, sketch_of
+from gradclip._clip.sketch.precision import PRECISIONS, fsdp_dtypes, precisions_of
+from gradclip._clip.sketch.projection import SIZE, sketches_of
 from gradclip._layout.plan import Plan
 from gradclip._layout.resolved import ResolvedSharding
 from gradclip._torch.fsdp import fsdp1_error
@@ -115,15 +116,29 @@ def _own_terms(shards: list[_Shard], loss_scales: list[float], dtypes: set[torch
     gradient.
     """
     rows = torch.zeros(len(shards), SIZE + len(PRECISIONS), dtype=torch.float32, device="cpu")
-    for row, shard in zip(rows, shards, strict=True):
-        if shard.local is None or not _adds_its_term(shard.sharding):
-            continue
-        divisor = loss_scales[shard.plan_index] * shard.sharding.divisor
-        row[:SIZE] = sketch_of(shard.local, shard.place).cpu() / divisor
-        known_dtypes = {*dtypes, shard.parameter_dtype}
-        precision = precision_of(shard.local, len(shard.place.shape), known_dtypes)
-        row[SIZE + PRECISIONS.index(precision)] = 1
+    # Gradients that are alike are sketched together. A model has few kinds of them.
+    kinds: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
+    for index, shard in enumerate(shards):
+        if shard.local is not None and _adds_its_term(shard.sharding):
+            kinds[_kind_of(shard, shard.local)][index] = shard.local
+    for members in kinds.values():
+        indices, tensors = list(members), list(members.values())
+        first = shards[indices[0]]
+        sketches = sketches_of(tensors, first.place).cpu()
+        divisors = [loss_scales[shards[i].plan_index] * shards[i].sharding.divisor for i in indices]
+        rows[indices, :SIZE] = (sketches / sketches.new_tensor(divisors)[:, None]).float()
+        known_dtypes = {*dtypes, first.parameter_dtype}
+        precisions = precisions_of(tensors, len(first.place.shape), known_dtypes)
+        rows[indices, [SIZE + PRECISIONS.index(each) for each in precisions]] = 1
     return rows
+
+
+def _kind_of(shard: _Shard, local: Tensor) -> Hashable:
+    """Returns a key that is equal for shards whose gradients differ only in their values."""
+    shape, indices, run_start = shard.place
+    hashable_indices = tuple(each if isinstance(each, range) else tuple(each) for each in indices)
+    form = type(local), local.shape, local.dtype, local.layout, local.device
+    return shape, hashable_indices, run_start, shard.parameter_dtype, form
 
 
 def _groups_of(sharding: ResolvedSharding) -> list[ReduceGroup]:
