@@ -6,14 +6,15 @@ cause itself if its inputs were finite. The answer is the cause of the first los
 is not finite, so a value that never reaches one is never named.
 """
 
+import cmath
 import contextlib
 import enum
 import math
 import os
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -192,11 +193,11 @@ class _Follower(TorchDispatchMode):
         place = self._place_of(name)
         self._check_arguments(name, args)
 
-        read = args[1:] if name in _OVERWRITING else args
-        inputs = list(_dense_tensors((read, {k: v for k, v in kwargs.items() if k != "out"})))
         schema = getattr(operator, "_schema", None)
         is_in_place = schema is not None and schema.is_mutable
-        cause = self._cause_among(inputs, place) if is_in_place else None
+        cause = None
+        if is_in_place:
+            cause = self._cause_among(_read_tensors(name, args, kwargs), place)
         result = operator(*args, **kwargs)
         if getattr(operator, "is_view", False):
             return result
@@ -207,6 +208,7 @@ class _Follower(TorchDispatchMode):
         for output in outputs:
             self._writers[output.untyped_storage()] = place
             if not _is_finite(output):
+                inputs = _read_tensors(name, args, kwargs)
                 if not is_in_place:
                     cause = self._cause_among(inputs, place)
                 has_constant = any(_is_infinite_number(each) for each in (*args, *kwargs.values()))
@@ -333,9 +335,20 @@ class _Follower(TorchDispatchMode):
             self._causes[output.untyped_storage()] = cause
 
 
+def _read_tensors(
+    operation: str, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> list[Tensor]:
+    """Returns the floating-point tensors whose values an operation reads."""
+    if operation in _OVERWRITING:
+        args = args[1:]
+    keywords = [value for keyword, value in kwargs.items() if keyword != "out"]
+    return list(_dense_tensors((args, keywords)))
+
+
 def _dense_tensors(value: object) -> Iterator[Tensor]:
     """Yields the floating-point tensors in `value` whose values can be read."""
-    for leaf in tree_leaves(value):
+    leaves = [value] if isinstance(value, Tensor) else tree_leaves(value)
+    for leaf in leaves:
         if not isinstance(leaf, Tensor) or nn.parameter.is_lazy(leaf):
             continue
         tensor = local_tensor(leaf)
@@ -351,7 +364,7 @@ def _is_finite(tensor: Tensor) -> bool:
     if tensor.itemsize == 1:  # torch has no arithmetic for float8.
         tensor = tensor.float()
     # A sum is much faster, and is finite only if its terms are.
-    return bool(tensor.sum().isfinite()) or bool(tensor.isfinite().all())
+    return cmath.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
 
 
 def _may_be_mask(tensor: Tensor) -> bool:
@@ -384,7 +397,9 @@ def _has_new_positions(operator: Any, output: Tensor, inputs: list[Tensor], caus
 
 def _source_line() -> str | None:
     """Returns the innermost running line outside torch and gradclip."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
         if not frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
-            return f"{frame.f_code.co_filename}:{line}"
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame = frame.f_back
     return None

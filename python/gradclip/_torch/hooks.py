@@ -4,14 +4,11 @@ import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils.hooks import unserializable_hook
-
-from gradclip._torch.compiler import never_traced
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -27,25 +24,27 @@ def not_compiled_alone(function: _Function) -> _Function:
     return function
 
 
-def weak_tensor_hook(method: Callable[..., None], *first: object) -> Callable[..., None]:
-    """Returns a hook that calls ``method(*first, gradient)``, for as long as its object lives."""
-    reference = weakref.WeakMethod(method)
+class WeakTensorHook:
+    """A tensor hook that calls ``method(*first, gradient)``, for as long as its object lives.
 
-    def hook(*arguments: object) -> None:
-        alive = reference()
-        if alive is not None:
-            alive(*first, *arguments)
+    It is made and called for each probed tensor of each step, so it has no layers of wrappers.
+    """
 
-    result: Callable[..., None] = unserializable_hook(_eager_hook(never_traced(hook)))
-    return result
+    __slots__ = ("_first", "_function", "_owner")
+    __torch_unserializable__ = True  # The tensor can then be pickled without a warning.
 
+    def __init__(self, method: Any, *first: object) -> None:
+        self._owner = weakref.ref(method.__self__)
+        self._function = method.__func__
+        self._first = first
 
-def _eager_hook(hook: Callable[..., None]) -> Callable[..., None]:
     @not_compiled_alone
-    def call(*arguments: object) -> None:
-        hook(*arguments)
-
-    return call
+    def __call__(self, gradient: object) -> None:
+        owner, function = self._owner(), self._function
+        if torch.compiler.is_compiling():  # Compiled autograd is tracing the backward pass.
+            function = torch.compiler.disable(function)
+        if owner is not None:
+            function(owner, *self._first, gradient)
 
 
 def call_after_backward_pass(callback: Callable[[], None]) -> None:
@@ -68,9 +67,14 @@ def call_after_backward_pass(callback: Callable[[], None]) -> None:
     enqueue()
 
 
+def has_dispatch_modes() -> bool:
+    """Returns whether a dispatch mode sees the operations on this thread."""
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
 def outside_dispatch_modes() -> AbstractContextManager[object]:
     """Hides operations from dispatch modes. Selective checkpointing counts those that it sees."""
-    if torch._C._len_torch_dispatch_stack():
+    if has_dispatch_modes():
         context: AbstractContextManager[object] = _disable_current_modes()
         return context
     return nullcontext()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradclip._backend.gradients import in_plan_order
 from gradclip._layout.plan import Plan
+from gradclip._layout.resolved import ResolvedSharding
 from gradclip._layout.sharding import ShardingOptions
 from gradclip._torch.groups import Ranks, ReduceGroup, named_groups, whole_scope
 from gradclip._torch.modules import prefixes
@@ -34,21 +35,23 @@ def mismatches(
 ) -> list[Mismatch]:
     """Returns the parameters whose replicas differ. It communicates, and waits for the device."""
     grads = in_plan_order(found.locals, plan, cut=True)
-    names = [info.name for info in plan.native.parameters()]
     result = []
     for group, indices in _replica_groups(items, plan, options):
         ranks = sorted(group.ranks)
         table = _gather_checksums(group, [grads[index] for index in indices], found.device)
         for index, checksums in zip(indices, table, strict=True):
-            ((usual, votes),) = Counter(checksums).most_common(1)
-            if votes == len(ranks):
+            if len(set(checksums)) == 1:
                 continue
+            ((usual, votes),) = Counter(checksums).most_common(1)
             differing = ranks
             if 2 * votes > len(ranks):
                 pairs = zip(ranks, checksums, strict=True)
                 differing = [rank for rank, checksum in pairs if checksum != usual]
-            result.append(Mismatch(names[index], differing))
-    return result
+            result.append((index, differing))
+    if not result:
+        return []
+    parameters = plan.native.parameters()
+    return [Mismatch(parameters[index].name, differing) for index, differing in result]
 
 
 def describe(found: list[Mismatch]) -> str:
@@ -80,7 +83,7 @@ def _gather_checksums(
     checksums = {i: _checksum(grad).to(device) for i, grad in enumerate(grads) if grad is not None}
     if checksums:
         own_row = table[ranks.index(dist.get_rank())]
-        own_row[list(checksums)] = torch.stack(list(checksums.values())).cpu()
+        own_row[list(checksums)] = torch.stack(list(checksums.values())).cpu().long()
     group.all_reduce(table)
     return table.T.tolist()
 
@@ -90,15 +93,16 @@ def _checksum(gradient: Tensor) -> Tensor:
 
     Any one flipped bit changes the sum. Neither the strides nor the device do.
     """
-    values = gradient.detach().resolve_conj()
-    if values.is_sparse:
-        values = values.coalesce()
+    values = gradient
     if values.layout != torch.strided:
+        values = values.detach().resolve_conj()
+        if values.is_sparse:
+            values = values.coalesce()
         values = values.values()
     if values.is_complex():
-        values = torch.view_as_real(values)
+        values = torch.view_as_real(values.resolve_conj())
     integer = _INTEGERS_BY_SIZE[values.element_size()]
-    return values.resolve_neg().view(integer).sum(dtype=integer).long()
+    return values.resolve_neg().view(integer).sum(dtype=integer)
 
 
 def _wrappers_replica_groups(items: list[Any]) -> list[ReduceGroup]:
@@ -122,17 +126,17 @@ def _replica_groups(
 ) -> list[tuple[ReduceGroup, list[int]]]:
     """Returns each group of ranks that hold replicas, with the indices of those parameters."""
     data_parallel = _wrappers_replica_groups(items)
+    # Parameters that are sharded alike share one object.
+    kinds = {id(sharding): sharding for sharding in plan.shardings}
     layout_groups = {
         group.ranks: group
-        for sharding in plan.shardings
+        for sharding in kinds.values()
         for group in (*sharding.mesh_groups, *sharding.sharded_over)
     }
     if not (data_parallel or layout_groups or options.names_groups) and options.scope != "local":
         data_parallel = whole_scope(options.scope)
 
-    groups: dict[Ranks, ReduceGroup] = {}
-    indices: dict[Ranks, list[int]] = defaultdict(list)
-    for index, sharding in enumerate(plan.shardings):
+    def groups_of(sharding: ResolvedSharding) -> list[ReduceGroup]:
         differing = (*sharding.mesh_shards, *sharding.sharded_over, *sharding.partial, *plan.stages)
         mesh = set(sharding.mesh)
         beside_mesh = [g for g in layout_groups.values() if len(mesh.intersection(g.ranks)) <= 1]
@@ -141,7 +145,13 @@ def _replica_groups(
             for group in (*data_parallel, *sharding.mesh_groups, *beside_mesh)
             if all(group.shared_ranks(other) == 1 for other in differing)
         ]
-        for group in {g.ranks: g for g in (*replicated, *sharding.replicated_over)}.values():
+        return list({g.ranks: g for g in (*replicated, *sharding.replicated_over)}.values())
+
+    groups_by_kind = {key: groups_of(sharding) for key, sharding in kinds.items()}
+    groups: dict[Ranks, ReduceGroup] = {}
+    indices: dict[Ranks, list[int]] = defaultdict(list)
+    for index, sharding in enumerate(plan.shardings):
+        for group in groups_by_kind[id(sharding)]:
             groups[group.ranks] = group
             indices[group.ranks].append(index)
     # All ranks must take their groups in the same order.

@@ -11,6 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from gradclip import _native
 from gradclip._backend.gradients import hold_gradients
+from gradclip._backend.one_tensor import hold_one_tensor
 from gradclip._clip.clipper import Clipper, Model
 from gradclip._clip.fields import FieldValue, checked_fields
 from gradclip._clip.in_backward import refusals
@@ -21,7 +22,7 @@ from gradclip._layout.plan import PlanCache
 from gradclip._layout.sharding import LOCAL, Scope, ShardingOptions
 from gradclip._pickles import public
 from gradclip._rules.built_in import Norm
-from gradclip._torch.parameters import find, on_own_gpu
+from gradclip._torch.parameters import find, is_distributed, on_own_gpu
 from gradclip._torch.tensors import local_tensor
 
 _STATE_KEY = "in_backward"
@@ -129,6 +130,7 @@ class BackwardClipper:
         self._clipper = clipper
         settings = clipper._settings
         self._parameters = clipper._planner.parameters()
+        self._parameter_ids = set(map(id, self._parameters))
         refusals.check_parameters(self._parameters, settings.scope)
         self._native = _native.BackwardClip(
             clipper._planner.plan_without_gradients(None).native,
@@ -197,23 +199,28 @@ class BackwardClipper:
         refusals.check_gradient(name, gradient, self._device, is_repeat=index in self._arrived)
         self._arrived.add(index)
 
-        items = [parameter]
-        found = find(items)
-        plan = self._plans.get(items, found, self._sharding)
-        number_format = torch.finfo(gradient.dtype)
-        with on_own_gpu(found):
-            gradients = hold_gradients(found, plan, _L2, writable=True)
-            may_hold_nan = self._native.clip(
-                index,
-                gradients.native,
-                epsilon=number_format.eps,
-                smallest_subnormal=number_format.smallest_normal * number_format.eps,
-                elements=gradient.numel(),
-            )
-        gradients.written()
+        held = None
+        if not is_distributed():
+            held = hold_one_tensor(gradient, _native.Use.READ_AND_WRITE)
+        if held is None:
+            items = [parameter]
+            found = find(items)
+            plan = self._plans.get(items, found, self._sharding)
+            with on_own_gpu(found):
+                gradients = hold_gradients(found, plan, _L2, writable=True)
+                may_hold_nan = self._measure_and_scale(index, gradient, gradients.native)
+            gradients.written()
+        else:
+            may_hold_nan = self._measure_and_scale(index, gradient, held)
+            torch.autograd.graph.increment_version(gradient)
         if may_hold_nan:
             _replace_nan_with_zero(gradient)
         self._leftover_checks[index].record_clip(gradient)
+
+    def _measure_and_scale(self, index: int, gradient: Tensor, held: _native.LocalTensors) -> bool:
+        """Returns whether the gradient may still hold a NaN, which must be replaced with zero."""
+        epsilon, smallest_subnormal = _spacings(gradient.dtype)
+        return self._native.clip(index, held, epsilon, smallest_subnormal, gradient.numel())
 
     def _begin_step(self, first_index: int, device: torch.device) -> None:
         """Checks all that can be checked before the step's first gradient is passed on."""
@@ -230,8 +237,8 @@ class BackwardClipper:
         self._pass = BackwardPass(on_end=self._finish_step)
 
     def _check_model_is_unchanged(self) -> None:
-        known = set(map(id, self._parameters))
-        new = [each for each in self._clipper._planner.parameters() if id(each) not in known]
+        present = self._clipper._planner.parameters()
+        new = [each for each in present if id(each) not in self._parameter_ids]
         # `torch.func.functional_call` puts plain tensors in the parameters' places.
         if any(isinstance(each, nn.Parameter) and each.requires_grad for each in new):
             raise RuntimeError(
@@ -377,6 +384,13 @@ class BackwardClipper:
             "The object that clip_in_backward returns cannot be copied or pickled, because its "
             "hooks cannot. Save its state_dict()."
         )
+
+
+@functools.cache
+def _spacings(dtype: torch.dtype) -> tuple[float, float]:
+    """Returns the distance between a dtype's numbers just above 1, and that just above 0."""
+    number_format = torch.finfo(dtype)
+    return number_format.eps, number_format.smallest_normal * number_format.eps
 
 
 def _replace_nan_with_zero(gradient: Tensor) -> None:

@@ -13,7 +13,7 @@ from gradclip._clip.trace.record import GradientNorm
 from gradclip._clip.trace.recorder import Recorder
 from gradclip._torch import fsdp
 from gradclip._torch.groups import ranks_of
-from gradclip._torch.hooks import not_compiled_alone, weak_tensor_hook
+from gradclip._torch.hooks import WeakTensorHook, not_compiled_alone
 from gradclip._torch.parameters import ParamsAndGrads
 from gradclip._torch.tensors import is_capturing, is_dtensor
 
@@ -35,7 +35,8 @@ class GradientHooks:
         self.mixes_micro_batches = False
         self.fsdp2_groups: list[Any] = []
         self._recorder = recorder
-        self._names: dict[int, str] = {}  # By the ids of the parameters that the optimizer knows.
+        # By the ids of the parameters that the optimizer knows. Only FSDP2 needs them.
+        self._names: dict[int, str] = {}
         # By id. Each object is kept, so that no other object gets that id.
         self._hooked: dict[int, tuple[Any, RemovableHandle]] = {}
         weakref.finalize(self, _unhook, self._hooked)
@@ -45,22 +46,26 @@ class GradientHooks:
     ) -> None:
         """Hooks the trained parameters among `found`, and no others. `names` are by id."""
         self.fsdp2_groups = list(fsdp.fsdp2_groups(fsdp2_modules))
-        self._names = {id(each): names[id(each)] for each in found.parameters}
+        wanted = {id(each): each for each in found.parameters}
+        if fsdp2_modules:
+            self._names = {key: names[key] for key in wanted}
         # Under FSDP the gradients arrive at other tensors than the parameters.
-        wanted = {id(each): (each, names[id(each)]) for each in found.parameters}
+        unsharded_names = {}
         for entry in (entry for group in self.fsdp2_groups for entry in group.fsdp_params):
             sharded = wanted.pop(id(entry.sharded_param), None)
             if sharded is not None and hasattr(entry, "_unsharded_param"):
-                wanted[id(entry._unsharded_param)] = entry._unsharded_param, sharded[1]
+                wanted[id(entry._unsharded_param)] = entry._unsharded_param
+                unsharded_names[id(entry._unsharded_param)] = names[id(sharded)]
         for flat in (handle.flat_param for handle in found.handles):
             originals = [wanted.pop(id(each), None) for each in flat._params or ()]
             if any(each is not None for each in originals):
-                wanted[id(flat)] = flat, names[id(flat)]
+                wanted[id(flat)] = flat
 
         for key in self._hooked.keys() - wanted.keys() - set(map(id, fsdp2_modules)):
             self._hooked.pop(key)[1].remove()
-        for parameter, name in wanted.values():
-            self._hook(parameter, name)
+        for key, parameter in wanted.items():
+            if key not in self._hooked:
+                self._hook(parameter, unsharded_names.get(key) or names[key])
         for module in fsdp2_modules:
             if id(module) not in self._hooked:
                 handle = module.register_forward_pre_hook(_UnshardedHook(self))
@@ -70,10 +75,8 @@ class GradientHooks:
         _unhook(self._hooked)
 
     def _hook(self, parameter: Tensor, name: str) -> None:
-        if id(parameter) in self._hooked or nn.parameter.is_lazy(parameter):
-            return
-        if parameter.requires_grad:
-            hook = weak_tensor_hook(self._measure, id(parameter), name)
+        if parameter.requires_grad and not nn.parameter.is_lazy(parameter):
+            hook = WeakTensorHook(self._measure, id(parameter), name)
             self._hooked[id(parameter)] = parameter, parameter.register_hook(hook)
 
     def hook_unsharded(self, module: nn.Module) -> None:
@@ -95,7 +98,9 @@ class GradientHooks:
         """Records a gradient's norm. Keeping a reference would make autograd copy the gradient."""
         if gradient is None or is_capturing():
             return
-        shards = self._count_shards(gradient) if is_dtensor(gradient) else 1
+        shards = 1
+        if type(gradient) is not Tensor and is_dtensor(gradient):
+            shards = self._count_shards(gradient)
         norm = GradientNorm(name, norm_of(gradient, 2), shards)
         self._recorder.add_gradient(norm, self._hooked[key][0])
 

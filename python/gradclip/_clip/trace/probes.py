@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from gradclip._clip.trace.compiled_probes import floating_tensors, with_compiled
 from gradclip._clip.trace.readings import largest_magnitude
 from gradclip._clip.trace.record import Call, Forward, ProbedTensor
 from gradclip._clip.trace.recorder import Recorder
-from gradclip._torch.hooks import not_compiled_alone, weak_tensor_hook
+from gradclip._torch.hooks import WeakTensorHook, not_compiled_alone
 from gradclip._torch.modules import prefixes
 from gradclip._torch.tensors import is_capturing, local_tensor
 
@@ -58,12 +58,14 @@ def probed_modules(
     return found
 
 
-def _measurable_tensors(value: object) -> Iterator[Tensor]:
-    for tensor in floating_tensors(value):
-        local = local_tensor(tensor)
-        is_dense = local.layout is torch.strided and not local.is_nested
-        if type(local) is Tensor and is_dense and not local.is_meta and local.itemsize > 1:
-            yield tensor
+def _measurable_tensors(value: object) -> list[Tensor]:
+    return [tensor for tensor in floating_tensors(value) if _is_measurable(tensor)]
+
+
+def _is_measurable(tensor: Tensor) -> bool:
+    local = local_tensor(tensor)
+    is_dense = local.layout is torch.strided and not local.is_nested
+    return type(local) is Tensor and is_dense and not local.is_meta and local.itemsize > 1
 
 
 class Probes:
@@ -148,7 +150,7 @@ class Probes:
         if tensor.requires_grad:
             # An input's gradient may come from elsewhere, so only an output's shows that a backward
             # pass has reached this forward pass.
-            hook = weak_tensor_hook(self._add_gradient, probed, forward if is_output else None)
+            hook = WeakTensorHook(self._add_gradient, probed, forward if is_output else None)
             handle = tensor.register_hook(hook)
             if tensor.is_leaf:
                 if id(tensor) in self._leaf_handles:
@@ -157,14 +159,14 @@ class Probes:
         return probed
 
     def _add_gradient(
-        self, probed: ProbedTensor, forward: Forward | None, gradient: object
+        self, probed: ProbedTensor, forward: Forward | None, gradient: Tensor | None
     ) -> None:
         if is_capturing() or torch._C._are_functorch_transforms_active():
             return
-        for tensor in _measurable_tensors(gradient):
+        if gradient is not None and _is_measurable(gradient):
             if forward is not None:
                 self._recorder.reach(forward)
-            probed.gradients.append(largest_magnitude(tensor))
+            probed.gradients.append(largest_magnitude(gradient))
 
     def add_compiled_call(self, name: str, root: int | None, findings: Tensor | None) -> None:
         """Takes what a probe in compiled code has found. This runs in the backward pass."""
@@ -239,13 +241,15 @@ class _ProbeHook(_NotCopied):
         self._root = root
         with torch.inference_mode(False):
             self._sink = torch.zeros(4, dtype=torch.float32, device=device, requires_grad=True)
-        self._sink.register_hook(weak_tensor_hook(probes.add_compiled_call, name, root))
+        self._sink.register_hook(WeakTensorHook(probes.add_compiled_call, name, root))
 
     @not_compiled_alone
-    def __call__(self, _: nn.Module, args: object, kwargs: object, output: object) -> object:
+    def __call__(
+        self, _: nn.Module, args: tuple[object, ...], kwargs: dict[str, object], output: object
+    ) -> object:
         if torch.compiler.is_compiling():
             return with_compiled_probe((args, kwargs), output, self._sink)
         probes = self._probes()
         if probes is not None:
-            probes.add_call(self._name, self._root, (args, kwargs), output)
+            probes.add_call(self._name, self._root, (*args, *kwargs.values()), output)
         return None

@@ -8,9 +8,11 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from gradclip import _native
 from gradclip._backend.devices import Download
 from gradclip._backend.local_norm import local_norm
-from gradclip._torch.hooks import outside_dispatch_modes
+from gradclip._backend.one_tensor import hold_one_tensor
+from gradclip._torch.hooks import has_dispatch_modes, outside_dispatch_modes
 from gradclip._torch.tensors import local_tensor
 
 # A float if it was measured on the CPU, and otherwise a tensor of one element.
@@ -19,8 +21,16 @@ Reading: TypeAlias = float | Tensor
 
 def norm_of(tensor: Tensor, order: float) -> Reading:
     """Returns the norm of this rank's shard of a tensor. It does not wait for a device."""
-    with outside_dispatch_modes(), torch.no_grad():
-        return local_norm([local_tensor(tensor)], order)
+    local = local_tensor(tensor)
+    held = None if has_dispatch_modes() else hold_one_tensor(local, _native.Use.READ)
+    if held is None:
+        with outside_dispatch_modes(), torch.no_grad():
+            return local_norm([local], order)
+    norm: Reading
+    norm, _, _ = _native.clip_by_norm(
+        held, order, math.inf, 0.0, float64=False, error_if_nonfinite=False
+    )
+    return norm
 
 
 def largest_magnitude(tensor: Tensor) -> Reading:
@@ -46,7 +56,7 @@ class HostValues:
     def __init__(self, readings: Iterable[Reading | None]) -> None:
         by_device: dict[torch.device, list[Tensor]] = defaultdict(list)
         for reading in readings:
-            if isinstance(reading, Tensor):
+            if reading is not None and not isinstance(reading, float):
                 by_device[reading.device].append(reading)
         self._on_their_way = [
             (tensors, Download([torch.cat([tensor.reshape(1) for tensor in tensors])]))
@@ -61,7 +71,7 @@ class HostValues:
         return all(download.ready() for _, download in self._on_their_way)
 
     def __getitem__(self, reading: Reading) -> float:
-        if not isinstance(reading, Tensor):
+        if isinstance(reading, float):
             return reading
         while self._on_their_way:
             tensors, download = self._on_their_way.pop()
