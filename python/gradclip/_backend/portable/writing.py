@@ -40,6 +40,11 @@ def _scale_by_number(
         for dtype in fusable.keys() & {torch.float32, torch.float64}:
             torch._foreach_mul_(fusable.pop(dtype), factor)
         _scale_bfloat16(fusable.pop(torch.bfloat16, []), factor)
+        # With a float64 factor, an operator that is not fused would copy the tensor to float64.
+        for tensor in others:
+            if tensor.dtype == torch.float32:
+                tensor.mul_(factor)
+        others = [tensor for tensor in others if tensor.dtype != torch.float32]
     if not fusable and not others:
         return
     if devices.widest_dtype(device) == torch.float64 or factor >= _FLOAT32_TINY:
