@@ -22,6 +22,8 @@ struct MeasureOptions {
   // |x|^order (orders 1 and 2), or its largest |x| (order +inf). An entry is finite if and only if
   // all of the view's elements are finite.
   std::span<double> parts{};
+  // If this is set, it receives the partial norm of order +inf, from the same pass over memory.
+  PartialNorm* largest = nullptr;
 };
 
 PartialNorm measure(std::span<const View> views, const MeasureOptions& options = {});

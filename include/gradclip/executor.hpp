@@ -137,6 +137,8 @@ struct MeasureRequest {
   Buffer parts{};  // If set: zeroed float64, one for each index, as MeasureOptions::parts.
   // If set: zeroed words, as many as cuda::measure takes. That spares the CUDA executor a fill.
   Buffer workspace{};
+  // For the CPU executor, if set: like `total`, for a second norm, of order +inf.
+  Buffer largest{};
 };
 
 // Elements [begin, end) of a tensor, in row-major order, as `count` rows of equal length. In an
@@ -172,7 +174,8 @@ class Executor {
 
   // Returns an executor over a scratch copy of one tensor, under the same index, or null if this
   // executor does not hold the tensor. The engine uses the copy to measure the result of a write
-  // before it changes any gradient.
+  // before it changes any gradient. The copy may refer to the tensor's memory, so it is valid only
+  // until that tensor changes.
   virtual std::unique_ptr<Executor> copy(std::int32_t tensor) = 0;
 };
 

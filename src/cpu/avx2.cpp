@@ -18,6 +18,7 @@ struct Avx2 : IsaTypes<32> {
   static Doubles widen_at(const char* data) {
     return _mm256_cvtps_pd(_mm_loadu_ps(reinterpret_cast<const float*>(data)));
   }
+  static Doubles sqrt(Doubles x) { return _mm256_sqrt_pd(x); }
   static Floats load_float16(const char* data) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(data)));
   }

@@ -18,6 +18,7 @@ struct Avx512 : IsaTypes<64> {
   static Doubles widen_at(const char* data) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(reinterpret_cast<const float*>(data)));
   }
+  static Doubles sqrt(Doubles x) { return _mm512_sqrt_pd(x); }
   static Floats load_float16(const char* data) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(data)));
   }

@@ -15,6 +15,7 @@ struct Baseline : IsaTypes<16> {
     __builtin_memcpy(x, data, sizeof x);
     return Doubles{x[0], x[1]};
   }
+  static Doubles sqrt(Doubles x) { return Doubles{__builtin_sqrt(x[0]), __builtin_sqrt(x[1])}; }
   static Floats load_float16(const char* data) {
     Float16::Bits bits[4];
     __builtin_memcpy(bits, data, sizeof bits);

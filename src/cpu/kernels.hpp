@@ -46,6 +46,19 @@ struct KernelSet {
     return {static_cast<std::uint64_t>(low), static_cast<std::uint64_t>(high)};
   }
 
+  // A piece has too few vectors to overflow a lane's count.
+  template <class F>
+  static std::int64_t count_nonzero(const Piece& piece) {
+    typename V::template Vector<Lane<F>> counts{};
+    stream<Access::read>(piece, 0, piece.bytes, Words{}, [&](const char* at, auto count) {
+      // A comparison gives -1 where it is true.
+      for (int i = 0; i < count; ++i) counts -= magnitudes_at<F>(at + i * kBytes) > 0;
+    });
+    std::int64_t total = 0;
+    for (int i = 0; i < 8 * kBytes / F::kWidth; ++i) total += counts[i];
+    return total;
+  }
+
   template <class F>
   static void scale(const Piece& piece, double factor) {
     const auto narrow = static_cast<float>(factor);
@@ -96,8 +109,9 @@ struct KernelSet {
   }
 
   template <class F>
-  static constexpr FormatKernels kFor = {Sum<Isa, F, 1>::of, Sum<Isa, F, 2>::of, sum_powers<F>(),
-                                         range<F>,           scale<F>,           clamp<F>};
+  static constexpr FormatKernels kFor = {
+      Sum<Isa, F, 1>::of, Sum<Isa, F, 2>::of, sum_powers<F>(), count_nonzero<F>,
+      range<F>,           scale<F>,           clamp<F>};
 
   static constexpr Kernels table(const char* name) {
     return {name, {kFor<Float32>, kFor<BFloat16>, kFor<Float16>, kFor<Float64>}};

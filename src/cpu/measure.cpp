@@ -1,7 +1,9 @@
 // The measuring pass.
 #include <cmath>
+#include <optional>
 
 #include "core/require.hpp"
+#include "cpu/preview.hpp"
 #include "cpu/tally.hpp"
 #include "cpu/task_list.hpp"
 
@@ -27,10 +29,15 @@ void merge_atomically(PartialNorm& total, const PartialNorm& mine, Reduce how) {
 }  // namespace
 
 PartialNorm measure(std::span<const View> views, const MeasureOptions& options) {
+  return cpu::measure(views, options, /*preview=*/nullptr);
+}
+
+PartialNorm cpu::measure(std::span<const View> views, const MeasureOptions& options,
+                         const Preview* preview) {
   const std::span<double> parts = options.parts;
   require(parts.empty() || parts.size() == views.size(), "parts needs one entry for each view");
-  const cpu::Kernels& set = cpu::kernels();
-  const cpu::TaskList work(views);
+  const Kernels& set = kernels();
+  const TaskList work(views);
   const Reduce how = reduction(options.order);
   const auto join = [how](double a, double b) {
     return how == Reduce::sum || std::isnan(a + b) ? a + b : larger(a, b);
@@ -45,14 +52,23 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
   std::ranges::fill(parts, 0);
 
   PartialNorm total;
+  if (options.largest != nullptr) *options.largest = {};
+  const MeasureOptions largest_options{.order = kInfinity};
+  // Two kernels take turns on short pieces, or the memory would stand idle during the second.
+  const std::int64_t piece_bytes = options.largest != nullptr ? 2 * kAhead : kPieceBytes;
   work.on_threads([&](auto tasks) {
-    cpu::Tally tally(set, options);
+    Tally tally(set, options);
+    std::optional<Tally> largest_tally;
+    if (options.largest != nullptr) largest_tally.emplace(set, largest_options);
     tasks([&](std::int64_t task) {
-      work.slices(task, [&](std::size_t i, const cpu::Slice& slice) {
+      work.slices(task, [&](std::size_t i, const Slice& slice) {
         double part = 0;
-        cpu::for_pieces<cpu::Access::read>(slice, [&](const cpu::Piece& piece) {
+        const auto add = [&](const Piece& piece) {
           part = join(part, tally.add(slice.view, piece));
-        });
+          if (largest_tally) largest_tally->add(slice.view, piece);
+        };
+        read_pieces(set, slice, preview,
+                    [&](const Piece& piece) { for_pieces_of_run(piece, add, piece_bytes); });
         if (parts.empty()) return;
         if (slice.begin == 0) {
           parts[i] = part;
@@ -61,6 +77,7 @@ PartialNorm measure(std::span<const View> views, const MeasureOptions& options) 
         }
       });
     });
+    if (largest_tally) merge_atomically(*options.largest, largest_tally->total(), Reduce::max);
     if (work.is_parallel()) {
       merge_atomically(total, tally.total(), how);
     } else {

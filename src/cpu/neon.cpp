@@ -15,6 +15,7 @@ struct Neon : IsaTypes<16> {
   static Doubles widen_at(const char* data) {
     return vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(data))));
   }
+  static Doubles sqrt(Doubles x) { return vsqrtq_f64(x); }
   static Floats load_float16(const char* data) {
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(data))));
   }

@@ -15,14 +15,6 @@ void copy(char* strided, char* dense) {
   }
 }
 
-// How far ahead to prefetch, in bytes: a whole number of steps, or of runs if those are short.
-std::int64_t reach_ahead(const View& view) {
-  const std::int64_t width = size_of(view.dtype);
-  const bool short_runs = view.dims.size() > 1 && view.dims[0].size * width < kAhead;
-  const std::int64_t step = std::max(view.dims[short_runs ? 1 : 0].step * width, width);
-  return step * std::max<std::int64_t>(kAhead / step, 16);
-}
-
 // Dense runs are short here, so they are copied inline, in units of a fixed size.
 template <Access access, std::int64_t Width>
 void transfer(const Slice& slice, char* dense) {
@@ -55,6 +47,13 @@ void transfer(const Slice& slice, char* dense) {
 }
 
 }  // namespace
+
+std::int64_t reach_ahead(const View& view) {
+  const std::int64_t width = size_of(view.dtype);
+  const bool short_runs = view.dims.size() > 1 && view.dims[0].size * width < kAhead;
+  const std::int64_t step = std::max(view.dims[short_runs ? 1 : 0].step * width, width);
+  return step * std::max<std::int64_t>(kAhead / step, 16);
+}
 
 void gather(const Slice& slice, char* buffer) {
   with_format(slice.view.dtype,

@@ -18,19 +18,22 @@ struct Slice {
   std::int64_t jump = kAhead;  // The `Piece::jump` at the end of a dense view.
 };
 
+// Returns how far ahead to prefetch in a strided view, in bytes. That is a whole number of steps,
+// or of runs if those are short.
+std::int64_t reach_ahead(const View& view);
+
 // Copy a slice of a strided view into a dense buffer, and back.
 void gather(const Slice& slice, char* buffer);
 void scatter(const Slice& slice, char* buffer);
 
-// Calls `body` on each piece of a dense run of any length.
+// Calls `body` on each piece of a dense run of any length. It reads `run` member by member, since
+// a copy of the whole struct waits for the caller's stores, which halves the speed of short rows.
 template <class Body>
-void for_pieces_of_run(Piece run, Body& body) {
-  while (run.bytes > 0) {
-    const bool last = run.bytes <= kPieceBytes;
-    body(last ? run : Piece{run.data, kPieceBytes});
-    if (last) return;
-    run.data += kPieceBytes;
-    run.bytes -= kPieceBytes;
+void for_pieces_of_run(const Piece& run, Body& body, std::int64_t piece_bytes = kPieceBytes) {
+  for (std::int64_t at = 0; at < run.bytes; at += piece_bytes) {
+    const std::int64_t left = run.bytes - at;
+    body(
+        Piece{run.data + at, std::min(left, piece_bytes), left <= piece_bytes ? run.jump : kAhead});
   }
 }
 

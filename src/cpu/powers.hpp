@@ -1,4 +1,4 @@
-// The kernel for the orders of norm other than 1, 2 and ±inf.
+// The kernel for the orders of norm other than 0, 1, 2 and ±inf.
 #pragma once
 
 #include "cpu/stream.hpp"
@@ -13,16 +13,45 @@ class PowerSum {
   // above 1 by more than rounding. Each term is within 1e-11 relative, or below 2^-127.
   //
   // The order must lie between kLeastVectorOrder and kGreatestVectorOrder. A zero then needs no
-  // case of its own: it is read as 2^-1023, and the whole norm's sum is at least 1.
+  // case of its own: the logarithm reads it as 2^-1023, and the whole norm's sum is at least 1.
   static double of(const Piece& piece, double scale, double order) {
+    const auto halves = static_cast<int>(2 * order);
+    if (halves != 2 * order || order > kGreatestMultipliedOrder) {
+      const auto by_logarithm = [order](Doubles x) __attribute__((always_inline)) {
+        return exp2(log2(x) * order);
+      };
+      return sum_of(piece, scale, by_logarithm);
+    }
+    const bool has_root = halves % 2 != 0;
+    const int multiplications = (halves - 1) / 2;
+    const auto by_multiplying = [=](Doubles x) __attribute__((always_inline)) {
+      Doubles power = has_root ? Isa::sqrt(x) : x;
+      for (int i = 0; i < multiplications; ++i) power *= x;
+      return power;
+    };
+    return sum_of(piece, scale, by_multiplying);
+  }
+
+ private:
+  using V = Vectors<Isa>;
+  using Words = typename V::Words;
+  using Floats = typename V::Floats;
+  using Doubles = typename V::Doubles;
+  using Bits = typename V::template Vector<std::uint64_t>;
+
+  static constexpr double kLn2 = 0.6931471805599453;
+
+  // Returns the sum of `term(|x| * scale)` over a piece.
+  template <class Term>
+  static double sum_of(const Piece& piece, double scale, Term term) {
     Doubles sums[2] = {};
     const auto add = [&](Floats elements) __attribute__((always_inline)) {
       Doubles low;
       Doubles high;
       Isa::widen(reinterpret_cast<Floats>(reinterpret_cast<Words>(elements) & Float32::kAbs), low,
                  high);
-      sums[0] += exp2(log2(low * scale) * order);
-      sums[1] += exp2(log2(high * scale) * order);
+      sums[0] += term(low * scale);
+      sums[1] += term(high * scale);
     };
     const auto add_vectors = [&](const char* at, int count) __attribute__((always_inline)) {
       for (int i = 0; i < count; ++i, at += Isa::kBytes) {
@@ -42,15 +71,6 @@ class PowerSum {
     for (int i = 0; i < Isa::kBytes / 8; ++i) total += sums[0][i] + sums[1][i];
     return total;
   }
-
- private:
-  using V = Vectors<Isa>;
-  using Words = typename V::Words;
-  using Floats = typename V::Floats;
-  using Doubles = typename V::Doubles;
-  using Bits = typename V::template Vector<std::uint64_t>;
-
-  static constexpr double kLn2 = 0.6931471805599453;
 
   // Splits x into 2^e * m, with m between sqrt(1/2) and sqrt(2). Then ln m = 2 atanh(s), where
   // s = (m - 1) / (m + 1) is below 0.172, and the series up to s^15 is within 1e-14.

@@ -26,8 +26,22 @@ template <Cache cache = Cache::first>
 template <int N>
 using Count = std::integral_constant<int, N>;
 
+// Replaces all but the last `count` bytes of a vector with those of `pad`.
+template <class Vector>
+[[gnu::always_inline]] inline void keep_last(Vector& vector, std::int64_t count,
+                                             const Vector& pad) {
+  constexpr std::uint64_t kAll = ~std::uint64_t{0};
+  static constexpr std::uint64_t kZerosThenOnes[16] = {
+      0, 0, 0, 0, 0, 0, 0, 0, kAll, kAll, kAll, kAll, kAll, kAll, kAll, kAll};
+  Vector mask;
+  __builtin_memcpy(&mask, reinterpret_cast<const char*>(kZerosThenOnes + 8) - sizeof mask + count,
+                   sizeof mask);
+  vector = (vector & mask) | (pad & ~mask);
+}
+
 // Calls `body(at, count)` on bytes [begin, end) of a piece: on four vectors at a time, then on one.
-// The last few bytes go through a copy that is filled up with `pad`.
+// The last few bytes go through a copy. A reading `body` finds that copy filled up with `pad`. A
+// writing `body` may find earlier elements in it again, with the values that they had at first.
 template <Access access, class Vector, class Body>
 [[gnu::always_inline]] inline void stream(const Piece& piece, std::int64_t begin, std::int64_t end,
                                           const Vector& pad, Body body) {
@@ -39,6 +53,13 @@ template <Access access, class Vector, class Body>
   // The second cache can wait for more lines at a time than the first, so the inside of a large
   // view comes from memory a tenth faster in two stages. Small views, often cached, come slower.
   const bool two_stages = piece.bytes == kPieceBytes && jump == kAhead;
+  // A copy of a fixed size is several times as fast as one of a variable size, which matters for
+  // short rows. So the copy takes the whole last vector, if there is one.
+  const bool has_whole_vector = end >= kBytes;
+  Vector copy = pad;
+  if (has_whole_vector && access == Access::write) {
+    __builtin_memcpy(&copy, data + end - kBytes, kBytes);
+  }
   std::int64_t at = begin;
   for (; at + kStride <= end; at += kStride) {
     for (std::int64_t line = 0; line < kStride; line += 64) {
@@ -57,10 +78,19 @@ template <Access access, class Vector, class Body>
   }
   if (at == end) return;
   prefetch(data + at, jump);
-  Vector copy = pad;
-  __builtin_memcpy(&copy, data + at, end - at);
+  if (!has_whole_vector) {
+    __builtin_memcpy(&copy, data + at, end - at);
+  } else if (access == Access::read) {
+    __builtin_memcpy(&copy, data + end - kBytes, kBytes);
+    keep_last(copy, end - at, pad);
+  }
   body(reinterpret_cast<char*>(&copy), Count<1>{});
-  if constexpr (access == Access::write) __builtin_memcpy(data + at, &copy, end - at);
+  if (access == Access::read) return;
+  if (has_whole_vector) {
+    __builtin_memcpy(data + end - kBytes, &copy, kBytes);
+  } else {
+    __builtin_memcpy(data + at, &copy, end - at);
+  }
 }
 
 }  // namespace gradclip::cpu

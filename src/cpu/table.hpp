@@ -27,11 +27,14 @@ struct Range {
 // The orders that `sum_powers` takes.
 inline constexpr double kLeastVectorOrder = 0.125;
 inline constexpr double kGreatestVectorOrder = 64;
+// Up to this order, multiples of 1/2 take only multiplications and a square root.
+inline constexpr double kGreatestMultipliedOrder = 8;
 
 struct FormatKernels {
   double (*sum_abs)(const Piece& piece);
   double (*sum_squares)(const Piece& piece);
   double (*sum_powers)(const Piece& piece, double scale, double order);  // Null for float64.
+  std::int64_t (*count_nonzero)(const Piece& piece);
   Range (*range)(const Piece& piece);
   void (*scale)(const Piece& piece, double factor);
   void (*clamp)(const Piece& piece, std::uint64_t limit);

@@ -11,12 +11,21 @@ namespace {
 // Where a finite view's part stops growing, so that parts stay finite when added up.
 constexpr double kLargestPart = 0x1p960;
 
-// base^exponent for 0 <= base <= 1. Small whole exponents are the common ones, and pow is slow.
+// base^exponent for 0 <= base <= 1. Small multiples of 1/2 are the common exponents, and pow is
+// slow.
 double raise(double base, double exponent) {
-  if (exponent > 8 || exponent != std::floor(exponent)) return std::pow(base, exponent);
-  double result = base;
-  for (int i = 1; i < static_cast<int>(exponent); ++i) result *= base;
+  if (exponent > kGreatestMultipliedOrder) return std::pow(base, exponent);
+  const auto halves = static_cast<int>(2 * exponent);
+  if (halves != 2 * exponent) return std::pow(base, exponent);
+  double result = halves % 2 != 0 ? std::sqrt(base) : base;
+  for (int i = 0; i < (halves - 1) / 2; ++i) result *= base;
   return result;
+}
+
+double value_of(const View& view, std::uint64_t bits) {
+  return with_format(view.dtype, [&]<class F>(F) -> double {
+    return F::decode(static_cast<typename F::Bits>(bits));
+  });
 }
 
 }  // namespace
@@ -126,12 +135,10 @@ void Tally::add_exactly(const Piece& piece) {
 
 double Tally::add_range(const View& view, const Piece& piece) {
   const Range range = kernels_for(set_, view).range(piece);
-  return with_format(view.dtype, [&]<class F>(F) {
-    const double greatest = F::decode(static_cast<typename F::Bits>(range.greatest));
-    note(greatest);
-    add_key(options_.order > 0 ? greatest : F::decode(static_cast<typename F::Bits>(range.least)));
-    return greatest;
-  });
+  const double greatest = value_of(view, range.greatest);
+  note(greatest);
+  add_key(options_.order > 0 ? greatest : value_of(view, range.least));
+  return greatest;
 }
 
 inline double Tally::add_sum(const View& view, const Piece& piece) {
@@ -155,25 +162,31 @@ inline double Tally::add_sum(const View& view, const Piece& piece) {
   return sum;
 }
 
+// Order 0. Returns the piece's largest magnitude.
+double Tally::add_count(const View& view, const Piece& piece) {
+  const FormatKernels& kernels = kernels_for(set_, view);
+  const double greatest = value_of(view, kernels.range(piece).greatest);
+  add_double(static_cast<double>(kernels.count_nonzero(piece)));
+  return note(greatest) ? smaller(greatest, kLargestPart) : greatest;
+}
+
 // An order that needs the largest element first. Returns the piece's own largest magnitude.
 double Tally::add_powers(const View& view, const Piece& piece) {
   const FormatKernels& kernels = kernels_for(set_, view);
-  const std::uint64_t greatest_bits = kernels.range(piece).greatest;
-  const double greatest = with_format(view.dtype, [&]<class F>(F) -> double {
-    return F::decode(static_cast<typename F::Bits>(greatest_bits));
-  });
-  if (std::isfinite(greatest) && greatest <= options_.peak) {
-    if (greatest > 0) add_double(kernels.sum_powers(piece, 1 / options_.peak, options_.order));
+  const double greatest = value_of(view, kernels.range(piece).greatest);
+  // A non-finite element, here or anywhere else, decides the norm without a sum.
+  if (!note(greatest) || !std::isfinite(options_.peak) || greatest == 0) return greatest;
+  // The kernel multiplies by the peak's reciprocal, which must not make a product underflow.
+  if (greatest <= options_.peak && options_.peak < 0x1p800) {
+    add_double(kernels.sum_powers(piece, 1 / options_.peak, options_.order));
     return greatest;
   }
   return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(/*complex=*/false, piece); });
 }
 
-// The kernel multiplies by the largest element's reciprocal, which must not make a product
-// underflow.
 bool Tally::has_power_kernel(const View& view) const {
   return !view.complex && view.dtype != DType::float64 && options_.order >= kLeastVectorOrder &&
-         options_.order <= kGreatestVectorOrder && options_.peak < 0x1p800;
+         options_.order <= kGreatestVectorOrder;
 }
 
 double Tally::add(const View& view, const Piece& piece) {
@@ -185,6 +198,7 @@ double Tally::add(const View& view, const Piece& piece) {
   const double order = options_.order;
   if (order == 2 || (order == 1 && !view.complex)) return add_sum(view, piece);
   if (reduction(order) == Reduce::max && !view.complex) return add_range(view, piece);
+  if (order == 0 && !view.complex) return add_count(view, piece);
   if (has_power_kernel(view)) return add_powers(view, piece);
   return with_format(view.dtype, [&]<class F>(F) { return add_each<F>(view.complex, piece); });
 }

@@ -25,6 +25,7 @@ class Tally {
   void add_double(double value);
   void add_key(double magnitude);
   double add_magnitude(double magnitude);
+  double add_count(const View& view, const Piece& piece);
   double add_powers(const View& view, const Piece& piece);
   [[nodiscard]] bool has_power_kernel(const View& view) const;
   double add_range(const View& view, const Piece& piece);

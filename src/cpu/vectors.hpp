@@ -1,4 +1,4 @@
-// Loads and stores of vectors, on compiler vector extensions. `Isa` supplies the width and five
+// Loads and stores of vectors, on compiler vector extensions. `Isa` supplies the width and six
 // operations. Each instruction set defines its Isa in an unnamed namespace, and the kernels call no
 // inline function that is not a template on it, so the linker cannot merge one set's code into
 // another's.

@@ -159,7 +159,11 @@ void NormReducer::combine(NormTask& task) {
 void NormReducer::run(std::span<NormTask> norms, std::span<RowTask> rows) {
   if (is_first_message_ && plan_.layout.communicates())
     settings_.sizes = sizes_digest(plan_, norms, rows);
-  for (NormTask& task : norms) measure(task);
+  if (fit_one_pass(norms)) {
+    measure(norms[0], &norms[1]);
+  } else {
+    for (NormTask& task : norms) measure(task);
+  }
   for (RowTask& task : rows) measure(task);
   gather();
   for (NormTask& task : norms) combine(task);

@@ -1,123 +1,168 @@
 // The CPU kernels, as an Executor.
 #include <algorithm>
-#include <cstring>
+#include <optional>
+#include <stdexcept>
 
-#include "core/formats.hpp"
-#include "core/runs.hpp"
+#include "core/host_device.hpp"
+#include "cpu/preview.hpp"
 #include "gradclip/cpu.hpp"
 #include "reduce/buffers.hpp"
 
 namespace gradclip {
 namespace {
 
-// Returns a tensor's view, or an empty view if it is not in `views`. `views[0]` belongs to the
-// tensor with index `first`.
-View view_at(const std::vector<View>& views, std::int32_t first, std::int32_t tensor) {
-  return tensor >= first && tensor - first < std::ssize(views) ? views[tensor - first] : View{};
+// Returns the part of a tensor's view that a piece covers. A piece that is not a whole tensor must
+// lie in a dense tensor.
+View part_of(View view, const RowPiece& piece) {
+  if (view.size == 0 || piece.end == RowPiece::kWholeTensor) return view;
+  const std::int64_t scalars = view.complex ? 2 : 1;
+  view.data = static_cast<char*>(view.data) + piece.begin * scalars * size_of(view.dtype);
+  view.size = (piece.end - piece.begin) * scalars;
+  return view;
 }
 
-std::vector<View> select_views(const std::vector<View>& views, std::int32_t first,
-                               TensorIndices tensors) {
-  std::vector<View> result(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) result[i] = view_at(views, first, tensors[i]);
-  return result;
-}
+// The views of consecutive tensors. `views[0]` belongs to the tensor with index `first`.
+struct TensorViews {
+  std::vector<View> views;
+  std::int32_t first = 0;
 
-// Returns a view and its rows for each piece. A piece that is not a whole tensor must lie in a
-// dense tensor.
-std::pair<std::vector<View>, std::vector<Rows>> views_and_rows(const std::vector<View>& views,
-                                                               std::int32_t first,
-                                                               std::span<const RowPiece> pieces) {
-  std::pair<std::vector<View>, std::vector<Rows>> result;
-  for (const RowPiece& piece : pieces) {
-    View view = view_at(views, first, piece.tensor);
-    if (view.size == 0) continue;
-    if (piece.end != RowPiece::kWholeTensor) {
-      const std::int64_t scalars = view.complex ? 2 : 1;
-      view.data = static_cast<char*>(view.data) + piece.begin * scalars * size_of(view.dtype);
-      view.size = (piece.end - piece.begin) * scalars;
-    }
-    result.first.push_back(view);
-    result.second.push_back({piece.first, piece.count});
+  // Returns a tensor's view, or an empty view if it is not among these.
+  [[nodiscard]] View at(std::int32_t tensor) const {
+    return tensor >= first && tensor - first < std::ssize(views) ? views[tensor - first] : View{};
   }
-  return result;
+
+  [[nodiscard]] std::vector<View> select(TensorIndices tensors) const {
+    std::vector<View> result(tensors.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) result[i] = at(tensors[i]);
+    return result;
+  }
+
+  // Returns a view and its rows for each piece that is not empty.
+  [[nodiscard]] std::pair<std::vector<View>, std::vector<Rows>> select(
+      std::span<const RowPiece> pieces) const {
+    std::pair<std::vector<View>, std::vector<Rows>> result;
+    for (const RowPiece& piece : pieces) {
+      const View view = part_of(at(piece.tensor), piece);
+      if (view.size == 0) continue;
+      result.first.push_back(view);
+      result.second.push_back({piece.first, piece.count});
+    }
+    return result;
+  }
+};
+
+void add_to(const Buffer& buffer, const PartialNorm& measured, Reduce operation, bool flags_only) {
+  const std::span<std::int64_t> total = elements<std::int64_t>(buffer);
+  const int words = flags_only ? PartialNorm::kInf + 1 : PartialNorm::kWords;
+  const bool sum = operation == Reduce::sum;
+  for (int i = 0; i < words; ++i) {
+    total[i] = sum ? total[i] + measured.words[i] : larger(total[i], measured.words[i]);
+  }
 }
 
-class CpuExecutor : public Executor {
+void measure_views(const std::vector<View>& views, const MeasureRequest& request,
+                   const cpu::Preview* preview) {
+  std::vector<double> parts(request.parts ? views.size() : 0);
+  MeasureOptions options{request.order, request.exact, request.peak.value, parts};
+  std::optional<PartialNorm> largest;
+  if (request.largest) options.largest = &largest.emplace();
+  add_to(request.total, cpu::measure(views, options, preview), reduction(request.order),
+         request.flags_only);
+  if (largest) add_to(request.largest, *largest, Reduce::max, request.flags_only);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (views[i].size != 0) request.parts.data<double>()[i] = parts[i];
+  }
+}
+
+// What `CpuExecutor::copy` returns. It records its writes in a Preview, so it needs a real copy
+// only of a strided tensor.
+class CpuCopy : public Executor {
  public:
-  CpuExecutor(std::vector<View> reads, std::vector<View> writes, std::vector<char> memory = {},
-              std::int32_t first = 0)
-      : reads_(std::move(reads)),
-        writes_(std::move(writes)),
-        memory_(std::move(memory)),
-        first_(first) {}
+  CpuCopy(View view, std::int32_t tensor) : preview_(view.dtype) {
+    if (!view.dims.empty()) {
+      dense_.resize(view.size * size_of(view.dtype));
+      cpu::gather({view, 0, view.size}, dense_.data());
+      view = {dense_.data(), view.size, view.dtype, view.complex};
+    }
+    tensor_ = {{view}, tensor};
+  }
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return host_device(); }
 
   void measure(TensorIndices tensors, const MeasureRequest& request) override {
-    const std::vector<View> views = select_views(reads_, first_, tensors);
-    std::vector<double> parts(request.parts ? views.size() : 0);
-    const PartialNorm measured =
-        gradclip::measure(views, {request.order, request.exact, request.peak.value, parts});
-    const std::span<std::int64_t> total = elements<std::int64_t>(request.total);
-    const int words = request.flags_only ? PartialNorm::kInf + 1 : PartialNorm::kWords;
-    const bool sum = reduction(request.order) == Reduce::sum;
-    for (int i = 0; i < words; ++i) {
-      total[i] = sum ? total[i] + measured.words[i] : larger(total[i], measured.words[i]);
-    }
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (views[i].size != 0) request.parts.data<double>()[i] = parts[i];
-    }
+    measure_views(tensor_.select(tensors), request, &preview_);
   }
 
   void scale(TensorIndices tensors, const Scalar& factor) override {
-    gradclip::scale(select_views(writes_, first_, tensors), factor.value);
+    if (is_among(tensors)) preview_.scale(factor.value);
   }
 
   void clamp(TensorIndices tensors, double limit) override {
-    gradclip::clamp(select_views(writes_, first_, tensors), limit);
+    if (is_among(tensors)) preview_.clamp(limit);
   }
 
   void row_squares(std::span<const RowPiece> pieces, const Buffer& sums) override {
-    const auto [views, rows] = views_and_rows(reads_, first_, pieces);
+    const auto [views, rows] = tensor_.select(pieces);
+    cpu::row_squares(views, rows, elements<double>(sums), &preview_);
+  }
+
+  void scale_rows(std::span<const RowPiece> pieces, const Buffer& factors) override {
+    const auto [views, rows] = tensor_.select(pieces);
+    preview_.scale_rows(views, rows, elements<double>(factors));
+  }
+
+  std::unique_ptr<Executor> copy(std::int32_t /*tensor*/) override {
+    throw std::logic_error("A scratch copy of a gradient cannot be copied again.");
+  }
+
+ private:
+  [[nodiscard]] bool is_among(TensorIndices tensors) const {
+    return std::ranges::find(tensors, tensor_.first) != tensors.end();
+  }
+
+  std::vector<char> dense_;
+  TensorViews tensor_;
+  cpu::Preview preview_;
+};
+
+class CpuExecutor : public Executor {
+ public:
+  CpuExecutor(std::vector<View> reads, std::vector<View> writes)
+      : reads_{std::move(reads)}, writes_{std::move(writes)} {}
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return host_device(); }
+
+  void measure(TensorIndices tensors, const MeasureRequest& request) override {
+    measure_views(reads_.select(tensors), request, /*preview=*/nullptr);
+  }
+
+  void scale(TensorIndices tensors, const Scalar& factor) override {
+    gradclip::scale(writes_.select(tensors), factor.value);
+  }
+
+  void clamp(TensorIndices tensors, double limit) override {
+    gradclip::clamp(writes_.select(tensors), limit);
+  }
+
+  void row_squares(std::span<const RowPiece> pieces, const Buffer& sums) override {
+    const auto [views, rows] = reads_.select(pieces);
     gradclip::row_squares(views, rows, elements<double>(sums));
   }
 
   void scale_rows(std::span<const RowPiece> pieces, const Buffer& factors) override {
-    const auto [views, rows] = views_and_rows(writes_, first_, pieces);
+    const auto [views, rows] = writes_.select(pieces);
     gradclip::scale_rows(views, rows, elements<double>(factors));
   }
 
   std::unique_ptr<Executor> copy(std::int32_t tensor) override {
-    const View view = view_at(reads_, first_, tensor);
+    const View view = reads_.at(tensor);
     if (view.size == 0) return nullptr;
-    const std::int64_t width = size_of(view.dtype);
-    std::vector<char> memory(view.size * width);
-    const std::int64_t step = view.dims.empty() ? 1 : view.dims[0].step;
-    char* next = memory.data();
-    const auto take = [&](std::int64_t offset, std::int64_t count) {
-      const std::int64_t dense = step == 1 ? count : 1;
-      for (std::int64_t i = 0; i < count; i += dense, next += dense * width) {
-        std::memcpy(next, static_cast<char*>(view.data) + (offset + i * step) * width,
-                    dense * width);
-      }
-    };
-    if (view.dims.empty()) {
-      take(0, view.size);
-    } else {
-      for_runs(view, 0, view.size, take);
-    }
-    const std::vector<View> views{{memory.data(), view.size, view.dtype, view.complex}};
-    return std::make_unique<CpuExecutor>(views, views, std::move(memory), tensor);
+    return std::make_unique<CpuCopy>(view, tensor);
   }
 
  private:
-  std::vector<View> reads_;
-  std::vector<View> writes_;
-  // An executor that `copy` has made owns the copy's memory, and holds only the tensor with index
-  // `first_`. Any other executor owns no memory, and `first_` is 0.
-  std::vector<char> memory_;
-  std::int32_t first_;
+  TensorViews reads_;
+  TensorViews writes_;
 };
 
 }  // namespace

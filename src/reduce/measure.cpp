@@ -3,6 +3,20 @@
 #include "reduce/reducer.hpp"
 
 namespace gradclip {
+namespace {
+
+bool is_on_host(const std::shared_ptr<Executor>& executor) { return executor->device()->is_host(); }
+
+// Returns the words of a task's message that a batch of this group adds to, or an empty buffer if
+// the task does not measure the group.
+Buffer words_of(const NormTask& task, const Buffer& message, int group, const Batch& batch) {
+  const auto found = std::ranges::find(task.groups, group);
+  if (found == task.groups.end()) return {};
+  const std::int64_t norm = task.together ? 0 : found - task.groups.begin();
+  return message.slice(message_words(batch.tie * task.norms() + norm), PartialNorm::kWords);
+}
+
+}  // namespace
 
 NormReducer::NormReducer(const Plan& plan, const Gradients& gradients, RankSettings settings,
                          Scalar loss_scale)
@@ -12,9 +26,8 @@ NormReducer::NormReducer(const Plan& plan, const Gradients& gradients, RankSetti
       settings_(settings),
       loss_scale_(std::move(loss_scale)),
       device_(host_device()) {
-  const auto on_host = [](const auto& executor) { return executor->device()->is_host(); };
   if (!gradients.reads.empty() && plan.layout.host_groups() == 0 &&
-      std::ranges::none_of(gradients.reads, on_host)) {
+      std::ranges::none_of(gradients.reads, is_on_host)) {
     device_ = gradients.reads.front()->device();
   }
 }
@@ -58,7 +71,10 @@ void NormReducer::with_pending_writes(int group, Executor& executor, TensorIndic
 // Allocates the task's message and per-tensor sums. For the CUDA kernels, these share one buffer
 // with the workspace, so that one launch zeroes all three. Returns that workspace, or an empty
 // buffer on any other device.
-Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
+Buffer NormReducer::start_message(NormTask& task) {
+  // Each set of tied weights has its own section of the message, after the main section.
+  const std::int64_t sections = 1 + std::ssize(plan_.layout.ties);
+  const std::int64_t size = message_words(sections * task.norms());
   const std::int64_t tensor_sums = task.with_tensor_sums ? plan_.sum_count : 0;
   std::int64_t slots = 0;
   for (const int group : task.groups) {
@@ -89,14 +105,23 @@ Buffer NormReducer::start_message(NormTask& task, std::int64_t size) {
   return words.slice(size + tensor_sums, workspace_size);
 }
 
-void NormReducer::measure(NormTask& task) {
+// Returns whether these are two tasks, of which the second wants only the largest elements of some
+// of the first's groups. The CPU kernels find those in the first task's pass.
+bool NormReducer::fit_one_pass(std::span<const NormTask> norms) const {
+  if (norms.size() != 2 || gradients_.has_portable) return false;
+  const NormTask& second = norms[1];
+  return second.order == kInfinity && !second.with_tensor_sums && !second.together &&
+         std::ranges::includes(norms[0].groups, second.groups) &&
+         std::ranges::all_of(gradients_.reads, is_on_host);
+}
+
+// Measures a task, and also the task `largest` if `fit_one_pass` allows that.
+void NormReducer::measure(NormTask& task, NormTask* largest) {
   // A rank that decides on an accelerator cannot tell that a second, exact pass is needed, so the
   // first pass is exact.
   task.exact = task.exact || plan_.layout.has_device_group();
-  // Each set of tied weights has its own section of the message, after the main section.
-  const std::int64_t sections = 1 + std::ssize(plan_.layout.ties);
-  const std::int64_t size = message_words(sections * task.norms());
-  Buffer workspace = start_message(task, size);
+  Buffer workspace = start_message(task);
+  if (largest != nullptr) start_message(*largest);
 
   const std::size_t first_result = other_devices_results_.size();
   for (const auto& executor : gradients_.reads) {
@@ -111,8 +136,10 @@ void NormReducer::measure(NormTask& task) {
         MeasureRequest request{
             .order = task.order, .exact = task.exact, .flags_only = !batch.counted};
         if (!task.peaks.empty()) request.peak = task.peaks[norm];
-        request.total =
-            message.slice(message_words(batch.tie * task.norms() + norm), PartialNorm::kWords);
+        request.total = words_of(task, message, task.groups[i], batch);
+        if (largest != nullptr) {
+          request.largest = words_of(*largest, largest->message, task.groups[i], batch);
+        }
         const TensorIndices tensors = batch.tensors;
         const auto measure_range = [&](Executor& source, std::int64_t first, std::int64_t count) {
           if (tensor_sums) request.parts = tensor_sums.slice(batch.first_sum + first, count);

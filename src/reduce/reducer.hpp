@@ -46,8 +46,9 @@ class NormReducer {
     Reduce operation;
   };
   Buffer on_device(Buffer& target, Device& device, Reduce operation, std::size_t first);
-  Buffer start_message(NormTask& task, std::int64_t size);
-  void measure(NormTask& task);
+  Buffer start_message(NormTask& task);
+  [[nodiscard]] bool fit_one_pass(std::span<const NormTask> norms) const;
+  void measure(NormTask& task, NormTask* largest = nullptr);
   void measure(RowTask& task);
   void gather();
   void combine(NormTask& task);

@@ -66,6 +66,20 @@ TEST(Clipper, GroupsLossScaleAndReport) {
   EXPECT_TRUE(report.json().ends_with(R"("fields":{"batch":7}})"));
 }
 
+TEST(Clipper, EachGroupIsClampedByItsOwnLargestElement) {
+  Floats main{90, 0};
+  Floats within{1, -2};
+  Floats above{1, -5};
+  const std::vector<Group> groups{{"within", {"within"}, {make<Value>(2)}},
+                                  {"above", {"above"}, {make<Value>(4)}}};
+  Clipper clipper({make<Norm>(100)}, {.groups = groups});
+  const Report report =
+      clipper.clip({{"main", view(main)}, {"within", view(within)}, {"above", view(above)}});
+  EXPECT_FALSE(report.stats().groups.at(1).clipped);
+  EXPECT_TRUE(report.stats().groups.at(2).clipped);
+  EXPECT_EQ(above, (Floats{1, -4}));
+}
+
 TEST(Clipper, RowsAndAFactorThatIsHandedOff) {
   Floats weight{3, 4, 3, 4};
   Floats gradient{6, 8, 0.25, 0};

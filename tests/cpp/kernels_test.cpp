@@ -1,6 +1,8 @@
 // Every instruction set × dtype × awkward length × misalignment.
 #include <gtest/gtest.h>
 
+#include <bit>
+
 #include "buffer.hpp"
 
 namespace gradclip::test {
@@ -57,6 +59,60 @@ TEST_P(Kernels, NormIsCorrectlyRounded) {
                 reference::norm(buffer.values(), order));
     }
   });
+}
+
+TEST_P(Kernels, OrderZeroCountsEveryElementThatIsNotZero) {
+  for_shapes([](Buffer& buffer) {
+    const std::int64_t width = size_of(dtype());
+    char* const data = static_cast<char*>(buffer.view().data);
+    for (std::int64_t i = 1; i < buffer.size(); i += 3) std::memset(data + i * width, 0, width);
+    ASSERT_EQ(total_norm({buffer.view()}, {.order = 0}).norm,
+              buffer.size() - std::ranges::count(buffer.values(), 0.0));
+  });
+  // These have both zeros, subnormals, infinities and NaN.
+  std::vector<double> values = patterns().values();
+  EXPECT_TRUE(std::isnan(total_norm({Buffer(dtype(), values).view()}, {.order = 0}).norm));
+  std::erase_if(values, [](double value) { return std::isnan(value); });
+  const Verdict verdict = total_norm({Buffer(dtype(), values).view()}, {.order = 0});
+  EXPECT_EQ(verdict.norm, std::ssize(values) - 2);
+  EXPECT_TRUE(verdict.nonfinite);
+}
+
+TEST_P(Kernels, MultiplesOfAHalfAgreeWithPow) {
+  for_shapes([](Buffer& buffer) {
+    const std::vector<double> values = buffer.values();
+    for (const double order : {0.5, 1.5, 3.0, 4.0, 7.5, 8.0, 8.5}) {
+      double sum = 0;
+      for (const double value : values) sum += std::pow(std::fabs(value), order);
+      const double expected = std::pow(sum, 1 / order);
+      ASSERT_NEAR(total_norm({buffer.view()}, {.order = order}).norm, expected, 1e-7 * expected);
+    }
+  });
+}
+
+TEST_P(Kernels, AnyNanFactorSpreads) {
+  for (const double factor : {std::nan(""), std::bit_cast<double>(~std::uint64_t{0})}) {
+    Buffer buffer = patterns();
+    scale(std::array{buffer.view()}, factor);
+    ASSERT_TRUE(std::ranges::all_of(buffer.values(), [](double x) { return std::isnan(x); }));
+  }
+}
+
+TEST_P(Kernels, OnePassGivesTheSumAndTheLargestElement) {
+  const auto check = [](Buffer& buffer) {
+    PartialNorm largest;
+    const PartialNorm sum =
+        measure(std::array{buffer.view()}, {.exact = true, .largest = &largest});
+    ASSERT_TRUE(reference::same(finish(sum).rounded, reference::norm(buffer.values(), 2)));
+    ASSERT_TRUE(reference::same(finish(largest, {.order = kInfinity}).rounded,
+                                reference::norm(buffer.values(), kInfinity)));
+  };
+  for_shapes(check);
+  std::mt19937 random(8);
+  Buffer several_tasks(dtype(), random_values(random, 150'001));
+  check(several_tasks);
+  Buffer nonfinite = patterns();
+  check(nonfinite);
 }
 
 TEST_P(Kernels, ScaleRoundsToNearestEven) {

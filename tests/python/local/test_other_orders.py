@@ -34,7 +34,7 @@ def test_heavy_tails_zeros_subnormals_and_odd_lengths(dtype):
             values[2::5] = 0
             # The float64 gradient makes the result float64, so that small errors show.
             tensors = [values, values.new_zeros(9), torch.tensor([size], dtype=torch.float64)]
-            for order in (0.1, 0.125, 0.5, 1.5, 3, 7.3, 64, 65):
+            for order in (0.1, 0.125, 0.5, 1.5, 3, 4, 7.3, 7.5, 8, 64, 65):
                 norm = get_total_norm(tensors, order).item()
                 assert norm == pytest.approx(reference(tensors, order), rel=1e-9, abs=0)
 
