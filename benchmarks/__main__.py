@@ -3,12 +3,22 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import distributed, frameworks, nan_causes, scaling, step, tracing, trainers
+from benchmarks import (
+    distributed,
+    frameworks,
+    nan_causes,
+    scaling,
+    step,
+    tracing,
+    trainers,
+    untuned_gradients,
+)
 from gradclip._cli.bench import local, run
 
 PARTS = {
     "trainers": trainers.run,
     "local": local.run,
+    "untuned_gradients": untuned_gradients.run,
     "scaling": scaling.run,
     "step": step.run,
     "tracing": tracing.run,
