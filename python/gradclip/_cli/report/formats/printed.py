@@ -19,7 +19,7 @@ from gradclip._cli.report.formats.table_run import run_from
 from gradclip._cli.report.run import Run
 
 _BLOCK_SIZE = 2**20  # Larger blocks make larger groups.
-_MOST_LAYOUTS = 2**13
+_MOST_CACHED_CHARACTERS = 2**21  # This bounds the lines whose layouts are kept.
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _UNITS = {"K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9}
@@ -45,6 +45,7 @@ class _Reader:
     def __init__(self, table: Table) -> None:
         self.table = table
         self._layouts: dict[object, Layout] = {}
+        self._cached_characters = 0
         self._norms_in_last_bar: dict[str, str] = {}
 
     def add_block(self, block: lines.Block) -> None:
@@ -81,7 +82,7 @@ class _Reader:
         for index, shape in enumerate(shapes):
             by_shape[shape].append(index)
         for shape, indices in by_shape.items():
-            layout = self._layout(shape, texts[indices[0]])
+            layout = self._layouts.get(shape) or self._parse(shape, texts[indices[0]])
             if not layout.names_with_digits:
                 yield layout, indices
                 continue
@@ -90,14 +91,19 @@ class _Reader:
             for index in indices:
                 by_names[cut_names(texts[index])].append(index)
             for found_names, alike in by_names.items():
-                yield self._layout((shape, found_names), texts[alike[0]]), alike
+                known = self._layouts.get((shape, found_names))
+                yield known or self._parse(shape, texts[alike[0]]), alike
 
-    def _layout(self, cache_key: object, line: str) -> Layout:
-        if cache_key not in self._layouts:
-            if len(self._layouts) == _MOST_LAYOUTS:
-                self._layouts.clear()
-            self._layouts[cache_key] = printed_line.layout_of(line)
-        return self._layouts[cache_key]
+    def _parse(self, shape: bytes, line: str) -> Layout:
+        """Finds a line's layout, and keeps it for other lines of that shape and those names."""
+        self._cached_characters += len(line)
+        if self._cached_characters > _MOST_CACHED_CHARACTERS:
+            self._layouts.clear()
+            self._cached_characters = len(line)
+        layout = self._layouts[shape] = printed_line.layout_of(line)
+        if layout.names_with_digits:
+            self._layouts[shape, itemgetter(*layout.names_with_digits)(line)] = layout
+        return layout
 
     def _cut_cells(self, layout: Layout, texts: list[str]) -> dict[str, list[str]]:
         """Cuts the numbers that the report needs out of lines that share a layout."""
