@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks import (
+    diagnostics,
     distributed,
     frameworks,
     nan_causes,
@@ -22,6 +23,7 @@ PARTS = {
     "scaling": scaling.run,
     "step": step.run,
     "tracing": tracing.run,
+    "diagnostics": diagnostics.run,
     "nan_causes": nan_causes.run,
     "distributed": distributed.run,
     "frameworks": frameworks.run,

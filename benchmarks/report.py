@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 LAYERS = ("embedding", "blocks.0", "blocks.1", "blocks.2", "blocks.3", "head")
+WIDE_LAYERS, WIDE_STEPS = 2000, 1000
+UNROUNDED_STEPS = 30_000
 
 
 def step_log_line(step: int, norm: float) -> str:
@@ -41,6 +43,26 @@ def printed_line(step: int, norm: float) -> str:
 def csv_line(step: int, norm: float) -> str:
     """Returns a row with the step, the loss and the norm."""
     return f"{step},{2 + norm},{norm}\n"
+
+
+def json_line(step: int, norm: float) -> str:
+    """Returns a line of JSON, as a training loop may write it."""
+    return f'{{"step":{step},"loss":{2 + norm},"grad_norm":{norm},"lr":0.0001}}\n'
+
+
+def wide_csv_line(step: int, norm: float) -> str:
+    """Returns a row with the step, the norm and the norms of many layers."""
+    return f"{step},{norm}" + f",{norm / WIDE_LAYERS**0.5:.6f}" * WIDE_LAYERS + "\n"
+
+
+def unrounded_line(step: int, norm: float) -> str:
+    """Returns a printed line whose numbers' lengths differ from those in nearly all other lines."""
+    generator = random.Random(step)
+    metrics = "".join(
+        f" | {name} {round(generator.uniform(0, 200), generator.randrange(1, 9))}"
+        for name in ("lr", "tps", "mfu", "memory", "accuracy", "perplexity")
+    )
+    return f"step {step} | loss {2 + norm} | grad_norm {norm}{metrics}\n"
 
 
 def write(path: Path, steps: int, line: Callable[[int, float], str], header: str = "") -> Path:
@@ -74,6 +96,14 @@ def main() -> None:
         measure("report, printed text", "report", printed)
         table = write(Path(folder, "metrics.csv"), steps, csv_line, "step,loss,grad_norm\n")
         measure("report, CSV", "report", table)
+        rows = write(Path(folder, "metrics.jsonl"), steps, json_line)
+        measure("report, JSON Lines", "report", rows)
+        unrounded = write(Path(folder, "unrounded.out"), UNROUNDED_STEPS, unrounded_line)
+        measure(f"report, {UNROUNDED_STEPS:,} unrounded lines", "report", unrounded)
+        layers = "".join(f",grad_norm/layer.{index}" for index in range(WIDE_LAYERS))
+        header = f"step,grad_norm{layers}\n"
+        wide = write(Path(folder, "layers.csv"), WIDE_STEPS, wide_csv_line, header)
+        measure(f"report, CSV of {WIDE_STEPS:,} x {WIDE_LAYERS:,} layers", "report", wide)
         log = write(Path(folder, "steps.jsonl"), steps, step_log_line)
         measure(f"report, gradclip's log ({log.stat().st_size / 1e6:.0f} MB)", "report", log)
         # Runs that agree are the worst case, since every layer of every step must be compared.
