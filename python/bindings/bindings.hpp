@@ -21,6 +21,7 @@ void bind_engine(nb::module_& module);
 void bind_find(nb::module_& module);
 void bind_fingerprint(nb::module_& module);
 void bind_functions(nb::module_& module);
+void bind_identity_set(nb::module_& module);
 void bind_local_tensors(nb::module_& module);
 void bind_plan(nb::module_& module);
 

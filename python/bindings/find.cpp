@@ -1,10 +1,10 @@
 // Finds a call's parameters in its modules, and this rank's gradient for each. These loops run in
 // every call, and would be too slow in Python for thousands of small tensors.
 #include <algorithm>
-#include <bit>
 #include <string>
 #include <vector>
 
+#include "identity_set.hpp"
 #include "signature.hpp"
 #include "tensor.hpp"
 
@@ -12,43 +12,6 @@ namespace gradclip::python {
 namespace {
 
 using namespace nb::literals;
-
-// A set of objects by identity. It uses open addressing, so adding an object does not allocate.
-class IdentitySet {
- public:
-  IdentitySet() : IdentitySet(0) {}
-  explicit IdentitySet(std::size_t expected) : slots_(std::bit_ceil(2 * expected + 16)) {}
-
-  // Returns false if the object was in the set already.
-  bool add(PyObject* object) {
-    if (2 * count_ >= slots_.size()) grow();
-    PyObject*& slot = slot_of(object);
-    if (slot != nullptr) return false;
-    slot = object;
-    ++count_;
-    return true;
-  }
-  bool contains(PyObject* object) { return slot_of(object) != nullptr; }
-
- private:
-  PyObject*& slot_of(PyObject* object) {
-    for (std::size_t slot = reinterpret_cast<std::uintptr_t>(object) * 0x9e3779b97f4a7c15 >> 32;;
-         ++slot) {
-      PyObject*& entry = slots_[slot & (slots_.size() - 1)];
-      if (entry == object || entry == nullptr) return entry;
-    }
-  }
-  void grow() {
-    IdentitySet larger(2 * slots_.size());
-    for (PyObject* object : slots_) {
-      if (object != nullptr) larger.add(object);
-    }
-    *this = std::move(larger);
-  }
-
-  std::vector<PyObject*> slots_;
-  std::size_t count_ = 0;
-};
 
 // Interned attribute names. They are never released, because the module is never unloaded.
 struct AttributeNames {
@@ -103,7 +66,7 @@ Attributes:
     in_model: The number of the model's parameters.
     grads: A gradient or None for each parameter.
     locals: The same, with this rank's shard in place of each DTensor.
-    wrappers: The FSDP modules that were found.
+    wrappers: The FSDP modules that were found, if torch.distributed is initialized.
     handles: The handles of the FSDP1 modules among them.
     distributed: Whether torch.distributed is initialized.
     plain: Whether no parameter or gradient is a subclass of Tensor.
@@ -154,7 +117,9 @@ struct ParamsAndGrads {
       signature.address(module.type());
       signature.number(own.size() << 32 | children.size());
     }
-    if (children.contains(names.fsdp1) || is_fsdp2(module.type())) wrappers.append(module);
+    if (distributed && (children.contains(names.fsdp1) || is_fsdp2(module.type()))) {
+      wrappers.append(module);
+    }
     for (const auto [name, parameter] : own) {
       if (!parameter.is_none()) parameters.append(parameter);
       if (!named) continue;

@@ -1,4 +1,6 @@
 // Tells whether tensors have been replaced, moved or written since an earlier call.
+#include <cstring>
+
 #include "tensor.hpp"
 
 namespace gradclip::python {
@@ -31,11 +33,35 @@ std::uint64_t fingerprint(const nb::list& tensors) {
   return hash;
 }
 
+template <class Element>
+nb::bytes sample_of(const View& view, std::int64_t count) {
+  const std::int64_t odd_stride = view.size / count | 1;
+  std::vector<Element> sample((view.size + odd_stride - 1) / odd_stride);
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    std::memcpy(&sample[i], static_cast<const Element*>(view.data) + i * odd_stride,
+                sizeof(Element));
+  }
+  return nb::bytes(sample.data(), sample.size() * sizeof(Element));
+}
+
+// Returns about `count` elements from all over a plain, contiguous tensor on the CPU. For any other
+// object it returns no bytes.
+nb::bytes sample_on_host(nb::handle tensor, std::int64_t count) {
+  const std::optional<Exported> exported = Exported::from(tensor);
+  std::vector<Dim> dims;
+  const std::optional<View> view = exported ? exported->view(dims) : std::nullopt;
+  if (!exported || !view || exported->device() != kHost || !dims.empty()) return nb::bytes("");
+  if (size_of(view->dtype) == 2) return sample_of<std::uint16_t>(*view, count);
+  if (size_of(view->dtype) == 4) return sample_of<std::uint32_t>(*view, count);
+  return sample_of<std::uint64_t>(*view, count);
+}
+
 }  // namespace
 
 void bind_fingerprint(nb::module_& module) {
   using namespace nb::literals;
   module.def("fingerprint", &fingerprint, "tensors"_a);
+  module.def("sample_on_host", &sample_on_host, "tensor"_a, "count"_a);
 }
 
 }  // namespace gradclip::python

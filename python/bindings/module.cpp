@@ -41,6 +41,7 @@ NB_MODULE(_native, module) {
   python::bind_local_tensors(module);
   python::bind_fingerprint(module);
   python::bind_functions(module);
+  python::bind_identity_set(module);
   python::bind_trace(module);
   python::bind_report(module);
   python::bind_step(module);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -22,7 +21,7 @@ bool is_same_file(const struct stat& first, const struct stat& second) {
 LogFile::LogFile(std::filesystem::path path) : path_(std::move(path)) {
   std::filesystem::create_directories(path_.parent_path());
   appender_ = ::open(path_.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  check(appender_ >= 0);
+  check(appender_ >= 0 && ::fstat(appender_, &opened_) == 0);
 }
 
 LogFile::~LogFile() { close(); }
@@ -48,23 +47,19 @@ void LogFile::unlock() const noexcept { ::flock(appender_, LOCK_UN); }
 std::int64_t LogFile::size() const {
   struct stat status {};
   check(::fstat(appender_, &status) == 0);
-  return S_ISREG(status.st_mode) ? status.st_size : 0;
+  return is_regular() ? status.st_size : 0;
 }
 
 std::int64_t LogFile::offset() const noexcept { return ::lseek(appender_, 0, SEEK_CUR); }
 
 bool LogFile::is_open_as(int descriptor) const noexcept {
-  struct stat own {};
   struct stat other {};
-  if (::fstat(appender_, &own) != 0 || ::fstat(descriptor, &other) != 0) return false;
-  return S_ISREG(own.st_mode) && is_same_file(own, other);
+  return is_regular() && ::fstat(descriptor, &other) == 0 && is_same_file(opened_, other);
 }
 
 bool LogFile::is_still_at_path() const noexcept {
-  struct stat own {};
   struct stat at_path {};
-  if (::fstat(appender_, &own) != 0 || ::stat(path_.c_str(), &at_path) != 0) return false;
-  return is_same_file(own, at_path);
+  return ::stat(path_.c_str(), &at_path) == 0 && is_same_file(opened_, at_path);
 }
 
 std::string LogFile::read(std::int64_t offset, std::int64_t count) const {

@@ -1,6 +1,8 @@
 // The system calls on a step log's file. Each method throws std::system_error if its call fails.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -26,7 +28,9 @@ class LogFile {
   [[nodiscard]] bool lock(int milliseconds) const noexcept;
   void unlock() const noexcept;
 
-  // Returns 0 for a device or a pipe, which must not be read.
+  // Returns false for a device or a pipe, which must not be read.
+  [[nodiscard]] bool is_regular() const noexcept { return S_ISREG(opened_.st_mode); }
+  // Returns 0 unless the file is regular.
   [[nodiscard]] std::int64_t size() const;
   // Returns the offset after the latest append.
   [[nodiscard]] std::int64_t offset() const noexcept;
@@ -47,6 +51,7 @@ class LogFile {
   void check(bool has_succeeded) const;
 
   std::filesystem::path path_;
+  struct stat opened_ {};  // The file's status when it was opened.
   int appender_ = -1;
   int overwriter_ = -1;  // Every write through `appender_` goes to the end, whatever its offset.
 };

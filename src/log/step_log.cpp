@@ -107,6 +107,7 @@ void StepLog::open_file() {
   }
   const bool has_vanished = has_written_ && !std::filesystem::exists(path_);
   file_ = std::make_unique<LogFile>(path_);
+  last_end_ = 0;
   next_close_ = Clock::now() + close_interval_;
   if (has_vanished) {
     warnings_->add("log vanished", "gradclip's step log " + path_.string() +
@@ -123,7 +124,8 @@ void StepLog::append_with_lock(const std::string& line) {
   const std::unique_ptr<const LogFile, decltype(unlock)> lock(file_.get(), unlock);
 
   const std::int64_t size = file_->size();
-  const bool at_line_start = size == 0 || size == blanks_end_ || file_->read(size - 1, 1) == "\n";
+  const bool is_at_own_end = size == last_end_ || size == blanks_end_;
+  const bool at_line_start = size == 0 || is_at_own_end || file_->read(size - 1, 1) == "\n";
   std::string text = line + "\n";
   if (!at_line_start) text = "\n" + text;
   try {
@@ -137,7 +139,7 @@ void StepLog::append_with_lock(const std::string& line) {
   }
   has_written_ = true;
   last_line_ = line + "\n";
-  last_end_ = file_->size() > 0 ? file_->offset() : 0;
+  last_end_ = file_->is_regular() ? file_->offset() : 0;
 }
 
 // `line` includes its line end, and `end` is the offset after that.

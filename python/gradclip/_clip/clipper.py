@@ -35,7 +35,7 @@ from gradclip._torch.compiler import never_traced
 from gradclip._torch.consumed import ConsumedGradientCheck
 from gradclip._torch.groups import ranks_in
 from gradclip._torch.optimizers import are_fused, parameter_lists
-from gradclip._torch.parameters import Parameters, ParamsAndGrads
+from gradclip._torch.parameters import Parameters, ParamsAndGrads, has_peers
 
 Model = Parameters | Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Optimizers = Optimizer | Sequence[Optimizer]
@@ -500,7 +500,7 @@ class Clipper:
             call.error_if_nonfinite = bool(options.error_if_nonfinite)
         if settings.log is None:
             return call
-        if found.distributed and dist.get_world_size() > 1:
+        if found.distributed and has_peers():
             call.log_name = self._log_name_on_rank(dist.get_rank())
             call.fields_rank = dist.get_rank()
         else:
@@ -689,7 +689,7 @@ def _complete_log(engine: _native.Engine) -> None:
 def _as_optimizers(optimizer: Optimizers | None) -> list[Any]:
     if optimizer is None:
         return []
-    if isinstance(optimizer, list | tuple):
+    if isinstance(optimizer, (list, tuple)):
         return list(optimizer)
     return [optimizer]
 

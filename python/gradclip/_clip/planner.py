@@ -1,5 +1,7 @@
 """A Clipper's model: finds its parameters in each call, and gets their plan."""
 
+import operator
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,8 +22,11 @@ from gradclip._torch.parameters import (
     find,
     materialize_iterator,
 )
-from gradclip._torch.scaler import clipped_models
 from gradclip._torch.stages import unstaged
+
+# One entry for each live Clipper. A scaler may serve any of them, and a Clipper does not learn of
+# its scaler before its first step.
+_live_planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
 
 
 def model_items(model: Any) -> tuple[list[Any], list[str], "dist.ProcessGroup | None"]:
@@ -95,7 +100,7 @@ class Planner:
             layer_patterns=patterns_of(layers),
         )
         self._plans = PlanCache(4, self._needs)
-        clipped_models.add(self)
+        _live_planners.add(self)
 
     def find_and_plan(
         self,
@@ -126,6 +131,20 @@ class Planner:
 
     def parameters(self) -> list[Tensor]:
         parameters: list[Tensor] = self.find_without_gradients(None).parameters
+        return parameters
+
+    def parameters_of_other_clippers(self) -> list[Tensor]:
+        """Returns the parameters of all live Clippers, except for a model that was just walked."""
+        parameters: list[Tensor] = []
+        if len(_live_planners) == 1:
+            return parameters
+        for other in list(_live_planners):
+            is_same_model = len(other.items) == len(self.items) and all(
+                map(operator.is_, other.items, self.items)
+            )
+            if is_same_model and self.selection is None:
+                continue
+            parameters += other.parameters() if are_modules(other.items) else other.items
         return parameters
 
     def plan_without_gradients(self, selection: list[Tensor] | None) -> Plan:

@@ -142,7 +142,9 @@ class Step:
 
     def is_continued_by(self, options: StepOptions) -> bool:
         """Returns whether a call may belong to this step. `compare` then says whether it does."""
-        return self.is_open and (options.same_step or self._backward_after_rejection is not None)
+        return self._native.is_open and (
+            options.same_step or self._backward_after_rejection is not None
+        )
 
     def compare(self, found: ParamsAndGrads, *, same_step: bool) -> tuple[bool, bool]:
         """Returns whether this rank's gradients have changed since this step's writes, and whether
@@ -225,8 +227,15 @@ class PendingClip:
         clipper, options = self._clipper, self._options
         found, plan = clipper._find_and_plan(options)
         call = clipper._new_call(options, found)
-        earlier = self._continue_open_step(found, call)
-        arguments = self._check_arguments(found, plan, call, earlier)
+        earlier, rule = clipper._latest_step, options.rule
+        if earlier is not None and earlier.is_continued_by(options):
+            call.same_step = True
+            call.changed, call.ended = earlier.compare(found, same_step=options.same_step)
+            if options.rule is None and options.same_step:
+                rule = earlier.rule
+        else:
+            earlier = None
+        arguments = self._check_arguments(found, plan, call, rule, earlier)
         try:
             self._decision, self._gradients = self._run_engine(found, plan, call, arguments)
         except BaseException:
@@ -234,6 +243,7 @@ class PendingClip:
                 clipper._tracer.drop_passes()
             raise
         self._keep_decision(found, plan, call, arguments, earlier)
+        self._step.record_decision(self.report, rule, had_scaler=arguments.loss_scale is not None)
         is_diagnosed = clipper._sketcher is not None or clipper._tracer is not None
         if is_diagnosed and not self._decision.is_captured:
             is_first = self._step is not earlier
@@ -246,23 +256,13 @@ class PendingClip:
                 clipper._engine.poll(logs_open_step=False)
         clipper._emit_warnings()
 
-    def _continue_open_step(self, found: ParamsAndGrads, call: _native.CallOptions) -> Step | None:
-        """Returns the open step if this call may continue it, and tells `call` what has changed."""
-        options, step = self._options, self._clipper._latest_step
-        if step is None or not step.is_continued_by(options):
-            return None
-        call.same_step = True
-        call.changed, call.ended = step.compare(found, same_step=options.same_step)
-        return step
-
-    def _rule_for_call(self, earlier: Step | None) -> Rules:
-        options = self._options
-        if options.rule is None and options.same_step and earlier is not None:
-            return earlier.rule
-        return options.rule
-
     def _check_arguments(
-        self, found: ParamsAndGrads, plan: Plan, call: _native.CallOptions, earlier: Step | None
+        self,
+        found: ParamsAndGrads,
+        plan: Plan,
+        call: _native.CallOptions,
+        rule: Rules,
+        earlier: Step | None,
     ) -> _Arguments:
         """Checks the arguments, and completes `call` from them.
 
@@ -274,7 +274,7 @@ class PendingClip:
             _warn_of_closure_error(options.closure_error, plan)
             return _Arguments(orders, error=options.closure_error)
         try:
-            orders = clipper._choose_rules(self._rule_for_call(earlier), call)
+            orders = clipper._choose_rules(rule, call)
             may_be_consumed = clipper._consumed_check.is_watching or not found.any_gradient
             if may_be_consumed and earlier is None and clipper._reads_grad(options):
                 clipper._consumed_check.run(
@@ -349,9 +349,8 @@ class PendingClip:
         arguments: _Arguments,
         earlier: Step | None,
     ) -> None:
-        """Makes the report, and records the decision in the step that it belongs to."""
+        """Makes the report, and finds the step that the decision belongs to."""
         clipper, decision = self._clipper, self._decision
-        rule = self._rule_for_call(earlier)
         if earlier is not None and decision.is_repeat:
             self.report = earlier.report
         else:
@@ -364,9 +363,9 @@ class PendingClip:
             self._step = earlier
         else:
             self._step = clipper._latest_step = Step(clipper._engine, decision.step)
-        self._step.record_decision(self.report, rule, had_scaler=arguments.loss_scale is not None)
 
         self._loss_scale = arguments.loss_scale
+        self._carries_scale = arguments.carried_scale is not None
         self._communicates = plan.communicates
         # The model's parameters come first, followed by those that only an optimizer has.
         self._parameters: list[Tensor] = found.parameters
@@ -595,7 +594,7 @@ class PendingClip:
             self._loss_scale.record_skip(self._overflowed(), is_rejected=is_rejected)
             if is_unscaled:
                 self._loss_scale.record_unscaled(steps_now=steps_now)
-        if is_unscaled:
+        if is_unscaled and self._carries_scale:
             self._forget_given_scales()
         statistics = self._clipper._statistics
         if statistics.layers:
@@ -707,7 +706,8 @@ class PendingClip:
             self._loss_scale.record_stepping(optimizers)
         if not takes_step:
             return [], undo
-        self._watch_hooks(optimizers, undo)
+        if exposed := torch_optimizers.exposed_to_hooks(optimizers):
+            self._watch_hooks(exposed, undo)
         return optimizers, undo
 
     def _chosen_optimizers(self, only: Optimizer | None) -> list[Optimizer]:
@@ -774,13 +774,12 @@ class PendingClip:
             return FusedSupport.SKIP_AND_DIVISOR
         return FusedSupport.SKIP
 
-    def _watch_hooks(self, optimizers: list[Optimizer], undo: list[Undo]) -> None:
-        """Gives each optimizer one more pre-hook, if other hooks may change its gradients.
+    def _watch_hooks(self, exposed: Sequence[Optimizer], undo: list[Undo]) -> None:
+        """Gives one more pre-hook to each optimizer whose gradients other hooks may change.
 
         Step hooks run after the clip. The added hook runs after them, and checks the gradients.
         """
-        exposed = torch_optimizers.exposed_to_hooks(optimizers)
-        if exposed and self.is_open:
+        if self.is_open:
             self._step.record_writes(self._model_gradients())
         for optimizer in filter(torch_optimizers.takes_hooks, exposed):
             grads = gradients_of(optimizer)
@@ -815,7 +814,7 @@ class PendingClip:
     @never_traced
     def _finish_step(self, update_scaler: bool) -> Report:
         if self._loss_scale is not None and update_scaler:
-            self._loss_scale.update()
+            self._loss_scale.update(self._clipper._planner.parameters_of_other_clippers)
         self.close()
         return self.report
 
@@ -873,7 +872,8 @@ class PendingClip:
         """
         if self.is_open:
             self._step.end()
-        self._release_gradients()
+        if self._unwritten is not None:
+            self._release_gradients()
         self._announce()
 
     def _announce(self) -> None:

@@ -18,7 +18,7 @@ from gradclip._torch import fsdp
 from gradclip._torch.groups import ReduceGroup, fused, named_groups, ranks_in, whole_scope
 from gradclip._torch.modules import refuse_step_in_backward
 from gradclip._torch.names import NamedParameter, named_parameters
-from gradclip._torch.parameters import ParamsAndGrads, are_modules, find
+from gradclip._torch.parameters import ParamsAndGrads, are_modules, find, has_peers
 from gradclip._torch.tensors import local_tensor
 
 
@@ -197,7 +197,7 @@ class PlanBuilder:
             raise TypeError("A layout must return a gradclip.Sharding, or None.")
         by_fsdp1 = fsdp1_layout(found)
         by_keywords = keyword_layout(options, found, self._named)
-        marks = () if options.pipelined else fsdp.marks(distributed=found.distributed)
+        marks = () if options.pipelined else fsdp.marks(has_peers=has_peers())
         if found.plain and not (found.handles or options.names_groups or marks):
             return []
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -19,7 +20,7 @@ def never_traced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments
 
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if torch.compiler.is_compiling():
+        if is_dynamo_compiling():
             result: _Result = torch.compiler.disable(function)(*args, **kwargs)
             return result
         return function(*args, **kwargs)

@@ -1,19 +1,17 @@
 """Reads what FSDP's modules know about their parameters, and the parameters themselves do not."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch.distributed as dist
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from torch.distributed.fsdp._flat_param import FlatParamHandle
 
 
-def marks(*, distributed: bool) -> tuple[str, ...]:
+def marks(*, has_peers: bool) -> tuple[str, ...]:
     """Returns the attributes that the FSDP of torch, XLA or FairScale sets on its parameters."""
-    has_peers = distributed and dist.get_world_size() > 1
     names = []
     if has_peers:
         names.append("_fsdp_flattened")
@@ -44,22 +42,23 @@ def fsdp1_error(handles: Sequence["FlatParamHandle"]) -> Exception | None:
     return None
 
 
-def fsdp2_groups(modules: Sequence[Any]) -> Iterator[Any]:
-    """Yields the FSDPParamGroup objects of those modules that FSDP2 has sharded."""
+def fsdp2_groups(modules: Sequence[Any]) -> list[Any]:
+    """Returns the FSDPParamGroup objects of those modules that FSDP2 has sharded."""
+    groups: list[Any] = []
     for module in modules:
         if hasattr(type(module), "_get_fsdp_state"):
             state = module._get_fsdp_state()
-            groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
-            yield from filter(None, groups)
+            groups += getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return [group for group in groups if group is not None]
 
 
-def fsdp2_shards(modules: Sequence[nn.Module]) -> dict[int, Tensor]:
+def fsdp2_shards(groups: Sequence[Any]) -> dict[int, Tensor]:
     """Returns the sharded parameter behind each gathered one, under the gathered one's id.
 
     After a forward pass a module may show gathered parameters, but the gradients go to the shards.
     """
     shards = {}
-    for group in fsdp2_groups(modules):
+    for group in groups:
         if group.is_sharded:
             continue
         for entry in group.fsdp_params:
@@ -80,11 +79,9 @@ def fsdp2_owners(parameters: Sequence[Tensor]) -> list[nn.Module]:
     ]
 
 
-def unsynced_error(
-    modules: Sequence[nn.Module], *, only_where_sync_is_off: bool
-) -> Exception | None:
+def unsynced_error(groups: Sequence[Any], *, only_where_sync_is_off: bool) -> Exception | None:
     """Returns an error if FSDP2 holds gradients that it has not reduced."""
-    for group in fsdp2_groups(modules):
+    for group in groups:
         if only_where_sync_is_off and group.reduce_grads and group.all_reduce_grads:
             continue
         if _has_unreduced_gradients(group):

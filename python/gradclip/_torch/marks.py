@@ -48,7 +48,7 @@ class WeightMark:
     elements of the three parameters are kept as well.
     """
 
-    __slots__ = ("_count", "_fingerprint", "_places", "_sample")
+    __slots__ = ("_count", "_fingerprint", "_on_gpu", "_on_host", "_places")
 
     def __init__(self, parameters: list[Tensor], trained: Sequence[int]) -> None:
         """`trained` holds the indices of the parameters that a step would move."""
@@ -58,7 +58,8 @@ class WeightMark:
         self._count = len(parameters)
         watched = [parameters[i] for i in self._places]
         self._fingerprint = _native.fingerprint(watched)
-        self._sample = _sample_elements(watched)
+        self._on_host = _sample_on_host(watched)
+        self._on_gpu = _sample_on_gpu(watched)
 
     def has_moved(self, parameters: list[Tensor]) -> bool:
         """Returns whether the weights have changed. The host may have to wait for the device."""
@@ -67,10 +68,12 @@ class WeightMark:
         watched = [parameters[i] for i in self._places]
         if self._fingerprint != _native.fingerprint(watched):
             return True
-        if self._sample is None or (self._sample.is_cuda and is_capturing()):
+        if self._on_host != _sample_on_host(watched):
+            return True
+        if self._on_gpu is None or is_capturing():
             return False
-        sample = _sample_elements(watched)
-        return sample is None or not torch.equal(sample, self._sample)
+        sample = _sample_on_gpu(watched)
+        return sample is None or not torch.equal(sample, self._on_gpu)
 
 
 class BackwardMark:
@@ -108,11 +111,20 @@ def _plain_local_tensor(tensor: Tensor | None) -> Tensor | None:
     return None
 
 
-def _sample_elements(parameters: Sequence[Tensor]) -> Tensor | None:
+def _sample_on_host(parameters: Sequence[Tensor]) -> list[bytes]:
     """Copies elements from all over each parameter. An embedding's first rows may never move."""
+    return [_native.sample_on_host(local_tensor(each), _SAMPLED_ELEMENTS) for each in parameters]
+
+
+def _sample_on_gpu(parameters: Sequence[Tensor]) -> Tensor | None:
+    """Does the same for the parameters on one GPU, without waiting for that GPU."""
+    if not torch.cuda.is_initialized():
+        return None
     samples: list[Tensor] = []
     for weight in map(_plain_local_tensor, parameters):
-        if weight is None or not weight.is_contiguous() or not weight.untyped_storage().nbytes():
+        if weight is None or not weight.is_cuda:
+            continue
+        if not weight.is_contiguous() or not weight.untyped_storage().nbytes():
             continue
         if not samples or weight.device == samples[0].device:
             odd_stride = weight.numel() // _SAMPLED_ELEMENTS | 1

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from gradclip._torch.fsdp import fsdp2_shards
+from gradclip._torch.fsdp import fsdp2_groups, fsdp2_shards
 from gradclip._torch.modules import prefixes
 from gradclip._torch.parameters import ParamsAndGrads, are_modules
 
@@ -45,7 +45,7 @@ def named_parameters(
     ``id(parameter)``. A parameter that has neither is named by its position.
     """
     modules = prefixes(items) if are_modules(items) else {}
-    shards = fsdp2_shards(list(modules))
+    shards = fsdp2_shards(fsdp2_groups(list(modules)))
     homes: dict[int, tuple[str, nn.Module]] = {}
     for module, prefix in modules.items():
         for name, shown in module._parameters.items():

@@ -22,8 +22,9 @@ def parameter_lists(optimizers: Iterable[Optimizer]) -> list[list[Tensor]]:
 def parameters_of(optimizers: Iterable[Optimizer]) -> list[Tensor]:
     """Returns all the optimizers' parameters, in one list."""
     parameters: list[Tensor] = []
-    for group in parameter_lists(optimizers):
-        parameters += group
+    for optimizer in optimizers:
+        for group in getattr(optimizer, "param_groups", ()):
+            parameters += group["params"]
     return parameters
 
 
@@ -37,26 +38,14 @@ def takes_hooks(optimizer: Optimizer) -> bool:
     return "_optimizer_step_pre_hooks" in getattr(optimizer, "__dict__", ())
 
 
-def has_pre_hooks(optimizer: Optimizer) -> bool:
-    """Returns whether a hook runs at the start of the optimizer's step."""
-    if not takes_hooks(optimizer):
-        return False
-    return bool(optimizer._optimizer_step_pre_hooks or _global_optimizer_pre_hooks)
-
-
-def has_post_hooks(optimizer: Optimizer) -> bool:
-    """Returns whether a hook runs at the end of the optimizer's step."""
-    if not takes_hooks(optimizer):
-        return False
-    return bool(optimizer._optimizer_step_post_hooks or _global_optimizer_post_hooks)
-
-
 def exposed_to_hooks(optimizers: Sequence[Optimizer]) -> Sequence[Optimizer]:
     """Returns the optimizers that would step after some hook has run, if all step in order."""
     for index, optimizer in enumerate(optimizers):
-        if has_pre_hooks(optimizer):
+        if not takes_hooks(optimizer):
+            continue
+        if optimizer._optimizer_step_pre_hooks or _global_optimizer_pre_hooks:
             return optimizers[index:]
-        if has_post_hooks(optimizer):
+        if optimizer._optimizer_step_post_hooks or _global_optimizer_post_hooks:
             return optimizers[index + 1 :]
     return ()
 

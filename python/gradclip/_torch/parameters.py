@@ -29,6 +29,12 @@ def is_distributed() -> bool:
     return _WORLD is not None and _WORLD.default_pg is not None
 
 
+def has_peers() -> bool:
+    """Returns whether there is more than one rank. It is quicker than `dist.get_world_size`."""
+    group = None if _WORLD is None else _WORLD.default_pg
+    return group is not None and group.size() > 1
+
+
 def process_groups() -> list["dist.ProcessGroup"]:
     """Returns all the process groups that this rank is a member of."""
     if _WORLD is None:
@@ -80,7 +86,7 @@ def materialize_iterator(parameters: Any, argument: str) -> Any:
 def are_modules(items: list[Any]) -> TypeGuard[list[nn.Module]]:
     if not items or not isinstance(items[0], nn.Module):
         return False
-    return all(isinstance(item, nn.Module) for item in items)
+    return len(items) == 1 or all(isinstance(item, nn.Module) for item in items)
 
 
 def find(
@@ -110,13 +116,14 @@ def find(
     error = None
     if has_modules:
         attribute = attribute or "grad"
-        if distributed and found.wrappers:
+        if found.wrappers:
             error = _look_inside_fsdp(found)
     marks: tuple[str, ...] = ()
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
-        marks = fsdp.marks(distributed=distributed)
+        marks = fsdp.marks(has_peers=has_peers())
     found.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
-    if error is None and attribute == "grad" and grads_by_id is None:
+    may_be_elsewhere = found.in_main_grad or not found.any_gradient
+    if may_be_elsewhere and error is None and attribute == "grad" and grads_by_id is None:
         error = _error_if_gradients_are_elsewhere(found)
     if error is not None and found.error is None:
         found.error = error
@@ -128,11 +135,11 @@ def _look_inside_fsdp(found: ParamsAndGrads) -> Exception | None:
 
     Returns an error if FSDP2 holds gradients back.
     """
-    wrappers = found.wrappers
-    found.handles = fsdp.fsdp1_handles(wrappers)
-    if shards := fsdp.fsdp2_shards(wrappers):
+    found.handles = fsdp.fsdp1_handles(found.wrappers)
+    groups = fsdp.fsdp2_groups(found.wrappers)
+    if shards := fsdp.fsdp2_shards(groups):
         found.parameters = [shards.get(id(each), each) for each in found.parameters]
-    return fsdp.unsynced_error(wrappers, only_where_sync_is_off=True)
+    return fsdp.unsynced_error(groups, only_where_sync_is_off=True)
 
 
 def _error_if_gradients_are_elsewhere(found: ParamsAndGrads) -> Exception | None:
@@ -142,9 +149,10 @@ def _error_if_gradients_are_elsewhere(found: ParamsAndGrads) -> Exception | None
             "norm would leave them out. Pass grad_attr='main_grad'. If only some parameters have a "
             "main_grad, set `p.grad = p.main_grad` for those first."
         )
-    if found.any_gradient or found.plain:
+    if found.plain:
         return None
-    return fsdp.unsynced_error(fsdp.fsdp2_owners(found.parameters), only_where_sync_is_off=False)
+    groups = fsdp.fsdp2_groups(fsdp.fsdp2_owners(found.parameters))
+    return fsdp.unsynced_error(groups, only_where_sync_is_off=False)
 
 
 def on_own_gpu(found: ParamsAndGrads) -> AbstractContextManager[object]:

@@ -5,15 +5,16 @@ the record that a scaler keeps about each optimizer until its next `update`.
 """
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
+from gradclip._native import IdentitySet
 from gradclip._torch.marks import BackwardMark, GradientMark
 from gradclip._torch.optimizers import gradients_of, parameters_of
 from gradclip._torch.parameters import ParamsAndGrads
@@ -22,21 +23,13 @@ from gradclip._torch.tensors import local_tensor
 _OVERFLOW_FLAGS = "found_inf_per_device"
 
 
-class HasParameters(Protocol):
-    def parameters(self) -> list[Tensor]: ...
-
-
-clipped_models: "weakref.WeakSet[HasParameters]" = weakref.WeakSet()
-"""One entry for each live Clipper. A scaler may serve any of them, and a Clipper does not learn of
-its scaler before its first step."""
-
-
 def stage_of(scaler: GradScaler, optimizer: Optimizer) -> str:
     """Returns "READY", "UNSCALED" or "STEPPED": what has happened since the scaler's update."""
     record = scaler._per_optimizer_states.get(id(optimizer))
     if record is None:
         return "READY"
-    return str(record["stage"].name)
+    name: str = record["stage"]._name_
+    return name
 
 
 class _WaitingGradient(NamedTuple):
@@ -46,7 +39,7 @@ class _WaitingGradient(NamedTuple):
     scale: Tensor  # The loss scale that it carried then.
 
 
-@dataclass
+@dataclass(slots=True)
 class _ScalerCycle:
     """What gradclip has done to the gradients that were computed under one value of a loss scale.
 
@@ -58,19 +51,17 @@ class _ScalerCycle:
     records: dict[int, dict[str, Any]]
     # By the parameter's id. The next cycle takes these over.
     waiting: dict[int, _WaitingGradient]
-    unscaled_ids: set[int] = field(default_factory=set)
+    unscaled: IdentitySet = field(default_factory=IdentitySet)  # The parameters.
     # Each optimizer's gradients as a clip has left them, by the optimizer's id.
     marks: dict[int, GradientMark] = field(default_factory=dict)
+    # The optimizers that have stepped, and their parameters.
     stepped: "list[weakref.ref[Optimizer]]" = field(default_factory=list)
+    stepped_parameters: IdentitySet = field(default_factory=IdentitySet)
     # Made at the latest clip or update, if another call may follow in this cycle.
     backward: BackwardMark | None = None
     # These two are set once a step has updated the scaler.
     scale_before_update: Tensor | None = None
     flags_at_update: list[Tensor] = field(default_factory=list)
-
-    def stepped_parameter_ids(self) -> set[int]:
-        optimizers = (reference() for reference in self.stepped)
-        return set(map(id, parameters_of(each for each in optimizers if each is not None)))
 
     def backward_has_run(self) -> bool:
         return self.backward is not None and self.backward.has_run()
@@ -81,10 +72,12 @@ class _ScalerCycle:
             return False
         if self.scale_before_update is None:
             return True
-        if any(reference() is optimizers[0] for reference in self.stepped):
+        for reference in self.stepped:
+            if reference() is optimizers[0]:
+                return False
+        if not self.stepped_parameters or all(each() is None for each in self.stepped):
             return False
-        stepped_ids = self.stepped_parameter_ids()
-        if not stepped_ids or not stepped_ids.isdisjoint(map(id, parameters_of(optimizers))):
+        if self.stepped_parameters.has_any(parameters_of(optimizers)):
             return False
         return not self.backward_has_run()
 
@@ -104,12 +97,11 @@ _cycles: "weakref.WeakKeyDictionary[GradScaler, _ScalerCycle]" = weakref.WeakKey
 
 
 def _cycle_for(scaler: GradScaler, optimizers: Sequence[Optimizer]) -> _ScalerCycle:
-    latest = _cycles.get(scaler)
-    if latest is None:
-        _cycles[scaler] = _ScalerCycle(scaler._per_optimizer_states, waiting={})
-    elif not latest.continues_with(scaler, optimizers):
-        _cycles[scaler] = _ScalerCycle(scaler._per_optimizer_states, latest.waiting)
-    return _cycles[scaler]
+    cycle = _cycles.get(scaler)
+    if cycle is None or not cycle.continues_with(scaler, optimizers):
+        waiting = {} if cycle is None else cycle.waiting
+        cycle = _cycles[scaler] = _ScalerCycle(scaler._per_optimizer_states, waiting)
+    return cycle
 
 
 def _present_scale(scaler: GradScaler) -> Tensor:
@@ -167,15 +159,18 @@ class LossScale:
         self.scale = self._scale_of_backward_pass()
         self.carried: float | Tensor = 1.0
         self.still_scaled: list[bool] = []
-        pairs = zip(optimizers, stages, strict=True)
-        self._find_carried_scale(found, [each for each, stage in pairs if stage == "UNSCALED"])
+        self._unscaled_by_scaler: list[Optimizer] = []
+        if "UNSCALED" in stages:
+            pairs = zip(optimizers, stages, strict=True)
+            self._unscaled_by_scaler = [each for each, stage in pairs if stage == "UNSCALED"]
+        self._find_carried_scale(found)
 
     def _refuse_mixed_gradients(self, has_changed: bool) -> None:
         cycle = self._cycle
-        if not cycle.unscaled_ids or not cycle.backward_has_run():
+        if not cycle.unscaled or not cycle.backward_has_run():
             return
         for optimizer in self._optimizers:
-            if cycle.unscaled_ids.isdisjoint(map(id, parameters_of([optimizer]))):
+            if not cycle.unscaled.has_any(parameters_of([optimizer])):
                 continue
             mark = cycle.marks.get(id(optimizer))
             if has_changed or mark is None or not mark.fits(gradients_of(optimizer)):
@@ -192,8 +187,8 @@ class LossScale:
             latest_scale = cycle.scale_before_update
         if not cycle.waiting:
             return latest_scale
-        stepped = parameters_of(self._optimizers)
-        if not any(cycle.waiting_gradient(p) for p in stepped if id(p) not in cycle.unscaled_ids):
+        still_scaled = cycle.unscaled.missing(parameters_of(self._optimizers))
+        if not any(map(cycle.waiting_gradient, still_scaled)):
             return latest_scale
 
         scales: dict[int, Tensor] = {}
@@ -216,13 +211,15 @@ class LossScale:
             )
         return first
 
-    def _find_carried_scale(self, found: ParamsAndGrads, unscaled: list[Optimizer]) -> None:
-        """Sets `carried` and `still_scaled`. `unscaled` are unscaled by the scaler's records."""
-        by_gradclip = self._cycle.unscaled_ids
-        by_scaler = set(map(id, parameters_of(unscaled)))
-        if self.scale is not self._scale_at_call and by_scaler - by_gradclip:
+    def _find_carried_scale(self, found: ParamsAndGrads) -> None:
+        """Sets `carried` and `still_scaled`."""
+        by_gradclip = self._cycle.unscaled
+        by_scaler = []
+        if self._unscaled_by_scaler:
+            by_scaler = by_gradclip.missing(parameters_of(self._unscaled_by_scaler))
+        if by_scaler and self.scale is not self._scale_at_call:
             # The scaler has divided these gradients by its new scale, and not by their own.
-            if self.needs_unscaling or not by_gradclip.isdisjoint(map(id, self._parameters)):
+            if self.needs_unscaling or by_gradclip.has_any(self._parameters):
                 raise RuntimeError(
                     "scaler.unscale_ came after another optimizer's step had updated the scaler. "
                     "Pass update_scaler=False to each step, and call scaler.update() after the "
@@ -230,14 +227,19 @@ class LossScale:
                 )
             self.carried = _as_scale(self.scale / _present_scale(self._scaler))
             return
-        unscaled_ids = by_scaler | by_gradclip
-        if not unscaled_ids or unscaled_ids.isdisjoint(map(id, self._parameters)):
+        scaled = self._parameters
+        if by_gradclip:
+            scaled = by_gradclip.missing(scaled)
+        if by_scaler:
+            scaled = _identity_set(by_scaler).missing(scaled)
+        if len(scaled) == len(self._parameters):
             self.carried = _as_scale(self.scale)
-            return
-        pairs = zip(self._parameters, found.grads, strict=True)
-        still_scaled = [grad is not None and id(p) not in unscaled_ids for p, grad in pairs]
-        if any(still_scaled):
-            self.still_scaled = still_scaled
+        elif scaled:
+            carries_scale = _identity_set(scaled)
+            pairs = zip(self._parameters, found.grads, strict=True)
+            still_scaled = [grad is not None and p in carries_scale for p, grad in pairs]
+            if any(still_scaled):
+                self.still_scaled = still_scaled
 
     def restore_overflow(self, *, also_after_own_clip: bool) -> None:
         """Writes one infinity back into gradients in which ``unscale_`` has found an overflow.
@@ -246,10 +248,9 @@ class LossScale:
         lets all ranks learn of the overflow through the norm.
         """
         records = self._cycle.records
-        for optimizer in self._optimizers:
+        for optimizer in self._unscaled_by_scaler:
             key = id(optimizer)
-            was_rejected = _rejection_key(optimizer) in records
-            if stage_of(self._scaler, optimizer) != "UNSCALED" or was_rejected:
+            if _rejection_key(optimizer) in records:
                 continue
             if key in self._cycle.marks and not also_after_own_clip:
                 continue
@@ -301,7 +302,7 @@ class LossScale:
     def record_unscaled(self, *, steps_now: bool) -> None:
         """Records that the gradients are unscaled. The scaler is told, unless the step follows."""
         cycle = self._cycle
-        cycle.unscaled_ids.update(map(id, self._parameters))
+        cycle.unscaled.add_all(self._parameters)
         cycle.stop_waiting(self._parameters)
         if steps_now:
             return
@@ -319,22 +320,30 @@ class LossScale:
         for optimizer in optimizers:
             self._set_stage(optimizer, "STEPPED")
             self._cycle.stepped.append(weakref.ref(optimizer))
-        self._cycle.stop_waiting(parameters_of(optimizers))
+        parameters = parameters_of(optimizers)
+        self._cycle.stepped_parameters.add_all(parameters)
+        self._cycle.stop_waiting(parameters)
 
     def _set_stage(self, optimizer: Optimizer, name: str) -> None:
         record = self._scaler._per_optimizer_states[id(optimizer)]
         record["stage"] = type(record["stage"])[name]
 
-    def update(self) -> None:
-        """Updates the scaler as if it were updated once in the cycle, however many steps it has."""
+    def update(self, other_parameters: Callable[[], list[Tensor]]) -> None:
+        """Updates the scaler as if it were updated once in the cycle, however many steps it has.
+
+        Args:
+            other_parameters: Returns the parameters outside this call that the scaler may serve.
+        """
         cycle, records = self._cycle, self._scaler._per_optimizer_states
-        if any(record["stage"].name == "UNSCALED" for record in records.values()):
-            return  # That optimizer has yet to step, and an update would forget its record.
-        flags = [flag for record in records.values() for flag in record[_OVERFLOW_FLAGS].values()]
+        flags: list[Tensor] = []
+        for record in records.values():
+            if record["stage"]._name_ == "UNSCALED":
+                return  # That optimizer has yet to step, and an update would forget its record.
+            flags += record[_OVERFLOW_FLAGS].values()
         if cycle.scale_before_update is None:
             cycle.scale_before_update = self._scale_at_call
             self._scaler.update()
-            self._record_waiting_gradients()
+            self._record_waiting_gradients(self._parameters + other_parameters())
         elif sum(flags) and not sum(cycle.flags_at_update):
             self._scaler.update()  # This is the cycle's first overflow, so the scale backs off.
         else:
@@ -342,14 +351,10 @@ class LossScale:
         cycle.flags_at_update += flags
         cycle.records = self._scaler._per_optimizer_states
 
-    def _record_waiting_gradients(self) -> None:
+    def _record_waiting_gradients(self, parameters: list[Tensor]) -> None:
         """Records the scale of each gradient whose optimizer has not stepped. None is written."""
         cycle = self._cycle
-        parameters = self._parameters
-        if len(clipped_models) > 1:
-            parameters = [each for model in list(clipped_models) for each in model.parameters()]
-        stepped_ids = cycle.stepped_parameter_ids()
-        others = [each for each in parameters if id(each) not in stepped_ids]
+        others = cycle.stepped_parameters.missing(parameters)
         if not others:
             return
         cycle.backward = BackwardMark()
@@ -358,11 +363,17 @@ class LossScale:
             if parameter.grad is None or cycle.waiting_gradient(parameter) is not None:
                 continue
             scale = self._scale_at_call
-            if id(parameter) in cycle.unscaled_ids:
+            if parameter in cycle.unscaled:
                 if no_scale is None:
                     no_scale = torch.ones_like(scale)
                 scale = no_scale
             cycle.waiting[id(parameter)] = _WaitingGradient(GradientMark([parameter.grad]), scale)
+
+
+def _identity_set(parameters: list[Tensor]) -> IdentitySet:
+    result = IdentitySet()
+    result.add_all(parameters)
+    return result
 
 
 def _rejection_key(optimizer: Optimizer) -> int:
@@ -391,9 +402,9 @@ def _as_scale(scale: Tensor) -> float | Tensor:
 def scale_left_on(optimizer: Optimizer) -> float | Tensor | None:
     """Returns the scale that a GradScaler, or another Clipper, has set on a fused optimizer."""
     scale = getattr(optimizer, "__dict__", {}).get("grad_scale")
-    if isinstance(scale, Tensor):
-        return _as_scale(scale)
-    return None
+    if scale is None or not isinstance(scale, Tensor):
+        return None
+    return _as_scale(scale)
 
 
 def is_stepped_by_scaler(optimizer: Optimizer) -> bool:

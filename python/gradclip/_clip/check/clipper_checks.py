@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch.distributed as dist
 from torch.optim import Optimizer
 
 from gradclip import _native
@@ -13,7 +12,7 @@ from gradclip._clip.check.layout_check import LayoutCheck, start_layout_check
 from gradclip._clip.check.parameter_sets import Purpose
 from gradclip._layout.plan import Plan
 from gradclip._layout.sharding import ShardingOptions
-from gradclip._torch.parameters import ParamsAndGrads
+from gradclip._torch.parameters import ParamsAndGrads, has_peers
 
 
 class ClipperChecks:
@@ -44,7 +43,7 @@ class ClipperChecks:
         call: _native.CallOptions,
     ) -> "DecisionCheck | None":
         """Returns the checks for one decision, or None if none is due."""
-        if self.sharding.scope != "local" and dist.get_world_size() > 1:
+        if self.sharding.scope != "local" and has_peers():
             needs_every_rank = self._needs_every_rank or call.is_traced
             self._join_check.run(items, found, plan, optimizers, needs_every_rank=needs_every_rank)
         if self._only_measures and not call.override_rules:

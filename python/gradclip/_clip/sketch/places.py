@@ -10,7 +10,7 @@ from gradclip._layout.resolved import ResolvedSharding
 from gradclip._layout.sharding import Layout
 from gradclip._torch import fsdp
 from gradclip._torch.names import NamedParameter
-from gradclip._torch.parameters import is_distributed
+from gradclip._torch.parameters import has_peers
 from gradclip._torch.tensors import is_dtensor
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def place_of(
     for tensor in (grad, parameter):
         if is_dtensor(tensor):
             return _place_in_mesh(tensor._spec)
-    marks = fsdp.marks(distributed=is_distributed())
+    marks = fsdp.marks(has_peers=has_peers())
     if sharding.mesh_shards or any(getattr(parameter, mark, None) is True for mark in marks):
         return None
     return _whole(named.shape)
