@@ -30,6 +30,10 @@ void bind_identity_set(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<IdentitySet>(module, "IdentitySet", "A set of objects by id. It keeps none alive.")
       .def(nb::init<>())
+      .def(
+          "__init__",
+          [](IdentitySet* self, const nb::list& items) { add_all(*new (self) IdentitySet, items); },
+          "items"_a)
       .def("__len__", &IdentitySet::size)
       .def(
           "__contains__",

@@ -53,6 +53,7 @@ class WithoutGil : public Executor {
 // Keeps alive the memory that the executors' views point into.
 struct LocalTensors::Held {
   nb::list tensors;
+  std::vector<nb::object> storages;  // A tensor may be given other memory, through `.data`.
   std::vector<nb::object> copies;
   std::list<std::vector<Dim>> dims;
 };
@@ -140,7 +141,8 @@ void LocalTensors::add_portable(const nb::dict& portable_tensors, Use use) {
 bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
   const std::size_t count = plan->parameters.size();
   if (tensors.size() != count) throw std::logic_error("The plan is for other tensors.");
-  const auto held = std::make_shared<Held>(Held{tensors, {}, {}});
+  const auto held = std::make_shared<Held>(Held{tensors, {}, {}, {}});
+  held->storages.reserve(count);
   std::map<int, std::vector<View>> by_device;
   nb::dict portable_tensors;
   std::vector<Dim> dims;
@@ -155,6 +157,7 @@ bool LocalTensors::hold(const nb::list& tensors, Use use, bool only_usual) {
       portable_tensors[nb::int_(i)] = tensor;
       continue;
     }
+    held->storages.push_back(exported->storage());
     if (!dims.empty()) view->dims = held->dims.emplace_back(dims);
     by_device.try_emplace(exported->device(), count).first->second[i] = *view;
     if (use == Use::weights) continue;

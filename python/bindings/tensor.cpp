@@ -76,7 +76,7 @@ bool is_tensor(nb::handle object) { return PyObject_TypeCheck(object.ptr(), torc
 
 std::optional<Exported> Exported::from(nb::handle object) {
   std::optional<Exported> result = unchecked(object);
-  if (result && !result->backed(object)) result.reset();
+  if (result && !result->find_storage(object)) result.reset();
   return result;
 }
 
@@ -104,9 +104,9 @@ std::optional<Exported> Exported::unchecked(nb::handle object) {
   return result;
 }
 
-// Freed, functional and zero tensors export their storage offset as a pointer, and a storage can
-// be shrunk under its tensors.
-bool Exported::backed(nb::handle object) const {
+// Returns whether all the elements lie in a storage. Freed, functional and zero tensors export
+// their storage offset as a pointer, and a storage can be shrunk under its tensors.
+bool Exported::find_storage(nb::handle object) {
   auto [reach, contiguous] = size_and_contiguity(tensor_);
   if (reach == 0) return true;
   if (!contiguous) {
@@ -120,7 +120,8 @@ bool Exported::backed(nb::handle object) const {
   try {
     const auto offset = nb::cast<std::int64_t>(torch.storage_offset(object));
     if (reinterpret_cast<std::intptr_t>(data()) == offset * width) return false;
-    const auto bytes = nb::cast<std::int64_t>(torch.nbytes(torch.untyped_storage(object)));
+    storage_ = torch.untyped_storage(object);
+    const auto bytes = nb::cast<std::int64_t>(torch.nbytes(storage_));
     return (offset + reach) * width <= bytes;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;

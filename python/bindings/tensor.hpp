@@ -33,6 +33,9 @@ class Exported {
   static std::optional<Exported> unchecked(nb::handle object);
 
   [[nodiscard]] int device() const;
+  // While this object lives, the memory cannot pass to another tensor. It is null for an empty
+  // tensor, and after `unchecked`.
+  [[nodiscard]] const nb::object& storage() const { return storage_; }
 
   // Returns nothing unless the dtype is one of the core's. A strided view's dimensions are put in
   // `dims`. With `by_rows`, the tensor's dimension 0 stays outermost.
@@ -52,9 +55,10 @@ class Exported {
   [[nodiscard]] char* data() const {
     return static_cast<char*>(tensor_.data) + tensor_.byte_offset;
   }
-  [[nodiscard]] bool backed(nb::handle object) const;
+  [[nodiscard]] bool find_storage(nb::handle object);
 
   DLTensor tensor_{};
+  nb::object storage_;
   nb::object capsule_;  // Owns the shape and strides, where torch has no exchange table.
 };
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 import enum
 import os
-from typing import Any
+from typing import Any, overload
 
 
 def cuda_architectures() -> list[str]: ...
@@ -268,7 +268,11 @@ def clamp_all(tensors: LocalTensors, limit: float) -> None: ...
 class IdentitySet:
     """A set of objects by id. It keeps none alive."""
 
+    @overload
     def __init__(self) -> None: ...
+
+    @overload
+    def __init__(self, items: list) -> None: ...
 
     def __len__(self) -> int: ...
 

@@ -375,7 +375,6 @@ class PendingClip:
         # These are set only if the caller's code may run between the decision and the step.
         self._fingerprint: int | None = None
         self._local_norm: float | None = None
-        self._storages: list[Tensor] = []
 
     def _sketch(
         self,
@@ -431,13 +430,9 @@ class PendingClip:
             )
 
     def _guard_gradients(self) -> None:
-        """Prepares for the caller's code to run before the writes.
-
-        The decision points into the gradients' memory, which must not pass to another tensor.
-        """
+        """Prepares for the caller's code to run before the writes."""
         if self._unwritten is not None:
             self._mark_gradients(self._unwritten.grads)
-            self._storages = [grad.detach() for grad in self._unwritten.locals if grad is not None]
 
     def _mark_gradients(self, grads: list[Tensor | None]) -> None:
         """Records what `_check_is_current` compares.
@@ -623,7 +618,6 @@ class PendingClip:
         self._decision.release_gradients()
         self._unwritten = None
         self._gradients = None
-        self._storages = []
 
     # Stepping.
 

@@ -79,7 +79,8 @@ class ConsumedGradientCheck:
             raise RuntimeError(
                 f"The weights of {len(suspects)} parameters are moving, but their gradients are "
                 "gone by the time that gradclip is called, so they are neither clipped nor checked "
-                f"for NaN. An optimizer has already stepped, and has cleared them. {_CURE}"
+                "for NaN. That happens if an optimizer has already stepped, and has cleared them. "
+                f"{_CURE} If you have only loaded other weights, build the Clipper after that."
             )
         elif not self._is_first_step:
             self._moves += 1

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from gradclip._native import IdentitySet as IdentitySet
 from gradclip._native import ParamsAndGrads as ParamsAndGrads
 from gradclip._torch import fsdp
 from gradclip._torch.stages import is_schedule_or_stage

@@ -231,11 +231,11 @@ class LossScale:
         if by_gradclip:
             scaled = by_gradclip.missing(scaled)
         if by_scaler:
-            scaled = _identity_set(by_scaler).missing(scaled)
+            scaled = IdentitySet(by_scaler).missing(scaled)
         if len(scaled) == len(self._parameters):
             self.carried = _as_scale(self.scale)
         elif scaled:
-            carries_scale = _identity_set(scaled)
+            carries_scale = IdentitySet(scaled)
             pairs = zip(self._parameters, found.grads, strict=True)
             still_scaled = [grad is not None and p in carries_scale for p, grad in pairs]
             if any(still_scaled):
@@ -368,12 +368,6 @@ class LossScale:
                     no_scale = torch.ones_like(scale)
                 scale = no_scale
             cycle.waiting[id(parameter)] = _WaitingGradient(GradientMark([parameter.grad]), scale)
-
-
-def _identity_set(parameters: list[Tensor]) -> IdentitySet:
-    result = IdentitySet()
-    result.add_all(parameters)
-    return result
 
 
 def _rejection_key(optimizer: Optimizer) -> int:

@@ -52,6 +52,30 @@ def test_memory_that_is_replaced_after_prepare(finish):
     assert parameter.norm().item() == pytest.approx(1, rel=1e-3)
 
 
+def test_a_pending_clip_keeps_its_memory_from_other_tensors():
+    parameter = with_grad([3.0] * 100)
+    pending = Clipper(parameter, Norm(1)).prepare()
+    storage = weakref.ref(parameter.grad.untyped_storage())
+    parameter.grad.data = parameter.grad.data * 2
+    assert storage() is not None
+    pending.close()
+    assert storage() is None
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64, torch.complex64])
+@pytest.mark.parametrize("size", [1, 300, 100_001])
+@pytest.mark.parametrize("is_stepped", [False, True])
+def test_a_step_by_hand_through_data_ends_the_step(dtype, size, is_stepped):
+    parameter = nn.Parameter(torch.zeros(size, dtype=dtype, device=DEVICE))
+    parameter.grad = torch.ones_like(parameter)
+    clipper = Clipper(parameter, Norm(1e3))
+    clipper.clip()
+    if is_stepped:
+        parameter.data[size // 2 :] -= 1  # The first half stays, as an embedding's rows may.
+    parameter.grad = torch.ones_like(parameter)
+    assert clipper.step(sgd(parameter)).step == (2 if is_stepped else 1)
+
+
 @fused_or_not
 @pytest.mark.parametrize("attached", [False, True])
 @pytest.mark.parametrize(("factor", "moved"), [(1e6, [-0.6, -0.8]), (math.nan, [0, 0])])
@@ -154,6 +178,19 @@ def test_accumulating_while_another_clipper_changes_the_scale_is_refused():
         take_turns(a, b, [scaler, scaler], every=3)
     # The gradient is as the three backward passes left it, under the scales 4, 8 and 8.
     assert (b.item(), b.grad.item()) == (0, 10)
+
+
+@pytest.mark.parametrize("selects", [False, True])
+def test_two_clippers_of_one_model_while_the_scale_grows(selects):
+    a, b = weight(), weight()
+    model = nn.ParameterList([a, b])
+    scaler = torch.amp.GradScaler(DEVICE, 4, growth_interval=1)
+    first, second = Clipper(model), Clipper(model)
+    backward(scaler, a + b)
+    first.step(sgd(a), scaler=scaler, parameters=[a] if selects else None)
+    backward(scaler, weight())
+    second.step(sgd(b), scaler=scaler, parameters=[b])
+    assert (a.item(), b.item()) == (-0.5, -0.5)
 
 
 def test_a_step_that_comes_several_updates_late():

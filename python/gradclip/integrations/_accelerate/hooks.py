@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from gradclip import Attachment, Norm, Report, get_total_norm
 from gradclip._torch.batch_norm import remember_statistics
 from gradclip._torch.optimizers import parameters_of
+from gradclip._torch.parameters import IdentitySet
 from gradclip._torch.tensors import is_empty_on_some_rank, local_tensor
 from gradclip.integrations._accelerate.protocols import AcceleratedOptimizer, Accelerator
 from gradclip.integrations._accelerate.unprepared import UnpreparedCheck
@@ -292,22 +293,19 @@ class AcceleratorHooks:
         begin at the same parameter but differ, the later key ends in a plus sign.
         """
         prepared = self._optimizers()
-        without_optimizer = {id(each): each for each in parameters}
-        selected_ids = set(without_optimizer)
+        selected, in_optimizers = IdentitySet(parameters), IdentitySet()
         reached, places, is_subset = [], [], False
         for index, optimizer in enumerate(prepared):
             own = parameters_of([optimizer])
-            start = next((at for at, each in enumerate(own) if id(each) in selected_ids), None)
-            if start is None:
+            if not selected.has_any(own):
                 continue
-            if all(id(each) in selected_ids or not each.requires_grad for each in own):
-                start = 0
-            else:
+            start = 0
+            if any(each.requires_grad for each in selected.missing(own)):
+                start = next(at for at, each in enumerate(own) if each in selected)
                 is_subset = True
             reached.append(optimizer)
             places.append(f"{index}:{start}")
-            for parameter in own:
-                without_optimizer.pop(id(parameter), None)
+            in_optimizers.add_all(own)
 
         key = ",".join(places)
         while self._is_open_for_others(key, parameters):
@@ -317,7 +315,7 @@ class AcceleratorHooks:
             name = f"optimizer {key}"
         elif len(reached) < len(prepared):
             name = f"optimizer {key.replace(':0', '')}".strip()
-        unprepared = [each for each in without_optimizer.values() if each.grad is not None]
+        unprepared = [each for each in in_optimizers.missing(parameters) if each.grad is not None]
         return _Selection(self._arguments(key, name, reached, parameters), is_subset, unprepared)
 
     def _is_open_for_others(self, key: str, parameters: list[Tensor]) -> bool:
