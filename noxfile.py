@@ -265,7 +265,7 @@ def bench(session: nox.Session) -> None:
         environments.prefix_of(name) / "bin" / "python" for name in ("trainers", "torchrec")
     )
     options = session.posargs or ["--rounds", "15"]
-    parts = ["trainers", "local", "scaling", "step", "tracing", "distributed"]
+    parts = ["trainers", "local", "scaling", "step", "models", "tracing", "distributed"]
     variables = {"OMP_WAIT_POLICY": None}  # Users run with OpenMP's default.
     results = "build/bench.json"
     session.run(trainers, "-m", "benchmarks", *parts, *options, "--json", results, env=variables)

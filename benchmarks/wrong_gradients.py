@@ -62,8 +62,7 @@ BUGS = [
     Case(
         "The forward pass bypasses DDP, so nothing is all-reduced",
         "jingyaogong/minimind#854",
-        # In a third step, the Clipper's layout check would stop the run.
-        Port("DDP", bug=Bug.WRAPPER_BYPASSED, steps=2),
+        Port("DDP", bug=Bug.WRAPPER_BYPASSED),
     ),
     Case(
         "A reentrant checkpoint cuts off the first layer",
