@@ -1,11 +1,13 @@
 """Whole models with heavy-tailed gradients: each way to clip a step, beside torch's same work."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import torch
 from torch import nn
@@ -65,13 +67,24 @@ def _new_scaler() -> GradScaler:
     return scaler
 
 
-def _contenders(model: nn.Module, limit: float, log: Path) -> dict[str, Call]:
+def _clip_and_log_with_torch(layers: dict[str, list[Any]], limit: float, log: TextIO) -> None:
+    """Takes each layer's norm and the global norm in one read, clips, and writes a line of JSON."""
+    norms = [nn.utils.get_total_norm([each.grad for each in layer]) for layer in layers.values()]
+    total = torch.stack(norms).norm()
+    nn.utils.clip_grads_with_norm_(chain(*layers.values()), limit, total)
+    line = {"grad_norm": total.item(), "layers": dict(zip(layers, map(float, norms), strict=True))}
+    print(json.dumps(line), file=log, flush=True)
+
+
+def _contenders(model: nn.Module, limit: float, log: Path, torchs_log: TextIO) -> dict[str, Call]:
     """Each contender ends with the step of an optimizer that does nothing."""
     optimizer = IdleOptimizer(model.parameters(), {})
     attached = IdleOptimizer(model.parameters(), {})
     gradclip.attach(attached, rule=Norm(limit))
     by_hand = Clipper(model, Norm(limit))
     scaler = _new_scaler()
+    layers = {name: list(layer.parameters()) for name, layer in model.named_children()}
+    layers = {name: parameters for name, parameters in layers.items() if parameters}
 
     def with_function(package: Any) -> None:
         package.clip_grad_norm_(model.parameters(), limit)
@@ -87,9 +100,14 @@ def _contenders(model: nn.Module, limit: float, log: Path) -> dict[str, Call]:
         scaler.step(optimizer)
         scaler.update()
 
+    def torch_with_log() -> None:
+        _clip_and_log_with_torch(layers, limit, torchs_log)
+        optimizer.step()
+
     return {
         "torch": partial(with_function, nn.utils),
         "torch, scaler": torch_with_scaler,
+        "torch, layers and log": torch_with_log,
         "step alone": optimizer.step,
         "function": partial(with_function, gradclip),
         "`Clipper.step`": partial(Clipper(model, Norm(limit)).step, optimizer),
@@ -122,8 +140,8 @@ def measure(name: str, rounds: int) -> Iterator[dict[str, Any]]:
         return wall_time(partial(floor.touch, read=True, rewrite=writes))
 
     for case, limit in LIMITS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            contenders = _contenders(model, limit, Path(folder, "steps.jsonl"))
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w") as torchs_log:
+            contenders = _contenders(model, limit, Path(folder, "steps.jsonl"), torchs_log)
             timers = {name: partial(time_step, call) for name, call in contenders.items()}
             timers["floor"] = partial(time_floor, writes=case == "clipping")
             turns = rounds * MODELS[name].rounds
@@ -138,7 +156,7 @@ def run(rounds: int) -> Iterator[dict[str, Any]]:
     print_header("model", "case", "floor, ms", "torch, ms", *(f"× faster: {c}" for c in calls))
     for name in MODELS:
         for row in measure(name, rounds):
-            peers = dict.fromkeys(calls, row["torch"]) | {"scaler": row["torch, scaler"]}
+            peers = {call: row.get(f"torch, {call}", row["torch"]) for call in calls}
             times = (f"{1e3 * row[each]:.3f}" for each in ("floor", "torch"))
             print_row(name, row["case"], *times, *(peers[call] / row[call] for call in calls))
             yield row
