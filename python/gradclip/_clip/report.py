@@ -1,5 +1,6 @@
 """What happened in one step."""
 
+import functools
 import json
 import math
 from typing import Any
@@ -124,7 +125,7 @@ class Report:
         """The names of the parameters whose gradients hold a NaN or an infinity, in model order."""
         return self._source.nonfinite
 
-    @property
+    @functools.cached_property
     def groups(self) -> dict[str, dict[str, Any]]:
         """The ``grad_norm``, ``limit``, ``factor`` and ``clipped`` of each group that has a rule.
 
@@ -133,7 +134,7 @@ class Report:
         value: dict[str, dict[str, Any]] = self.as_dict().get("groups", {})
         return value
 
-    @property
+    @functools.cached_property
     def norms(self) -> dict[str, float | None]:
         """With ``per_parameter=True``, the norm of each parameter of this pipeline stage."""
         value: dict[str, float | None] = self.as_dict().get("norms", {})
@@ -145,7 +146,7 @@ class Report:
         value: dict[str, float | None] = self.as_dict().get("largest", {})
         return value
 
-    @property
+    @functools.cached_property
     def layers(self) -> dict[str, float | None]:
         """With ``layers=``, each layer's norm, over all pipeline stages."""
         value: dict[str, float | None] = self.as_dict().get("layers", {})

@@ -5,8 +5,8 @@ functions search the garbage collector's objects, which takes some tens of milli
 """
 
 import gc
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -28,12 +28,22 @@ _DATA_PARALLEL_CLASSES = frozenset(
 )
 _STAGE_CLASSES = frozenset({"_PipelineStageBase"})
 
+_Object = TypeVar("_Object")
 
-def _live_objects(is_wanted: Callable[[type], bool]) -> list[Any]:
+
+def live_instances(kind: type[_Object]) -> list[_Object]:
+    """Returns the live objects of a class that is written in Python, or of its subclasses."""
+    classes = [kind]
+    for each in classes:
+        classes.extend(each.__subclasses__())
+    return [each for each in gc.get_referrers(*classes) if issubclass(type(each), kind)]
+
+
+def _live_modules_and_stages() -> list[Any]:
     # It goes by type, since `isinstance` would run the code of proxies and of lazy modules.
     objects = gc.get_objects()
     kinds = {id(kind): kind for kind in map(type, objects)}
-    wanted = {key for key, kind in kinds.items() if is_wanted(kind)}
+    wanted = {key for key, kind in kinds.items() if _is_module_or_stage(kind)}
     return [each for each in objects if id(type(each)) in wanted]
 
 
@@ -52,7 +62,7 @@ class LiveWrappers:
         self.stages: list[nn.Module] = []
         self.prepared: list[nn.Module] = []
         given = prefixes(items) if are_modules(items) else ()
-        candidates = {id(each): each for each in (*given, *_live_objects(_is_module_or_stage))}
+        candidates = {id(each): each for each in (*given, *_live_modules_and_stages())}
         for each in candidates.values():
             attributes = vars(each)
             if not isinstance(each, nn.Module):
@@ -90,7 +100,7 @@ def ddp_modules_in(items: list[Any]) -> list[DistributedDataParallel]:
 def ddp_modules_around(parameters: Sequence[Tensor]) -> list[DistributedDataParallel]:
     """Searches for the DistributedDataParallel modules that manage any of these parameters."""
     ids = set(map(id, parameters))
-    wrappers = _live_objects(lambda kind: issubclass(kind, DistributedDataParallel))
+    wrappers = live_instances(DistributedDataParallel)
     return [each for each in wrappers if not ids.isdisjoint(map(id, managed_parameters(each)))]
 
 
@@ -127,5 +137,5 @@ def is_held_by_join(joinable: object) -> bool:
     """Searches for a `Join` context that has this DDP module or optimizer."""
     from torch.distributed.algorithms.join import Join
 
-    contexts = _live_objects(lambda kind: issubclass(kind, Join))
+    contexts = live_instances(Join)
     return any(each is joinable for join in contexts for each in vars(join).get("_joinables", ()))

@@ -1,6 +1,5 @@
 """Refuses the set-ups in which a clip during the backward pass would be wrong."""
 
-import gc
 import weakref
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from gradclip._torch import fsdp
 from gradclip._torch.groups import ranks_in, ranks_of
 from gradclip._torch.parameters import is_distributed
 from gradclip._torch.tensors import is_capturing, is_dtensor, is_in_backward_pass, local_tensor
+from gradclip._torch.wrappers import live_instances
 
 _USE_A_CLIPPER = "step the optimizer after the backward pass, with gradclip.Clipper"
 
@@ -140,14 +140,14 @@ class ScalerCheck:
 
     def __init__(self) -> None:
         self._versions = weakref.WeakKeyDictionary(
-            {scaler: _scale_version(scaler) for scaler in _all_scalers()}
+            {scaler: _scale_version(scaler) for scaler in live_instances(GradScaler)}
         )
         self._is_first_step = True
 
     def run(self) -> None:
         if self._is_first_step:
             self._is_first_step = False
-            for scaler in _all_scalers():
+            for scaler in live_instances(GradScaler):
                 self._versions.setdefault(scaler, None)
         if any(_scale_version(scaler) != version for scaler, version in self._versions.items()):
             raise RuntimeError(
@@ -155,13 +155,6 @@ class ScalerCheck:
                 "gradients, and the scaler could not take back a step that overflows. Train in "
                 f"bfloat16 without a scaler, or {_USE_A_CLIPPER}."
             )
-
-
-def _all_scalers() -> list[GradScaler]:
-    classes = [GradScaler]
-    for each in classes:
-        classes.extend(each.__subclasses__())
-    return [each for each in gc.get_referrers(*classes) if type(each) in classes]
 
 
 def _scale_version(scaler: GradScaler) -> int | None:
