@@ -13,14 +13,10 @@ struct VectorOf {
   typedef T Type __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using): GCC needs it.
 };
 
-// The caches that a prefetch can fill, as __builtin_prefetch numbers them.
-enum class Cache : int { first = 3, second = 2 };
-
-template <Cache cache = Cache::first>
 [[gnu::always_inline]] inline void prefetch(const char* at, std::int64_t ahead) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object.
   const auto* target = reinterpret_cast<char*>(reinterpret_cast<std::uintptr_t>(at) + ahead);
-  __builtin_prefetch(target, 0, static_cast<int>(cache));
+  __builtin_prefetch(target);
 }
 
 template <int N>
@@ -50,9 +46,6 @@ template <Access access, class Vector, class Body>
   char* const data = piece.data;
   const std::int64_t turn = piece.bytes - kAhead;
   const std::int64_t jump = piece.jump;
-  // The second cache can wait for more lines at a time than the first, so the inside of a large
-  // view comes from memory a tenth faster in two stages. Small views, often cached, come slower.
-  const bool two_stages = piece.bytes == kPieceBytes && jump == kAhead;
   // A copy of a fixed size is several times as fast as one of a variable size, which matters for
   // short rows. So the copy takes the whole last vector, if there is one.
   const bool has_whole_vector = end >= kBytes;
@@ -63,12 +56,7 @@ template <Access access, class Vector, class Body>
   std::int64_t at = begin;
   for (; at + kStride <= end; at += kStride) {
     for (std::int64_t line = 0; line < kStride; line += 64) {
-      if (two_stages) {
-        prefetch<Cache::second>(data + at + line, 2 * kAhead);
-        prefetch(data + at + line, kAhead / 4);
-      } else {
-        prefetch(data + at + line, at < turn ? kAhead : jump);
-      }
+      prefetch(data + at + line, at < turn ? kAhead : jump);
     }
     body(data + at, Count<4>{});
   }
