@@ -1,6 +1,6 @@
-"""The objects whose pickles are in stored/799ec57/objects/.
+"""The objects whose pickles are in stored/COMMIT/objects/.
 
-They use only what the user docs of that commit show, and must stay as they are.
+They use only what the user docs of commit 799ec57 show, and must stay as they are.
 """
 
 import math

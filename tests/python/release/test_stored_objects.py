@@ -1,4 +1,4 @@
-"""Objects that commit 799ec57 pickled open whole, and behave as those made today."""
+"""Objects that earlier releases pickled open whole, and behave as those made today."""
 
 import os
 from pathlib import Path
@@ -7,33 +7,39 @@ import pytest
 import stored_objects as objects
 import torch
 
-STORED = Path(__file__).parent / "stored" / "799ec57" / "objects"
+STORED = Path(__file__).parent / "stored"
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*afresh")
 
 
-def stored_and_new(make):
-    path = STORED / f"{make.__name__}.pt"
-    if os.environ.get("GRADCLIP_STORE_SAMPLES") and not path.exists():
-        torch.save(make(), path)
-    return torch.load(path, weights_only=False), make()
+@pytest.fixture(params=["799ec57", "d06bdf5"])
+def stored_and_new(request):
+    """Returns a function that gives one release's stored object, and the same object made today."""
+
+    def load_and_make(make):
+        path = STORED / request.param / "objects" / f"{make.__name__}.pt"
+        if os.environ.get("GRADCLIP_STORE_SAMPLES") and not path.exists():
+            torch.save(make(), path)
+        return torch.load(path, weights_only=False), make()
+
+    return load_and_make
 
 
 @pytest.mark.parametrize("make", [objects.rules, objects.small_values])
-def test_values_keep_their_types_and_settings(make):
+def test_values_keep_their_types_and_settings(make, stored_and_new):
     stored, new = stored_and_new(make)
     assert [type(each) for each in stored] == [type(each) for each in new]
     assert stored == new
 
 
-def test_reports_keep_their_numbers():
+def test_reports_keep_their_numbers(stored_and_new):
     for stored, new in zip(*stored_and_new(objects.reports), strict=True):
         assert stored.as_dict().items() <= new.as_dict().items()
         assert (stored.step, stored.skipped, stored.factor) == (new.step, new.skipped, new.factor)
         torch.testing.assert_close(stored.norm, new.norm, equal_nan=True)
 
 
-def test_a_traced_model_and_its_clipper_go_on():
+def test_a_traced_model_and_its_clipper_go_on(stored_and_new):
     stored, new = stored_and_new(objects.traced_run)
     for size in (2, 3):
         reports = [objects.take_step(*run, size) for run in (stored, new)]
@@ -42,13 +48,13 @@ def test_a_traced_model_and_its_clipper_go_on():
     assert stored[1].state_dict() == new[1].state_dict()
 
 
-def test_a_clipper_of_some_parameters_keeps_their_state():
+def test_a_clipper_of_some_parameters_keeps_their_state(stored_and_new):
     (_, stored), (_, new) = stored_and_new(objects.subset_run)
     assert stored.state_dict() == new.state_dict()
     assert set(stored.state_dict()["parameters"]) == {"body.weight", "body.bias"}
 
 
-def test_a_lightning_callback_keeps_its_settings():
+def test_a_lightning_callback_keeps_its_settings(stored_and_new):
     import lightning
     from stored_runs import Net, sgd
 
@@ -73,7 +79,7 @@ def test_a_lightning_callback_keeps_its_settings():
     assert list(stored.report.as_dict()["layers"]) == ["net"]
 
 
-def test_a_transformers_callback_keeps_its_settings(tmp_path):
+def test_a_transformers_callback_keeps_its_settings(tmp_path, stored_and_new):
     import transformers
     from stored_runs import Net
 
