@@ -13,7 +13,10 @@ struct Torch {
   PyTypeObject* tensor;
   PyTypeObject* parameter;
   const DLPackExchangeAPI* exchange;  // Null before torch 2.10.
-  nb::handle to_dlpack, storage_offset, untyped_storage, nbytes;
+  nb::handle to_dlpack, storage_offset, untyped_storage, nbytes, layout_name, strided;
+  // A failed export takes half a millisecond. Once one has failed, the process probably has sparse
+  // gradients, so from then on each tensor's layout is checked first.
+  bool checks_layout;
 } torch;
 
 nb::handle keep(nb::object object) { return object.release(); }
@@ -58,6 +61,8 @@ void load_torch() {
   torch.storage_offset = keep(tensor.attr("storage_offset"));
   torch.untyped_storage = keep(tensor.attr("untyped_storage"));
   torch.nbytes = keep(module.attr("UntypedStorage").attr("nbytes"));
+  torch.layout_name = PyUnicode_InternFromString("layout");
+  torch.strided = keep(module.attr("strided"));
   const nb::object table = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") == 0) return;
   const auto* api = static_cast<const DLPackExchangeAPI*>(
@@ -82,6 +87,7 @@ std::optional<Exported> Exported::from(nb::handle object) {
 
 std::optional<Exported> Exported::unchecked(nb::handle object) {
   if (!is_plain(object)) return {};
+  if (torch.checks_layout && !nb::getattr(object, torch.layout_name).is(torch.strided)) return {};
   Exported result;
   bool exported = false;
   if (torch.exchange != nullptr) {
@@ -97,6 +103,7 @@ std::optional<Exported> Exported::unchecked(nb::handle object) {
   }
   if (!exported) {
     PyErr_Clear();  // DLPack cannot export some tensors, such as sparse and meta tensors.
+    torch.checks_layout = true;
     return {};
   }
   const auto type = result.tensor_.device.device_type;
