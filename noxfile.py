@@ -265,9 +265,13 @@ def bench(session: nox.Session) -> None:
         environments.prefix_of(name) / "bin" / "python" for name in ("trainers", "torchrec")
     )
     options = session.posargs or ["--rounds", "15"]
-    parts = ["trainers", "local", "scaling", "step", "models", "tracing", "distributed"]
+    parts = ["trainers", "local", "untuned_gradients", "scaling", "step", "models"]
+    parts += ["tracing", "diagnostics", "distributed"]
     variables = {"OMP_WAIT_POLICY": None}  # Users run with OpenMP's default.
     results = "build/bench.json"
     session.run(trainers, "-m", "benchmarks", *parts, *options, "--json", results, env=variables)
     session.run(trainers, "benchmarks/chart.py", results, "build/speed.png")
     session.run(torchrec, "-m", "benchmarks", "frameworks", *options, env=variables)
+    session.run("cmake", "-S", "benchmarks/cpp", "-B", "build/bench-cpp")
+    session.run("cmake", "--build", "build/bench-cpp", "--parallel", "2")
+    session.run(ROOT / "build" / "bench-cpp" / "plain_loops", env=variables)

@@ -70,6 +70,8 @@ def command_for(path: Path, compiled: set[Path]) -> list[str] | None:
         return [*TIDY, f"-p={DATABASE}", str(path)]
     if path.is_relative_to(ROOT / "examples"):
         return [*plain, *example_flags()]
+    if path.is_relative_to(ROOT / "benchmarks"):
+        return [*plain, "-fopenmp"]
     if path.name == "neon.cpp":
         return [*plain, "--target=aarch64-linux-gnu"]
     if path.name in ("avx2.cpp", "avx512.cpp"):
@@ -88,7 +90,7 @@ def main() -> int:
     """Checks the files side by side, and returns the exit status."""
     sources = {Path(argument).resolve() for argument in sys.argv[1:]}
     if not sources:
-        folders = ("examples", "python", "src", "tests")
+        folders = ("benchmarks", "examples", "python", "src", "tests")
         sources = {path for folder in folders for path in (ROOT / folder).rglob("*.cpp")}
     compiled = configure()
     units = unity_files(compiled)
