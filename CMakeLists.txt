@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gradclip VERSION 0.2.0 LANGUAGES NONE)
+project(gradclip VERSION 0.3.0 LANGUAGES NONE)
 include(cmake/supported.cmake)
 
 set(GRADCLIP_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if an nvcc works)")
