@@ -133,19 +133,24 @@ class Planner:
         parameters: list[Tensor] = self.find_without_gradients(None).parameters
         return parameters
 
-    def parameters_of_other_clippers(self) -> list[Tensor]:
-        """Returns the parameters of all live Clippers, except for a model that was just walked."""
+    def parameters_outside_call(self) -> list[Tensor]:
+        """Returns the parameters of all live Clippers that the latest call may have left out.
+
+        A call without `parameters=` has found all of this model, so Clippers of the same model add
+        nothing. The result may repeat a parameter, and may hold some of the call's own.
+        """
         parameters: list[Tensor] = []
-        if len(_live_planners) == 1:
-            return parameters
-        for other in list(_live_planners):
-            is_same_model = len(other.items) == len(self.items) and all(
-                map(operator.is_, other.items, self.items)
-            )
-            if is_same_model and self.selection is None:
+        for planner in list(_live_planners):
+            if self.selection is None and self._has_same_model(planner):
                 continue
-            parameters += other.parameters() if are_modules(other.items) else other.items
+            parameters += planner.parameters() if are_modules(planner.items) else planner.items
         return parameters
+
+    def _has_same_model(self, other: "Planner") -> bool:
+        if other is self:
+            return True
+        same_items = map(operator.is_, other.items, self.items)
+        return len(other.items) == len(self.items) and all(same_items)
 
     def plan_without_gradients(self, selection: list[Tensor] | None) -> Plan:
         """Builds a plan with the parameters' present sizes, for saving and loading the state."""

@@ -808,7 +808,7 @@ class PendingClip:
     @never_traced
     def _finish_step(self, update_scaler: bool) -> Report:
         if self._loss_scale is not None and update_scaler:
-            self._loss_scale.update(self._clipper._planner.parameters_of_other_clippers)
+            self._loss_scale.update(self._clipper._planner.parameters_outside_call)
         self.close()
         return self.report
 

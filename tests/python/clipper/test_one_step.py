@@ -18,6 +18,7 @@ from torch import nn
 import gradclip
 from exact import DEVICE, assert_close, with_grad
 from gradclip import Clipper, Norm, SkipAbove
+from gradclip._clip import planner
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
 fused_or_not = pytest.mark.parametrize("fused", [False, True])
@@ -190,6 +191,18 @@ def test_two_clippers_of_one_model_while_the_scale_grows(selects):
     first.step(sgd(a), scaler=scaler, parameters=[a] if selects else None)
     backward(scaler, weight())
     second.step(sgd(b), scaler=scaler, parameters=[b])
+    assert (a.item(), b.item()) == (-0.5, -0.5)
+
+
+def test_the_only_clipper_takes_its_model_in_two_steps_while_the_scale_grows(monkeypatch):
+    monkeypatch.setattr(planner, "_live_planners", weakref.WeakSet())  # Other tests leave some.
+    a, b = weight(), weight()
+    scaler = torch.amp.GradScaler(DEVICE, 4, growth_interval=1)
+    clipper = Clipper(nn.ParameterList([a, b]))
+    backward(scaler, a + b)
+    clipper.step(sgd(a), scaler=scaler, parameters=[a])
+    backward(scaler, weight())
+    clipper.step(sgd(b), scaler=scaler, parameters=[b])
     assert (a.item(), b.item()) == (-0.5, -0.5)
 
 
