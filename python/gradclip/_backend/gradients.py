@@ -54,7 +54,7 @@ def hold_gradients(
         terms = partial_terms(local, in_plan_order(found.parameters, plan, cut=False), plan.partial)
     # Usually the engine reads the same tensors that it writes. But it reads the sums of Partial
     # gradients, and at a negative order it must also read the zeros that sparse ones leave out.
-    reads_zeros = bool(orders) and min(orders) < 0
+    reads_zeros = min(orders, default=0) < 0
     reads_other_tensors = bool(terms) or reads_zeros
     use: Use | None
     if reads_other_tensors:

@@ -866,8 +866,7 @@ class PendingClip:
         """
         if self.is_open:
             self._step.end()
-        if self._unwritten is not None:
-            self._release_gradients()
+        self._release_gradients()
         self._announce()
 
     def _announce(self) -> None:

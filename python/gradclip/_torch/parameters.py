@@ -123,8 +123,7 @@ def find(
     if distributed or "torch_xla.distributed.fsdp" in sys.modules:
         marks = fsdp.marks(has_peers=has_peers())
     found.fetch(attribute, dtensor_type(), marks, only, of_optimizers, grads_by_id)
-    may_be_elsewhere = found.in_main_grad or not found.any_gradient
-    if may_be_elsewhere and error is None and attribute == "grad" and grads_by_id is None:
+    if error is None and attribute == "grad" and grads_by_id is None:
         error = _error_if_gradients_are_elsewhere(found)
     if error is not None and found.error is None:
         found.error = error
@@ -150,7 +149,7 @@ def _error_if_gradients_are_elsewhere(found: ParamsAndGrads) -> Exception | None
             "norm would leave them out. Pass grad_attr='main_grad'. If only some parameters have a "
             "main_grad, set `p.grad = p.main_grad` for those first."
         )
-    if found.plain:
+    if found.any_gradient or found.plain:
         return None
     groups = fsdp.fsdp2_groups(fsdp.fsdp2_owners(found.parameters))
     return fsdp.unsynced_error(groups, only_where_sync_is_off=False)

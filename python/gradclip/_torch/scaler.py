@@ -28,8 +28,7 @@ def stage_of(scaler: GradScaler, optimizer: Optimizer) -> str:
     record = scaler._per_optimizer_states.get(id(optimizer))
     if record is None:
         return "READY"
-    name: str = record["stage"]._name_
-    return name
+    return str(record["stage"].name)
 
 
 class _WaitingGradient(NamedTuple):
@@ -51,7 +50,8 @@ class _ScalerCycle:
     records: dict[int, dict[str, Any]]
     # By the parameter's id. The next cycle takes these over.
     waiting: dict[int, _WaitingGradient]
-    unscaled: IdentitySet = field(default_factory=IdentitySet)  # The parameters.
+    # The parameters whose gradients gradclip has unscaled.
+    unscaled: IdentitySet = field(default_factory=IdentitySet)
     # Each optimizer's gradients as a clip has left them, by the optimizer's id.
     marks: dict[int, GradientMark] = field(default_factory=dict)
     # The optimizers that have stepped, and their parameters.
@@ -72,12 +72,9 @@ class _ScalerCycle:
             return False
         if self.scale_before_update is None:
             return True
-        for reference in self.stepped:
-            if reference() is optimizers[0]:
-                return False
-        if not self.stepped_parameters or all(each() is None for each in self.stepped):
-            return False
         if self.stepped_parameters.has_any(parameters_of(optimizers)):
+            return False
+        if not self.stepped_parameters or all(each() is None for each in self.stepped):
             return False
         return not self.backward_has_run()
 
@@ -159,10 +156,11 @@ class LossScale:
         self.scale = self._scale_of_backward_pass()
         self.carried: float | Tensor = 1.0
         self.still_scaled: list[bool] = []
-        self._unscaled_by_scaler: list[Optimizer] = []
+        # The optimizers whose gradients the scaler regards as unscaled, whoever has unscaled them.
+        self._unscaled_optimizers: list[Optimizer] = []
         if "UNSCALED" in stages:
             pairs = zip(optimizers, stages, strict=True)
-            self._unscaled_by_scaler = [each for each, stage in pairs if stage == "UNSCALED"]
+            self._unscaled_optimizers = [each for each, stage in pairs if stage == "UNSCALED"]
         self._find_carried_scale(found)
 
     def _refuse_mixed_gradients(self, has_changed: bool) -> None:
@@ -215,8 +213,8 @@ class LossScale:
         """Sets `carried` and `still_scaled`."""
         by_gradclip = self._cycle.unscaled
         by_scaler = []
-        if self._unscaled_by_scaler:
-            by_scaler = by_gradclip.missing(parameters_of(self._unscaled_by_scaler))
+        if self._unscaled_optimizers:
+            by_scaler = by_gradclip.missing(parameters_of(self._unscaled_optimizers))
         if by_scaler and self.scale is not self._scale_at_call:
             # The scaler has divided these gradients by its new scale, and not by their own.
             if self.needs_unscaling or by_gradclip.has_any(self._parameters):
@@ -248,7 +246,7 @@ class LossScale:
         lets all ranks learn of the overflow through the norm.
         """
         records = self._cycle.records
-        for optimizer in self._unscaled_by_scaler:
+        for optimizer in self._unscaled_optimizers:
             key = id(optimizer)
             if _rejection_key(optimizer) in records:
                 continue
@@ -333,11 +331,12 @@ class LossScale:
 
         Args:
             other_parameters: Returns the parameters outside this call that the scaler may serve.
+                Their gradients may still carry the old scale after the update.
         """
         cycle, records = self._cycle, self._scaler._per_optimizer_states
         flags: list[Tensor] = []
         for record in records.values():
-            if record["stage"]._name_ == "UNSCALED":
+            if record["stage"].name == "UNSCALED":
                 return  # That optimizer has yet to step, and an update would forget its record.
             flags += record[_OVERFLOW_FLAGS].values()
         if cycle.scale_before_update is None:
@@ -396,9 +395,9 @@ def _as_scale(scale: Tensor) -> float | Tensor:
 def scale_left_on(optimizer: Optimizer) -> float | Tensor | None:
     """Returns the scale that a GradScaler, or another Clipper, has set on a fused optimizer."""
     scale = getattr(optimizer, "__dict__", {}).get("grad_scale")
-    if scale is None or not isinstance(scale, Tensor):
-        return None
-    return _as_scale(scale)
+    if isinstance(scale, Tensor):
+        return _as_scale(scale)
+    return None
 
 
 def is_stepped_by_scaler(optimizer: Optimizer) -> bool:
