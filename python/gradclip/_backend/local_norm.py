@@ -20,9 +20,14 @@ def local_norm(tensors: Sequence[Tensor | None], order: float = 2.0) -> float | 
     found = find(present, None)
     plan = _plans.get(present, found, LOCAL)
     gradients = hold_gradients(found, plan, frozenset((order,)), writable=False)
+    return norm_of_held(gradients.native, order)
+
+
+def norm_of_held(tensors: _native.LocalTensors, order: float) -> float | Tensor:
+    """Does `local_norm` for tensors that are already in the form that the engine takes."""
     norm: float | Tensor
     norm, _, _ = _native.clip_by_norm(
-        gradients.native, order, math.inf, 0, float64=False, error_if_nonfinite=False
+        tensors, order, math.inf, 0.0, float64=False, error_if_nonfinite=False
     )
     return norm
 

@@ -199,28 +199,28 @@ class BackwardClipper:
         refusals.check_gradient(name, gradient, self._device, is_repeat=index in self._arrived)
         self._arrived.add(index)
 
-        held = None
-        if not is_distributed():
-            held = hold_one_tensor(gradient, _native.Use.READ_AND_WRITE)
-        if held is None:
-            items = [parameter]
-            found = find(items)
-            plan = self._plans.get(items, found, self._sharding)
-            with on_own_gpu(found):
-                gradients = hold_gradients(found, plan, _L2, writable=True)
-                may_hold_nan = self._measure_and_scale(index, gradient, gradients.native)
-            gradients.written()
-        else:
-            may_hold_nan = self._measure_and_scale(index, gradient, held)
-            torch.autograd.graph.increment_version(gradient)
-        if may_hold_nan:
+        if self._measure_and_scale(index, parameter, gradient):
             _replace_nan_with_zero(gradient)
         self._leftover_checks[index].record_clip(gradient)
 
-    def _measure_and_scale(self, index: int, gradient: Tensor, held: _native.LocalTensors) -> bool:
-        """Returns whether the gradient may still hold a NaN, which must be replaced with zero."""
-        epsilon, smallest_subnormal = _spacings(gradient.dtype)
-        return self._native.clip(index, held, epsilon, smallest_subnormal, gradient.numel())
+    def _measure_and_scale(self, index: int, parameter: Tensor, gradient: Tensor) -> bool:
+        """Clips one gradient. Returns whether it may still hold a NaN, which must become zero."""
+        spacings, elements = _spacings(gradient.dtype), gradient.numel()
+        if not is_distributed():
+            held = hold_one_tensor(gradient, _native.Use.READ_AND_WRITE)
+            if held is not None:
+                may_hold_nan = self._native.clip(index, held, *spacings, elements)
+                torch.autograd.graph.increment_version(gradient)
+                return may_hold_nan
+
+        items = [parameter]
+        found = find(items)
+        plan = self._plans.get(items, found, self._sharding)
+        with on_own_gpu(found):
+            gradients = hold_gradients(found, plan, _L2, writable=True)
+            may_hold_nan = self._native.clip(index, gradients.native, *spacings, elements)
+        gradients.written()
+        return may_hold_nan
 
     def _begin_step(self, first_index: int, device: torch.device) -> None:
         """Checks all that can be checked before the step's first gradient is passed on."""
@@ -388,7 +388,7 @@ class BackwardClipper:
 
 @functools.cache
 def _spacings(dtype: torch.dtype) -> tuple[float, float]:
-    """Returns the distance between a dtype's numbers just above 1, and that just above 0."""
+    """Returns a dtype's epsilon, and its smallest subnormal number."""
     number_format = torch.finfo(dtype)
     return number_format.eps, number_format.smallest_normal * number_format.eps
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradclip import _native
 from gradclip._backend.devices import Download
-from gradclip._backend.local_norm import local_norm
+from gradclip._backend.local_norm import local_norm, norm_of_held
 from gradclip._backend.one_tensor import hold_one_tensor
 from gradclip._torch.hooks import has_dispatch_modes, outside_dispatch_modes
 from gradclip._torch.tensors import local_tensor
@@ -22,15 +22,12 @@ Reading: TypeAlias = float | Tensor
 def norm_of(tensor: Tensor, order: float) -> Reading:
     """Returns the norm of this rank's shard of a tensor. It does not wait for a device."""
     local = local_tensor(tensor)
-    held = None if has_dispatch_modes() else hold_one_tensor(local, _native.Use.READ)
-    if held is None:
-        with outside_dispatch_modes(), torch.no_grad():
-            return local_norm([local], order)
-    norm: Reading
-    norm, _, _ = _native.clip_by_norm(
-        held, order, math.inf, 0.0, float64=False, error_if_nonfinite=False
-    )
-    return norm
+    if not has_dispatch_modes():
+        held = hold_one_tensor(local, _native.Use.READ)
+        if held is not None:
+            return norm_of_held(held, order)
+    with outside_dispatch_modes(), torch.no_grad():
+        return local_norm([local], order)
 
 
 def largest_magnitude(tensor: Tensor) -> Reading:
