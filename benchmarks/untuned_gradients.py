@@ -67,10 +67,6 @@ def _by_norm(name: str, work: Workload, limit: float, order: float = 2.0) -> Con
 
 def _usual_cases(work: Workload) -> Iterator[Contest]:
     yield _by_norm("under the limit", work, _UNREACHED_LIMIT)
-    yield from _clipping(work)
-
-
-def _clipping(work: Workload) -> Iterator[Contest]:
     yield _by_norm("clipping", work, _LOW_LIMIT)
 
 

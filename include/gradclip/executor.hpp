@@ -137,7 +137,8 @@ struct MeasureRequest {
   Buffer parts{};  // If set: zeroed float64, one for each index, as MeasureOptions::parts.
   // If set: zeroed words, as many as cuda::measure takes. That spares the CUDA executor a fill.
   Buffer workspace{};
-  // For the CPU executor, if set: like `total`, for a second norm, of order +inf.
+  // If set: like `total`, for a second norm, of order +inf, which is taken in the same pass. Only
+  // the CPU executor serves it.
   Buffer largest{};
 };
 

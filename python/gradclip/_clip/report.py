@@ -125,6 +125,8 @@ class Report:
         """The names of the parameters whose gradients hold a NaN or an infinity, in model order."""
         return self._source.nonfinite
 
+    # `groups`, `norms` and `layers` are cached, or each lookup of a name would parse the report.
+
     @functools.cached_property
     def groups(self) -> dict[str, dict[str, Any]]:
         """The ``grad_norm``, ``limit``, ``factor`` and ``clipped`` of each group that has a rule.

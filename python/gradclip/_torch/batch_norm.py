@@ -175,7 +175,7 @@ def _save_with_operators(
     update(own_batches, saved_batches, layer_is_finite)
 
 
-@functools.cache
+@functools.cache  # Nothing may be evicted, because a captured graph keeps the result's address.
 def _layer_of_values(sizes: tuple[int, ...], device: torch.device) -> Tensor:
     """Returns the index of each value's layer, given the number of values in each layer."""
     layers = [layer for layer, size in enumerate(sizes) for _ in range(size)]

@@ -112,12 +112,15 @@ def _plain_local_tensor(tensor: Tensor | None) -> Tensor | None:
 
 
 def _sample_on_host(parameters: Sequence[Tensor]) -> list[bytes]:
-    """Copies elements from all over each parameter. An embedding's first rows may never move."""
+    """Copies elements from all over each parameter, since an embedding's first rows may never move.
+
+    A parameter that is not dense and on the CPU gives no bytes.
+    """
     return [_native.sample_on_host(local_tensor(each), _SAMPLED_ELEMENTS) for each in parameters]
 
 
 def _sample_on_gpu(parameters: Sequence[Tensor]) -> Tensor | None:
-    """Does the same for the parameters on one GPU, without waiting for that GPU."""
+    """Copies elements from all over each parameter that is on one GPU, without waiting for it."""
     if not torch.cuda.is_initialized():
         return None
     samples: list[Tensor] = []

@@ -47,7 +47,10 @@ def _growth(run: Run, index: int, record: Record, key: str) -> dict[str, float]:
 
 
 def _medians_above_zero(values: Floats) -> Floats:
-    """Returns the median of each column's positive values, or 0 if the column has none."""
+    """Returns the median of each column's positive values, or 0 if the column has none.
+
+    No value may be negative or NaN.
+    """
     descending = np.sort(values, axis=0)[::-1]
     counts = np.maximum(np.count_nonzero(values, axis=0), 1)
     columns = np.arange(values.shape[1])

@@ -41,6 +41,7 @@ def count(record: Record, key: str) -> int | None:
 
 def norms(record: Record, key: str) -> dict[str, float]:
     """Returns the finite norms, or ratios of norms, in the JSON object under `key`."""
+    # This repeats the test in `number`, since a call for each layer of each step would be slow.
     largest = sys.float_info.max
     return {
         name: float(value)

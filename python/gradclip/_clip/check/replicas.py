@@ -35,7 +35,7 @@ def mismatches(
 ) -> list[Mismatch]:
     """Returns the parameters whose replicas differ. It communicates, and waits for the device."""
     grads = in_plan_order(found.locals, plan, cut=True)
-    result = []
+    ranks_by_index = []
     for group, indices in _replica_groups(items, plan, options):
         ranks = sorted(group.ranks)
         table = _gather_checksums(group, [grads[index] for index in indices], found.device)
@@ -47,11 +47,11 @@ def mismatches(
             if 2 * votes > len(ranks):
                 pairs = zip(ranks, checksums, strict=True)
                 differing = [rank for rank, checksum in pairs if checksum != usual]
-            result.append((index, differing))
-    if not result:
+            ranks_by_index.append((index, differing))
+    if not ranks_by_index:  # Listing the parameters is slow, and most steps need no name.
         return []
     parameters = plan.native.parameters()
-    return [Mismatch(parameters[index].name, differing) for index, differing in result]
+    return [Mismatch(parameters[index].name, differing) for index, differing in ranks_by_index]
 
 
 def describe(found: list[Mismatch]) -> str:

@@ -48,9 +48,9 @@ def sketches_of(shards: Sequence[Tensor], place: Place) -> Tensor:
     split = _split_into_matrix(place.shape)
     rows = _Axis(place.shape[:split], place.indices[:split], _ROW_SEED, like=totals)
     columns = _Axis(place.shape[split:], place.indices[split:], _COLUMN_SEED, like=totals)
-    count = max(1, _MOST_ELEMENTS // (rows.length * max(columns.length, SIZE)))
-    for first in range(0, len(values), count):
-        batch = _as_batch(values[first : first + count])
+    batch_size = max(1, _MOST_ELEMENTS // (rows.length * max(columns.length, SIZE)))
+    for first in range(0, len(values), batch_size):
+        batch = _as_batch(values[first : first + batch_size])
         for matrices, first_row, first_column in _rectangles(
             batch, place.run_start, columns.length
         ):
@@ -61,7 +61,7 @@ def sketches_of(shards: Sequence[Tensor], place: Place) -> Tensor:
                 for j, tile in enumerate(stripe.split(height, dim=1)):
                     row_signs = rows.signs(first_row + j * height, tile.shape[1])
                     products = tile.to(totals.dtype) @ column_signs * row_signs
-                    totals[first : first + count] += products.sum(1)
+                    totals[first : first + batch_size] += products.sum(1)
     return totals / math.sqrt(SIZE)
 
 
@@ -110,6 +110,7 @@ class _Axis:
         self._dimensions = list(zip(shape, indices, strict=True))
         self._seed = seed
         self._device, self._dtype = like.device, like.dtype
+        # The latest arguments and result of `signs`. Each batch of small shards asks for the same.
         self._latest: tuple[int, int, Tensor] | None = None
 
     def signs(self, first: int, count: int) -> Tensor:

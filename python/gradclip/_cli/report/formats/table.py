@@ -46,7 +46,7 @@ class Column:
         self.nulls = 0
         self.is_rounded = False  # True for steps that are printed as in "12K".
         self.damage = ""  # Describes the first bad cell, which matters only if the column is used.
-        self.damaged_row = 0
+        self.damaged_row = 0  # That cell's row. Cells are not added in the file's order.
 
 
 class Table:
