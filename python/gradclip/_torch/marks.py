@@ -1,12 +1,15 @@
 """Marks by which a later call can tell what has happened to gradients and weights meanwhile."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import Variable
 
 from gradclip import _native
+from gradclip._torch.hooks import outside_dispatch_modes
 from gradclip._torch.tensors import is_capturing, local_tensor
 
 _SAMPLED_ELEMENTS = 256
@@ -87,17 +90,27 @@ class BackwardMark:
     _own_passes = 0
 
     def __init__(self) -> None:
-        numbers = []
-        with torch.inference_mode(False):
-            leaf = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
-            leaf.register_hook(lambda _: numbers.append(torch._C._current_graph_task_id()))
-            leaf.backward()
+        leaf, numbers = _numbered_leaf()
+        # The engine is called directly, since `Tensor.backward` takes several times as long.
+        Variable._execution_engine.run_backward(
+            (leaf,), (leaf,), False, False, (leaf,), allow_unreachable=True, accumulate_grad=False
+        )
         BackwardMark._own_passes += 1
-        self._count: int = numbers[0] - BackwardMark._own_passes
+        self._count: int = numbers.pop() - BackwardMark._own_passes
 
     def has_run(self) -> bool:
         """Returns whether a backward pass has begun since."""
         return BackwardMark()._count != self._count
+
+
+@functools.cache
+def _numbered_leaf() -> tuple[Tensor, list[int]]:
+    """Returns a tensor, and a list to which each backward pass of that tensor adds its number."""
+    numbers: list[int] = []
+    with torch.inference_mode(False), outside_dispatch_modes():
+        leaf = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
+    leaf.register_hook(lambda _: numbers.append(torch._C._current_graph_task_id()))
+    return leaf, numbers
 
 
 def _plain_local_tensor(tensor: Tensor | None) -> Tensor | None:

@@ -14,11 +14,13 @@ import pytest
 import torch
 from test_step import scaler_at
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import gradclip
 from exact import DEVICE, assert_close, with_grad
 from gradclip import Clipper, Norm, SkipAbove
 from gradclip._clip import planner
+from gradclip._torch import marks
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore:gradclip skipped")]
 fused_or_not = pytest.mark.parametrize("fused", [False, True])
@@ -488,3 +490,13 @@ def test_a_scheduled_limit_leaves_no_engines_behind(tmp_path):
     assert finalizers[-1] <= finalizers[0]
     attachment.detach()
     assert [line["step"] for line in lines_in(tmp_path / "log")] == list(range(1, 20))
+
+
+@pytest.mark.parametrize("context", [torch.inference_mode, FakeTensorMode, torch.no_grad])
+def test_a_backward_mark_that_is_first_made_in_an_odd_context(context):
+    marks._numbered_leaf.cache_clear()
+    with context():
+        mark = marks.BackwardMark()
+    assert not mark.has_run()
+    weight().sum().backward()
+    assert mark.has_run() and not marks.BackwardMark().has_run()
