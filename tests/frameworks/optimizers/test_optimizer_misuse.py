@@ -167,3 +167,9 @@ def test_a_pattern_that_matches_nothing():
     groups = [{"params": "head.*", "exempt": True}]
     with pytest.raises(ValueError, match="matches none"):
         gradclip.attach(torch.optim.SGD(model.parameters()), rule=Norm(1), groups=groups)
+
+
+def test_a_limit_that_is_given_as_a_keyword():
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+    with pytest.raises(TypeError, match=r"no setting named 'max_norm'.*rule='norm"):
+        gradclip.attach(optimizer, max_norm=1.0)

@@ -58,6 +58,12 @@ WORKLOADS: dict[str, tuple[Callable[[], Workload], list[Case]]] = {
 }
 
 
+_LEGEND = """
+"torch" is torch's default call, and "foreach" and "no foreach" set its foreach= argument. "dot"
+only takes the norm, with BLAS. The floor is the memory traffic that a call cannot avoid. A "warm"
+call follows another one, so it finds its gradients in the cache."""
+
+
 def _clip_call(package: Any, work: Workload, case: Case, **keywords: bool) -> Call:
     if case.order is None:
         return partial(package.clip_grad_value_, work.parameters, case.limit, **keywords)
@@ -103,3 +109,4 @@ def run(rounds: int) -> Iterator[dict[str, Any]]:
         ratios = (row[peer] / ours if peer in row else "" for peer in peers)
         print_row(row["gradients"], row["case"], 1e3 * ours, *ratios, ours / row["floor"])
         yield row
+    print(_LEGEND)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import math
 import operator
@@ -120,6 +121,11 @@ class Attachment:
         """Checks and stores the settings. It does not walk the model, which may be half built."""
         if not (isinstance(check_version, bool) and isinstance(replace_clip, bool)):
             raise TypeError("check_version and replace_clip must be True or False, without quotes.")
+        if unknown := options.keys() - inspect.signature(Clipper).parameters.keys():
+            raise TypeError(
+                f"gradclip has no setting named {min(unknown)!r}. The settings are those of "
+                "gradclip.Clipper, and a limit goes in the rule, as in rule='norm(1.0)'."
+            )
         self.target: Any = None
         self.report: Report | None = None
         self.rule = rule
