@@ -1,21 +1,16 @@
 """DeepSpeed's and TorchRec's own clipping, on two ranks, for whichever is installed."""
 
 import os
-import time
 from importlib import import_module, util
 from itertools import product
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 
 import gradclip
-from benchmarks.ranks import WIDTHS, Rows, largest, layers, on_ranks, refiller, slowest_rank
+from benchmarks.ranks import WIDTHS, Rows, layers, on_ranks, refiller, slowest_rank
 from gradclip._cli.bench.timing import interleave, paired, print_header, print_row
-
-# The methods in which a ZeRO optimizer, or gradclip in its place, measures and clips.
-_CLIPPING = ("check_overflow", "scaled_global_norm", "_get_norm_groups", "unscale_and_clip_grads")
 
 
 class _Engine:
@@ -31,29 +26,13 @@ class _Engine:
         initialize = import_module("deepspeed").initialize
         self._engine = initialize(model=model, optimizer=optimizer, config=config)[0]
         self._input = torch.ones(1, width)
-        self._seconds = 0.0
         if attached:
             gradclip.attach(self._engine)
-        for name in filter(lambda name: hasattr(self._engine.optimizer, name), _CLIPPING):
-            setattr(
-                self._engine.optimizer, name, self._timed(getattr(self._engine.optimizer, name))
-            )
-
-    def _timed(self, method: Any) -> Any:
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            dist.barrier()
-            start = time.perf_counter()
-            result = method(*args, **kwargs)
-            self._seconds += time.perf_counter() - start
-            return result
-
-        return timed
 
     def seconds_of_a_step(self) -> float:
-        self._seconds = 0.0
+        """Times all of the engine's step, since gradclip and DeepSpeed clip in different places."""
         self._engine.backward(self._engine(self._input).sum())
-        self._engine.step()
-        return largest(self._seconds)
+        return slowest_rank(self._engine.step)
 
 
 def _deepspeed(rounds: int) -> Rows:
@@ -66,7 +45,7 @@ def _deepspeed(rounds: int) -> Rows:
             {name: e.seconds_of_a_step() for name, e in engines.items()} for _ in range(rounds + 1)
         ]
         medians = paired({name: [turn[name] for turn in turns] for name in engines})
-        rows.append({"case": f"DeepSpeed ZeRO-{stage}, {millions} M", **medians})
+        rows.append({"case": f"DeepSpeed ZeRO-{stage}, {millions} M, the whole step", **medians})
     return rows
 
 

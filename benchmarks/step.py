@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
@@ -33,27 +34,27 @@ OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], float]] = {
 
 
 class Split(NamedTuple):
-    """A call's seconds outside the optimizer's own step, and inside it."""
+    """A call's seconds outside the optimizer's arithmetic, and inside it."""
 
     outside: float
     inside: float
 
 
-class StepTimer:
-    """Wraps an optimizer's step, as a learning rate scheduler does. A pre-hook would not do: with
-    one, the Clipper scales the gradients itself, and hands a fused optimizer no factor."""
+def _split(arithmetic: str, call: Call) -> Split:
+    """Times a call, and within it the function that does the optimizer's arithmetic.
 
-    def __init__(self, optimizer: Any) -> None:
-        self._step, self._inside = optimizer.step, 0.0
-        optimizer.step = self._timed_step
+    A wrapper or a hook on the optimizer's step would not do. The Clipper would then write the
+    gradients itself, and hand a fused optimizer no factor.
+    """
+    module = import_module(f"torch.optim.{arithmetic}")
+    original, inside = getattr(module, arithmetic), []
 
-    def _timed_step(self, *arguments: Any, **keywords: Any) -> None:
-        self._inside += wall_time(partial(self._step, *arguments, **keywords))
+    def timed(*arguments: Any, **keywords: Any) -> None:
+        inside.append(wall_time(partial(original, *arguments, **keywords)))
 
-    def split(self, call: Call) -> Split:
-        self._inside = 0.0
+    with mock.patch.object(module, arithmetic, timed):
         whole = wall_time(call)
-        return Split(whole - self._inside, self._inside)
+    return Split(whole - sum(inside), sum(inside))
 
 
 def _median_and_error(values: Sequence[float]) -> tuple[float, float]:
@@ -75,7 +76,7 @@ def _added(work: Workload, name: str, rounds: int, log: Path) -> list[dict[str, 
     make, share = OPTIMIZERS[name]
     optimizer = make(work.parameters, lr=1e-6)
     optimizer.step()
-    timer = StepTimer(optimizer)
+    split = partial(_split, "sgd" if name == "SGD" else "adam")
     contenders: dict[str, Call] = {
         "read": partial(_native.Floor(work.buffers).touch, read=True, rewrite=False),
         "step alone": optimizer.step,
@@ -90,13 +91,14 @@ def _added(work: Workload, name: str, rounds: int, log: Path) -> list[dict[str, 
             torch.nn.utils.clip_grad_norm_(work.parameters, 1.0),
             optimizer.step(),
         )
-    times = in_turn(contenders, work.refill, max(3, math.ceil(share * rounds)), timer.split)
-    reads = [split.outside for split in times.pop("read")[1:]]
-    alone = [split.inside for split in times.pop("step alone")[1:]]
+    times = in_turn(contenders, work.refill, max(3, math.ceil(share * rounds)), split)
+    reads = [each.outside for each in times.pop("read")[1:]]
+    alone = times.pop("step alone")[1:]
     rows = []
     for case, (_, *splits) in times.items():
-        outside = [split.outside / read for split, read in zip(splits, reads, strict=True)]
-        inside = [(s.inside - a) / read for s, a, read in zip(splits, alone, reads, strict=True)]
+        turns = list(zip(splits, alone, reads, strict=True))
+        outside = [(ours.outside - plain.outside) / read for ours, plain, read in turns]
+        inside = [(ours.inside - plain.inside) / read for ours, plain, read in turns]
         rows.append(
             {
                 "optimizer": name,
