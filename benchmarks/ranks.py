@@ -42,11 +42,7 @@ def _rank(
 
 def slowest_rank(call: Call) -> float:
     dist.barrier()
-    return largest(wall_time(call))
-
-
-def largest(seconds: float) -> float:
-    times = torch.tensor(seconds, dtype=torch.float64)
+    times = torch.tensor(wall_time(call), dtype=torch.float64)
     dist.all_reduce(times, dist.ReduceOp.MAX)
     return times.item()
 

@@ -51,10 +51,10 @@ def timed_tracing() -> Iterator[list[float]]:
 
 
 def run(rounds: int) -> list[dict[str, Any]]:
-    """Times each way to look for a NaN, in turns.
+    """Times tracing and anomaly mode, in turns.
 
     A step's time varies by more than tracing takes, so tracing is timed within its hooks, and the
-    rest of that step is the plain step. The other two are timed as whole steps.
+    rest of that step is the plain step. Anomaly mode is timed as a whole step.
     """
     transformers = import_module("transformers")
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
@@ -91,10 +91,9 @@ def run(rounds: int) -> list[dict[str, Any]]:
         plain = whole - sum(seconds)
         samples.append((plain, sum(seconds), time_step(untraced, backward_in_anomaly_mode) - plain))
     plain, tracing, anomaly = map(statistics.median, zip(*samples, strict=True))
-    search = time_step(untraced, lambda: gradclip.find_nonfinite(model, backward)) - plain
 
     print_header(f"GPT-2, {TOKENS:,} tokens", "ms a step", "ms added", "% added")
-    added = {"trace=True": tracing, "anomaly mode": anomaly, "find_nonfinite": search}
+    added = {"trace=True": tracing, "anomaly mode": anomaly}
     for name, extra in added.items():
         print_row(name, 1e3 * plain, 1e3 * extra, 100 * extra / plain)
     return [{"step": plain, **added}]
