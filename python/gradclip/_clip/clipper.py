@@ -486,7 +486,7 @@ class Clipper:
             self._statistics.look_for_layers(self._planner.items, plan)
         return found, plan
 
-    def _new_call(self, options: StepOptions, found: ParamsAndGrads) -> _native.CallOptions:
+    def _new_call(self, options: StepOptions) -> _native.CallOptions:
         """Returns the engine's options for one call, as far as they follow from the settings."""
         settings = self._settings
         call = _native.CallOptions()
@@ -500,7 +500,7 @@ class Clipper:
             call.error_if_nonfinite = bool(options.error_if_nonfinite)
         if settings.log is None:
             return call
-        if found.distributed and has_peers():
+        if has_peers():
             call.log_name = self._log_name_on_rank(dist.get_rank())
             call.fields_rank = dist.get_rank()
         else:

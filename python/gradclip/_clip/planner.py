@@ -1,6 +1,5 @@
 """A Clipper's model: finds its parameters in each call, and gets their plan."""
 
-import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from gradclip._torch.parameters import (
     are_modules,
     as_list,
     find,
+    have_same_objects,
     materialize_iterator,
 )
 from gradclip._torch.stages import unstaged
@@ -141,16 +141,11 @@ class Planner:
         """
         parameters: list[Tensor] = []
         for planner in list(_live_planners):
-            if self.selection is None and self._has_same_model(planner):
+            has_same_model = planner is self or have_same_objects(planner.items, self.items)
+            if has_same_model and self.selection is None:
                 continue
             parameters += planner.parameters() if are_modules(planner.items) else planner.items
         return parameters
-
-    def _has_same_model(self, other: "Planner") -> bool:
-        if other is self:
-            return True
-        same_items = map(operator.is_, other.items, self.items)
-        return len(other.items) == len(self.items) and all(same_items)
 
     def plan_without_gradients(self, selection: list[Tensor] | None) -> Plan:
         """Builds a plan with the parameters' present sizes, for saving and loading the state."""

@@ -142,9 +142,7 @@ class Step:
 
     def is_continued_by(self, options: StepOptions) -> bool:
         """Returns whether a call may belong to this step. `compare` then says whether it does."""
-        return self._native.is_open and (
-            options.same_step or self._backward_after_rejection is not None
-        )
+        return self.is_open and (options.same_step or self._backward_after_rejection is not None)
 
     def compare(self, found: ParamsAndGrads, *, same_step: bool) -> tuple[bool, bool]:
         """Returns whether this rank's gradients have changed since this step's writes, and whether
@@ -226,7 +224,7 @@ class PendingClip:
         """Finds the gradients, and has the engine measure them and decide. It writes nothing."""
         clipper, options = self._clipper, self._options
         found, plan = clipper._find_and_plan(options)
-        call = clipper._new_call(options, found)
+        call = clipper._new_call(options)
         earlier, rule = clipper._latest_step, options.rule
         if earlier is not None and earlier.is_continued_by(options):
             call.same_step = True

@@ -4,7 +4,6 @@ The forward pass updates the statistics, so skipping the optimizer's step would 
 the rest of the run.
 """
 
-import contextlib
 import functools
 import weakref
 from collections import defaultdict
@@ -17,6 +16,7 @@ from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from torch.nn.modules.batchnorm import _NormBase
 
 from gradclip import _native
+from gradclip._torch.hooks import IdleWhenPickled
 from gradclip._torch.parameters import are_modules
 
 _REMEMBERED_PLANS = 4
@@ -104,13 +104,9 @@ def _saved_for(layer: nn.Module) -> _native.SavedStatistics:
     return _saved[layer]
 
 
-class _SnapshotAfterLoading:
+class _SnapshotAfterLoading(IdleWhenPickled):
     def __call__(self, layer: nn.Module, _: object) -> None:
         _take_snapshot(layer)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """A pickled model must load without gradclip, so it gets a hook that does nothing."""
-        return getattr, (contextlib.nullcontext(), "__exit__")
 
 
 def _take_snapshot(layer: nn.Module) -> None:

@@ -47,6 +47,16 @@ class WeakTensorHook:
             function(owner, *self._first, gradient)
 
 
+class IdleWhenPickled:
+    """The base of a module's hook, which becomes a hook that does nothing in a pickle or a copy.
+
+    A pickled model then loads on a machine that does not have gradclip.
+    """
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (nullcontext(), "__exit__")
+
+
 def call_after_backward_pass(callback: Callable[[], None]) -> None:
     """Calls `callback` when the running backward pass has ended.
 

@@ -22,9 +22,8 @@ def parameter_lists(optimizers: Iterable[Optimizer]) -> list[list[Tensor]]:
 def parameters_of(optimizers: Iterable[Optimizer]) -> list[Tensor]:
     """Returns all the optimizers' parameters, in one list."""
     parameters: list[Tensor] = []
-    for optimizer in optimizers:
-        for group in getattr(optimizer, "param_groups", ()):
-            parameters += group["params"]
+    for group in parameter_lists(optimizers):
+        parameters += group
     return parameters
 
 

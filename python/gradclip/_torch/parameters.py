@@ -1,6 +1,7 @@
 """Finds the parameters and gradients behind what the caller passed."""
 
 import inspect
+import operator
 import sys
 import types
 import warnings
@@ -88,6 +89,11 @@ def are_modules(items: list[Any]) -> TypeGuard[list[nn.Module]]:
     if not items or not isinstance(items[0], nn.Module):
         return False
     return len(items) == 1 or all(isinstance(item, nn.Module) for item in items)
+
+
+def have_same_objects(first: list[Any], second: list[Any]) -> bool:
+    """Returns whether two lists hold the very same modules or tensors, in the same order."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def find(

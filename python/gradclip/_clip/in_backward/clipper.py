@@ -130,7 +130,7 @@ class BackwardClipper:
         self._clipper = clipper
         settings = clipper._settings
         self._parameters = clipper._planner.parameters()
-        self._parameter_ids = set(map(id, self._parameters))
+        self._known_parameters = _native.IdentitySet(self._parameters)
         refusals.check_parameters(self._parameters, settings.scope)
         self._native = _native.BackwardClip(
             clipper._planner.plan_without_gradients(None).native,
@@ -237,8 +237,7 @@ class BackwardClipper:
         self._pass = BackwardPass(on_end=self._finish_step)
 
     def _check_model_is_unchanged(self) -> None:
-        present = self._clipper._planner.parameters()
-        new = [each for each in present if id(each) not in self._parameter_ids]
+        new = self._known_parameters.missing(self._clipper._planner.parameters())
         # `torch.func.functional_call` puts plain tensors in the parameters' places.
         if any(isinstance(each, nn.Parameter) and each.requires_grad for each in new):
             raise RuntimeError(
@@ -264,10 +263,10 @@ class BackwardClipper:
 
     def _log_options(self) -> _native.CallOptions:
         """Returns the step's fields, and the name under which this rank logs the step, if any."""
-        found = find([])
-        call = self._clipper._new_call(StepOptions(optimizers=[]), found)
+        call = self._clipper._new_call(StepOptions(optimizers=[]))
         if self._checked_fields:
             # A field on a GPU gets its device from a call's gradients, of which none are left.
+            found = find([])
             plan = self._plans.get([], found, LOCAL)
             tensors = hold_gradients(found, plan, _L2, writable=False).native
             for name, value in self._checked_fields:

@@ -1,6 +1,5 @@
 """The hooks that see the forward pass, each gradient before the user's hooks, and the last one."""
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from gradclip._torch.compiler import never_traced
-from gradclip._torch.hooks import not_compiled_alone
+from gradclip._torch.hooks import IdleWhenPickled, not_compiled_alone
 from gradclip._torch.tensors import is_dtensor
 
 # The ids of the parameters that have a `ParameterHooks`, which keeps its parameter alive.
@@ -22,7 +21,7 @@ def is_hooked(parameter: Tensor) -> bool:
     return id(parameter) in _hooked
 
 
-class BeforeTraining:
+class BeforeTraining(IdleWhenPickled):
     """A forward pre-hook that calls a function if a training step may follow.
 
     It does nothing inside a compiled graph, which it would break.
@@ -35,10 +34,6 @@ class BeforeTraining:
     def __call__(self, module: nn.Module, _: object) -> None:
         if not torch.compiler.is_compiling() and module.training and torch.is_grad_enabled():
             self._function()
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """A pickled model must load without gradclip, so it gets a hook that does nothing."""
-        return getattr, (contextlib.nullcontext(), "__exit__")
 
 
 class ParameterHooks:

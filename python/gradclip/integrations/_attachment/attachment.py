@@ -5,7 +5,6 @@ import functools
 import inspect
 import json
 import math
-import operator
 import os
 import warnings
 from collections import ChainMap
@@ -21,7 +20,7 @@ from gradclip._clip.step import PendingClip
 from gradclip._pickles import public
 from gradclip._rules import Rule, Rules
 from gradclip._torch.checkpoints import was_absent
-from gradclip._torch.parameters import materialize_iterator
+from gradclip._torch.parameters import have_same_objects, materialize_iterator
 from gradclip.integrations._attachment import old_pickles
 from gradclip.integrations._attachment.clippers import Clippers, warn_afresh
 from gradclip.integrations._attachment.patches import (
@@ -734,5 +733,5 @@ def _with_listed_params(group: object) -> object:
 
 def _is_same_model(model: object, known: object) -> bool:
     if type(model) is list and type(known) is list:
-        return len(model) == len(known) and all(map(operator.is_, model, known))
+        return have_same_objects(model, known)
     return model is known
