@@ -27,7 +27,7 @@ def _norm_by_hand(shards: list[Tensor]) -> Tensor:
 
 @torch.no_grad()
 def _by_hand(parameters: list[Any], limit: float) -> None:
-    """Clips as most trainers do: through the public `to_local`, and without reading the norm."""
+    """Takes the shards through the public `to_local`, and multiplies them in every step."""
     shards = [parameter.grad.to_local() for parameter in parameters]
     torch._foreach_mul_(shards, (limit / (_norm_by_hand(shards) + 1e-6)).clamp(max=1))
 

@@ -24,7 +24,7 @@ def local_norm(tensors: Sequence[Tensor | None], order: float = 2.0) -> float | 
 
 
 def norm_of_held(tensors: _native.LocalTensors, order: float) -> float | Tensor:
-    """Does `local_norm` for tensors that are already in the form that the engine takes."""
+    """Returns the norm of tensors that are already in the form that the engine takes."""
     norm: float | Tensor
     norm, _, _ = _native.clip_by_norm(
         tensors, order, math.inf, 0.0, float64=False, error_if_nonfinite=False

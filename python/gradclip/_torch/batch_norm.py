@@ -148,7 +148,10 @@ def _copy_finite(tensors: Sequence[Tensor], *, into: _Statistics) -> None:
 def _save_with_operators(
     pairs: list[tuple[_Statistics, _Statistics]], *, restore_nonfinite: bool
 ) -> None:
-    """Does `RunningStatistics.save` with torch's operators, for layers of one device and dtype."""
+    """Saves the finite layers' statistics, and may restore the others', with torch's operators.
+
+    Each pair has one layer's own statistics and its saved ones. All have one device and dtype.
+    """
     own_values = [tensor for own, _ in pairs for tensor in (own.mean, own.variance)]
     saved_values = [tensor for _, saved in pairs for tensor in (saved.mean, saved.variance)]
     own_batches = [own.batches for own, _ in pairs]

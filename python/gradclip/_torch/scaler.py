@@ -210,7 +210,7 @@ class LossScale:
         return first
 
     def _find_carried_scale(self, found: ParamsAndGrads) -> None:
-        """Sets `carried` and `still_scaled`."""
+        """Finds which gradients still carry a loss scale, and sets `carried` and `still_scaled`."""
         by_gradclip = self._cycle.unscaled
         by_scaler = []
         if self._unscaled_optimizers:
