@@ -3,7 +3,7 @@
 namespace gradclip {
 namespace {
 
-// Returns operation many of the innermost dimensions lie wholly within a row.
+// Returns how many of the innermost dimensions lie wholly within a row.
 std::size_t within_row(std::span<const Dim> dims, std::int64_t row_size) {
   std::size_t count = 0;
   while (count < dims.size() && row_size % dims[count].size == 0) row_size /= dims[count++].size;

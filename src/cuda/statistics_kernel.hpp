@@ -33,7 +33,8 @@ struct SaveStatistics {
   }
 };
 
-// Does gradclip::save_statistics in a GPU's memory, with one launch for every kMostLayers layers.
+// Saves the statistics of each finite layer in the memory of a GPU. With `restore`, the other
+// layers get their saved statistics back. One launch serves up to kMostLayers layers.
 void save_statistics(const Queue& queue, std::span<const NormLayer> layers, bool restore);
 
 }  // namespace gradclip::cuda
